@@ -1,0 +1,1 @@
+"""Roost: a self-hosted home for AI agents."""

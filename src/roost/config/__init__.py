@@ -1,0 +1,1 @@
+"""From agents.yaml or agent_config.py to agents that are ready to run."""

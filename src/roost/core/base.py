@@ -1,0 +1,28 @@
+"""What the other core types are built from."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+
+
+class Record(BaseModel):
+    """An immutable value whose JSON keys are its field names."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
+
+
+class CamelRecord(Record):
+    """An immutable value that is snake_case in Python and camelCase in YAML and JSON."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, use_attribute_docstrings=True
+    )
+
+
+class Settings(CamelRecord):
+    """Something a person writes, so an unknown key or a wrong type is an error."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)

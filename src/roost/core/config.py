@@ -1,0 +1,72 @@
+"""A node's configuration, as it is written and as it is ready to use."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from roost.core.agent import Agent
+from roost.core.base import Settings
+from roost.core.budget import Budget
+from roost.core.provider import Endpoint, Provider
+
+
+class Server(Settings):
+    host: str = "127.0.0.1"
+    port: int = Field(3000, ge=0, le=65535)
+    public_url: str | None = None
+    """The address that people use, when it is a name or lies behind a proxy."""
+    max_running: PositiveInt = 256
+    """Runs that work at once. Those that wait on a person do not count."""
+    max_queued: PositiveInt = 1000
+    """Runs that wait for their turn. Past this, new ones get 429."""
+
+
+class Cors(Settings):
+    origins: list[str] = ["*"]
+
+
+class Logging(Settings):
+    level: Literal["debug", "info", "warn", "error"] = "info"
+
+
+class Auth(Settings):
+    api_key: str | None = Field(None, repr=False)
+    """A second token for the owner."""
+
+
+class Config(Settings):
+    """Everything in agents.yaml."""
+
+    server: Server = Server()
+    cors: Cors | None = None
+    logging: Logging = Logging()
+    auth: Auth = Auth()
+    database: str | None = None
+    budget: Budget = Budget()
+    """The whole node's."""
+    providers: dict[str, Provider] = {}
+    agents: list[Agent]
+
+
+@dataclass(frozen=True)
+class ResolvedAgent:
+    agent: Agent
+    """With its model named, prompt file read, `cwd` absolute and variables expanded."""
+    endpoint: Endpoint | None
+    """None when the agent's runtime needs no provider, or `problem` is about the provider."""
+    problem: str | None = None
+    """Why the agent is unavailable, and how to mend it."""
+
+
+@dataclass(frozen=True)
+class ResolvedConfig:
+    config: Config
+    agents: dict[str, ResolvedAgent]
+    path: Path | None = None
+    """The file that it came from. None for the starter agent and for a `Config` object."""
+    hidden: list[Path] = field(default_factory=list)
+    """Configuration files that no file tool may read or write, whether or not they exist."""
+    notes: list[str] = field(default_factory=list)
+    """What a person should be told at start-up, such as which model the starter agent uses."""

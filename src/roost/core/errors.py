@@ -1,0 +1,27 @@
+"""Errors that reach people. Each message says what is wrong and how to mend it."""
+
+
+class RoostError(Exception):
+    """A refusal or failure, with the `code` and HTTP `status` that the API gives it."""
+
+    def __init__(self, message: str, code: str = "invalid_request", status: int = 400) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+
+
+class ConfigError(RoostError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "invalid_config")
+
+
+class NotFound(RoostError):
+    def __init__(self, noun: str) -> None:
+        super().__init__(f"{noun.capitalize()} not found", f"{noun}_not_found", 404)
+
+
+class RunFailed(RoostError):
+    """Raised inside a run to end it as `failed` with this code."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message, code, 502)

@@ -1,0 +1,178 @@
+"""The entries of a run's log: all that runtimes produce and doors consume."""
+
+import json
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from roost.core.base import Json, Record
+from roost.core.budget import Usage
+from roost.core.messages import Message
+
+
+class Event(Record):
+    type: str
+    id: int = Field(0, exclude=True)
+    """Its number in the run's log. A runtime leaves it at 0."""
+
+
+class Init(Event):
+    """Always first. A runtime gives what it offers, and the engine fills in the rest."""
+
+    type: Literal["system"] = "system"
+    subtype: Literal["init"] = "init"
+    run_id: str = ""
+    session_id: str = ""
+    tools: list[str] = []
+    skills: list[str] = []
+    mcp_servers: list[Json] = []
+    model: str | None = None
+    cwd: str = ""
+    permission_mode: str = ""
+
+
+class Notice(Event):
+    type: Literal["system"] = "system"
+    subtype: Literal["warning"] = "warning"
+    message: str
+
+
+class Resumed(Event):
+    """The answer starts again: drop the partial text since the last `assistant` event."""
+
+    type: Literal["system"] = "system"
+    subtype: Literal["resumed"] = "resumed"
+    message: str
+
+
+class User(Event):
+    type: Literal["user"] = "user"
+    message: Message
+    sender: str
+
+
+class Delta(Record):
+    type: Literal["text", "thinking"] = "text"
+    text: str
+
+
+class ToolDelta(Record):
+    type: Literal["tool_use"] = "tool_use"
+    tool_name: str
+    tool_use_id: str
+
+
+class PartialMessage(Event):
+    type: Literal["partial_message"] = "partial_message"
+    partial: Annotated[Delta | ToolDelta, Field(discriminator="type")]
+
+
+class Assistant(Event):
+    type: Literal["assistant"] = "assistant"
+    message: Message
+    usage: Usage = Usage()
+
+
+class ToolStarted(Event):
+    type: Literal["tool_started"] = "tool_started"
+    tool_use_id: str
+    tool_name: str
+    input: Json
+
+
+class ToolOutput(Record):
+    tool_use_id: str
+    tool_name: str
+    output: str
+    is_error: bool = False
+
+
+class ToolResult(Event):
+    type: Literal["tool_result"] = "tool_result"
+    result: ToolOutput
+
+
+class Artifact(Event):
+    """Something to show beside the text: a `diff` ({path, diff}) or a `plan` ({entries})."""
+
+    type: Literal["artifact"] = "artifact"
+    kind: str
+    data: Json
+    tool_use_id: str | None = None
+
+
+class ApprovalRequested(Event):
+    type: Literal["approval"] = "approval"
+    approval_id: str
+    kind: Literal["tool", "question"]
+    tool_use_id: str
+    tool_name: str
+    input: Json
+    expires_at: datetime
+
+
+class ApprovalResolved(Event):
+    type: Literal["approval_resolved"] = "approval_resolved"
+    approval_id: str
+    decision: Literal["allow_once", "allow_always", "deny", "expired", "cancelled"]
+    decided_by: str | None = None
+    answer: str | None = None
+
+
+class Compact(Event):
+    type: Literal["compact"] = "compact"
+    phase: Literal["start", "progress", "end"]
+    summary: str | None = None
+
+
+class Result(Event):
+    type: Literal["result"] = "result"
+    subtype: str
+    run_id: str
+    session_id: str
+    state: str
+    code: str | None
+    is_error: bool
+    errors: list[str]
+    num_turns: int
+    total_cost_usd: float | None
+    cost: float | None
+    duration_ms: int
+    duration_api_ms: int
+    usage: Usage
+    model_usage: dict[str, Usage]
+
+
+class Error(Event):
+    """A runtime broke in a way that it did not foresee. `done` follows."""
+
+    type: Literal["error"] = Field("error", exclude=True)
+    error: str
+
+
+class Done(Event):
+    type: Literal["done"] = Field("done", exclude=True)
+
+
+def _key(kind: type[Event]) -> tuple[str, str | None]:
+    fields = kind.model_fields
+    return fields["type"].default, fields["subtype"].default if kind in _SYSTEM else None
+
+
+_SYSTEM = (Init, Notice, Resumed)
+_KINDS = {_key(kind): kind for kind in Event.__subclasses__()}
+
+
+class Logged(NamedTuple):
+    """An event as it is stored and sent, so that it is turned into JSON only once."""
+
+    id: int
+    type: str
+    data: str
+
+    def parse(self) -> Event:
+        """An event that this release does not know comes back as a bare `Event`."""
+        fields = json.loads(self.data) | {"type": self.type, "id": self.id}
+        subtype = fields.get("subtype") if self.type == "system" else None
+        return _KINDS.get((self.type, subtype), Event).model_validate(fields)

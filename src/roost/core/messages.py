@@ -1,0 +1,53 @@
+"""The content of a conversation, in one layout for every provider and runtime."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from roost.core.base import Json, Record
+
+
+class Text(Record):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Thinking(Record):
+    type: Literal["thinking"] = "thinking"
+    thinking: str
+
+
+class File(Record):
+    type: Literal["file"] = "file"
+    name: str = ""
+    media_type: str
+    data: str
+    """Base64."""
+
+
+class ToolUse(Record):
+    type: Literal["tool_use"] = "tool_use"
+    id: str
+    name: str
+    input: Json
+
+
+class ToolReturn(Record):
+    type: Literal["tool_result"] = "tool_result"
+    tool_use_id: str
+    tool_name: str
+    content: str
+    is_error: bool = False
+    images: list[File] = []
+
+
+Block = Annotated[Text | Thinking | File | ToolUse | ToolReturn, Field(discriminator="type")]
+
+
+class Message(Record):
+    role: Literal["user", "assistant"]
+    content: list[Block]
+
+    @property
+    def text(self) -> str:
+        return "".join(block.text for block in self.content if isinstance(block, Text))

@@ -1,0 +1,59 @@
+"""Which tools an agent is offered, and whether a call runs, asks or is refused."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator
+
+from roost.core.base import Record
+
+# From strict to loose.
+Mode = Literal["plan", "dontAsk", "default", "acceptEdits", "auto", "bypassPermissions"]
+MODE_ALIASES = {"ask": "default", "bypass": "bypassPermissions"}
+PermissionMode = Annotated[Mode, BeforeValidator(lambda mode: MODE_ALIASES.get(str(mode), mode))]
+
+# Reading in the workspace, editing in the workspace, or anything else.
+Access = Literal["read", "edit", "other"]
+Ruling = Literal["run", "ask", "refuse"]
+
+
+def is_stricter(mode: Mode, than: Mode) -> bool:
+    return get_args(Mode).index(mode) < get_args(Mode).index(than)
+
+
+def matches(tool: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+class Policy(Record):
+    mode: Mode
+    allowed: list[str]
+    disallowed: list[str]
+    offered: list[str] | None
+    """None offers every tool."""
+
+    def offers(self, tool: str) -> bool:
+        if matches(tool, self.disallowed):
+            return False
+        return self.offered is None or matches(tool, self.offered)
+
+    def rule(self, tool: str, access: Access) -> Ruling:
+        if matches(tool, self.disallowed):
+            return "refuse"
+        if access == "read":
+            return "run"
+        if self.mode == "plan":
+            return "refuse"
+        if matches(tool, self.allowed) or self.mode == "bypassPermissions":
+            return "run"
+        if self.mode == "dontAsk":
+            return "refuse"
+        return "run" if access == "edit" and self.mode != "default" else "ask"
+
+    def in_mode(self, mode: Mode | None) -> "Policy":
+        """A stricter mode also drops the pre-approvals, or it would tighten nothing."""
+        if mode is None:
+            return self
+        allowed = [] if is_stricter(mode, self.mode) else self.allowed
+        return self.model_copy(update={"mode": mode, "allowed": allowed})

@@ -1,0 +1,54 @@
+"""Where an agent's model calls go."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat
+
+from roost.core.base import Record, Settings
+
+Api = Literal["anthropic", "openai", "openai-responses", "gemini"]
+LOCAL = "local"
+STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Price(Settings):
+    """USD a million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    """Default: the input price."""
+    cache_write: NonNegativeFloat | None = None
+    """Default: the input price."""
+
+
+class Provider(Settings):
+    """A provider as it is written under `providers`."""
+
+    preset: str | None = None
+    """A known provider, whose API, URL and key variable are the defaults."""
+    api: Api | None = None
+    """The wire that the provider speaks."""
+    base_url: str | None = None
+    """As that API's official SDK takes it: with /v1 for openai, without for anthropic."""
+    api_key: str | None = Field(None, repr=False)
+    """The key, usually as ${VARIABLE}."""
+    auth_token: str | None = Field(None, repr=False)
+    """Sent as a bearer token, in place of a key."""
+    prices: dict[str, Price] = {}
+    """By model, where genai-prices has none or yours differs."""
+
+
+class Endpoint(Record):
+    """A provider with its preset and variables filled in. `local` gets its URL when it starts."""
+
+    name: str
+    api: Api
+    base_url: str
+    api_key: str | None = Field(None, repr=False)
+    auth_token: str | None = Field(None, repr=False)
+    prices: dict[str, Price] = {}
+    price_list: str | None = None
+    """The provider's id in genai-prices. None looks the model up by its name alone."""
+    free: bool = False
+    """The model runs on the operator's machine, so its price is 0."""

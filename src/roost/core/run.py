@@ -1,0 +1,127 @@
+"""Runs, sessions and approvals, as callers ask for them and see them."""
+
+import base64
+import binascii
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from roost.core.base import CamelRecord, Json, Settings
+from roost.core.budget import RunBudget, Usage
+from roost.core.errors import RoostError
+from roost.core.policy import PermissionMode
+
+State = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"]
+Decision = Literal["allow_once", "allow_always", "deny"]
+UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
+OWNER = "owner"
+
+MAX_MESSAGE_CHARACTERS = 1_000_000
+MAX_ATTACHMENTS = 20
+MAX_ATTACHMENT_BYTES = 10 * 2**20
+
+
+def too_large(message: str) -> RoostError:
+    return RoostError(message, "too_large", 413)
+
+
+class Attachment(Settings):
+    name: str = Field("attachment", max_length=255)
+    media_type: str | None = Field(None, max_length=255)
+    """Default: guessed from the name."""
+    data: str
+    """Base64."""
+
+    @field_validator("data")
+    @classmethod
+    def _is_base64(cls, data: str) -> str:
+        try:
+            size = len(base64.b64decode(data, validate=True))
+        except binascii.Error:
+            raise ValueError("it is not base64") from None
+        if size > MAX_ATTACHMENT_BYTES:
+            raise too_large(f"An attachment may have {MAX_ATTACHMENT_BYTES // 2**20} MiB at most")
+        return data
+
+
+class RunRequest(Settings):
+    message: str
+    session_id: str | None = None
+    """Default: a new session."""
+    attachments: list[Attachment] = []
+    permission_mode: PermissionMode | None = None
+    approvals: Literal["wait", "deny"] | None = None
+    budget: RunBudget | None = None
+    """One more limit. The agent's and the node's still hold."""
+
+    @field_validator("message")
+    @classmethod
+    def _is_sendable(cls, message: str) -> str:
+        if not message.strip():
+            raise RoostError("Invalid request: message is required")
+        if len(message) > MAX_MESSAGE_CHARACTERS:
+            raise too_large(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters at most")
+        message.encode()  # Half a surrogate pair could be neither stored nor sent.
+        return message
+
+    @field_validator("attachments", mode="before")
+    @classmethod
+    def _are_few(cls, attachments: object) -> object:
+        if isinstance(attachments, list) and len(attachments) > MAX_ATTACHMENTS:
+            raise too_large(f"A message may have {MAX_ATTACHMENTS} attachments at most")
+        return attachments
+
+
+class Approval(CamelRecord):
+    approval_id: str
+    run_id: str
+    kind: Literal["tool", "question"]
+    tool_name: str
+    input: Json
+    expires_at: datetime
+
+
+class DeniedCall(CamelRecord):
+    tool_use_id: str
+    tool_name: str
+    input: Json
+    reason: str
+
+
+class Run(CamelRecord):
+    run_id: str
+    session_id: str
+    agent_id: str
+    state: State
+    text: str
+    """The last thing that the agent said."""
+    usage: Usage
+    cost_usd: float | None
+    """Null when a model call had no known price."""
+    num_turns: int
+    duration_ms: int
+    parent_run_id: str | None
+    root_run_id: str
+    retry_of: str | None
+    approvals: list[Approval]
+    """Those that it waits on now."""
+    denied: list[DeniedCall]
+    error: str | None
+    code: str | None
+    created_at: datetime
+
+
+class Session(CamelRecord):
+    id: str
+    agent_id: str
+    namespace: str
+    owner: str
+    summary: str
+    """The start of its first message."""
+    cwd: str
+    runtime: str
+    model: str | None
+    message_count: int
+    created_at: datetime
+    updated_at: datetime

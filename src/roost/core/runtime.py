@@ -1,0 +1,80 @@
+"""The one interface between the engine and whatever performs a run."""
+
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import Literal, Protocol
+
+from roost.core.agent import Agent
+from roost.core.base import Json, Record
+from roost.core.budget import Amount, Charge
+from roost.core.events import Event
+from roost.core.messages import Message
+from roost.core.policy import Access, Policy
+from roost.core.provider import Endpoint
+
+
+class Turn(Record):
+    """All that a runtime is given for one attempt at a run."""
+
+    run_id: str
+    session_id: str
+    agent: Agent
+    endpoint: Endpoint | None
+    policy: Policy
+    message: Message
+    sender: str
+    checkpoints: list[Json]
+    """What the runtime has stored in this session, oldest first."""
+    attempt: int
+    """From 1. A later attempt carries on from the checkpoints."""
+    crashed: bool
+    """The attempt before this one had no chance to tidy up."""
+    workspace: Path
+    home: Path
+    """The `HOME` of the agent's child processes."""
+    hidden: list[Path]
+    """Roost's own state and configuration. A workspace that lies inside one of them is exempt."""
+
+
+class Call(Record):
+    """A tool call that wants permission, or a question that wants an answer."""
+
+    id: str
+    """Unique in the run. Asking again with it, after a restart, finds the same approval."""
+    tool_name: str
+    input: Json
+    access: Access = "other"
+    kind: Literal["tool", "question"] = "tool"
+
+
+class Verdict(Record):
+    allowed: bool
+    text: str = ""
+    """The answer to a question, or the reason for a refusal, in words for the model."""
+
+
+class Context(Protocol):
+    """A runtime's only way to the engine."""
+
+    async def approve(self, call: Call) -> Verdict:
+        """Apply the policy, and wait for a person where it says to ask."""
+
+    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+        """Commit `entry` and `events` together. With `replace`, earlier checkpoints are dropped."""
+
+    async def reserve(self, need: Amount, wish: Amount) -> Amount:
+        """Hold at least `need` of every budget, and up to `wish` where there is plenty.
+
+        The answer replaces what the run held. Raises `RunFailed` when a budget lacks `need`.
+        """
+
+    def settle(self, charge: Charge, held: Amount) -> None:
+        """Record a model call, and what the run still holds after it."""
+
+
+class Runtime(Protocol):
+    def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
+        """Yield the run's events. Returning completes it, and raising `RunFailed` fails it.
+
+        A cancel, a timeout and a shutdown all arrive as the cancellation of the task.
+        """

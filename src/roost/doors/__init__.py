@@ -1,0 +1,1 @@
+"""Ways in. A door translates its protocol to the engine's calls, nothing more."""

@@ -1,0 +1,1 @@
+"""The life of a run: queue, log, approvals, budgets and recovery."""

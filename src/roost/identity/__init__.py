@@ -1,0 +1,1 @@
+"""The node's key and the owner's token."""

@@ -1,0 +1,1 @@
+"""Model providers: their wires, their prices and the embedded local model."""

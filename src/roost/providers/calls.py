@@ -1,0 +1,64 @@
+"""One model call: what goes in, what comes out and how it can fail."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from roost.core.agent import ThinkingSettings
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.errors import RunFailed
+from roost.core.messages import Message
+from roost.core.provider import Api
+
+
+class HistoryMessage(Message):
+    """A message as the model is sent it."""
+
+    api: Api | None = None
+    """The wire that an assistant message came over."""
+    opaque: Json | None = None
+    """What that wire must be sent back unchanged, such as the signatures of thinking."""
+
+
+@dataclass(frozen=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    model: str
+    system: str
+    messages: list[HistoryMessage]
+    """Every tool use is answered in the user message after it. Files are images or PDFs."""
+    tools: list[ToolSchema] = field(default_factory=list)
+    max_output_tokens: int | None = None
+    effort: str | None = None
+    thinking: ThinkingSettings | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: HistoryMessage
+    """Its tool uses have names, and ids that are unique in the history that was sent."""
+    usage: Usage | None
+    """None when the provider reported none."""
+    stop: Literal["end", "length", "refusal"]
+    broken: dict[str, str] = field(default_factory=dict)
+    """By id, why a tool use must not run: its arguments were cut off or were no JSON object."""
+
+
+class ProviderError(RunFailed):
+    """`transient` is worth retrying. `overflow` and `rejected` blame what was sent."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Literal["transient", "quota", "overflow", "rejected", "refused"],
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, "quota_exhausted" if kind == "quota" else "provider_error")
+        self.kind = kind
+        self.retry_after = retry_after

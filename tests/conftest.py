@@ -1,0 +1,46 @@
+import os
+import re
+
+import pytest
+from hypothesis import settings
+
+from support.model import ScriptedModel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+PERSONAL = re.compile(
+    r"(ROOST|OPENAGENT|ANTHROPIC|OPENAI|OLLAMA|SEARXNG|XDG)_.*|.*_(API_KEY|AUTH_TOKEN)"
+)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the real keys, configuration or state of whoever runs it."""
+    for name in filter(PERSONAL.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("ROOST_HOME", str(home / "roost"))
+
+
+@pytest.fixture(scope="session")
+def scripted_model():
+    model = ScriptedModel()
+    yield model
+    model.stop()
+
+
+@pytest.fixture
+def model(scripted_model):
+    scripted_model.requests("DELETE")
+    return scripted_model
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI: {report.longrepr}"
+    return report
