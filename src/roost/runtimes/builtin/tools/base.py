@@ -10,9 +10,27 @@ from roost.core.policy import Access
 from roost.core.runtime import Turn
 from roost.providers.calls import ToolSchema
 
+QUESTION_TOOL = "AskUserQuestion"
+TEXT_LIMIT = 28_000
+"""Characters of a result: short of the loop's own cut, so that a tool's last words survive."""
+
+
+def encodable(text: str) -> str:
+    """File names and JSON can hold lone surrogates, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def cut(text: str, limit: int = TEXT_LIMIT) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[Cut: {len(text) - limit:,} more characters]"
+
 
 class ToolError(Exception):
     """A call that went wrong. The model is told the message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(encodable(message))
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,9 @@ class Output:
     is_error: bool = False
     images: list[File] = field(default_factory=list)
     artifact: Artifact | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", encodable(self.text))
 
 
 Action = Callable[[], Awaitable[Output]]

@@ -1,0 +1,76 @@
+"""Which paths the file tools may touch."""
+
+import asyncio
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from roost.core.runtime import Turn
+from roost.runtimes.builtin.tools.base import Action, Output, ToolError, encodable
+
+PATH_LIMIT = 4096
+
+
+def _folded(path: str | Path) -> str:
+    """For comparing prefixes. Case is ignored because macOS ignores it."""
+    return os.path.join(path, "").casefold()
+
+
+class Workspace:
+    """The rules as the disk stands now, so make a new one when time has passed."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.root = Path(os.path.realpath(turn.workspace))
+        root = _folded(self.root)
+        hidden = {_folded(os.path.realpath(path)) for path in turn.hidden}
+        self.hidden = tuple(path for path in hidden if path == root or not root.startswith(path))
+
+    def resolve(self, given: str, *, writing: bool = False) -> Path:
+        if "\0" in given or len(given) > PATH_LIMIT:
+            raise ToolError(f"A path has at most {PATH_LIMIT} characters, and no NUL.")
+        path = Path(os.path.realpath(self.root / given))
+        # At a loop of links `realpath` gives up, and leaves the rest of the path unresolved.
+        if str(path) != os.path.realpath(path):
+            raise ToolError(f"{given} passes through a loop of symbolic links.")
+        if not path.is_relative_to(self.root):
+            raise ToolError(f"{given} is outside the workspace. Use a path in {self.root}.")
+        if _folded(path).startswith(self.hidden):
+            raise ToolError(f"{given} is Roost's own state or configuration, which is off limits.")
+        git = _folded(os.path.realpath(self.root / ".git"))
+        if writing and (
+            "/.git/" in _folded(f"/{self.name(path)}") or _folded(path).startswith(git)
+        ):
+            raise ToolError(f"{given} is inside .git, where files run as commands. Use git itself.")
+        return path
+
+    def name(self, path: Path) -> str:
+        return encodable(str(path.relative_to(self.root)))
+
+
+def on_file(
+    turn: Turn, given: str, work: Callable[[Path, str], Output], *, writing: bool = False
+) -> Action:
+    """Check the path now, and again when `work` is run in a thread with it and its short name."""
+    Workspace(turn).resolve(given, writing=writing)
+
+    def run() -> Output:
+        workspace = Workspace(turn)
+        path = workspace.resolve(given, writing=writing)
+        try:
+            return work(path, workspace.name(path))
+        except OSError as error:
+            raise ToolError(f"{given}: {error.strerror}") from None
+
+    return lambda: asyncio.to_thread(run)
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a resolved path for reading, unless it is something that could block or never end."""
+    mode = path.lstat().st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{path} is a folder. List it with Glob.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{path} is not a regular file.")
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
