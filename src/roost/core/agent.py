@@ -1,8 +1,8 @@
 """An agent as people define it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from roost.core.base import Settings
 from roost.core.budget import Budget
@@ -10,27 +10,63 @@ from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGr
 from roost.core.policy import PermissionMode, Policy
 
 DEFAULT_NAMESPACE = "default"
+RUNTIMES = {"builtin": "Roost's own loop, with file, shell, web and MCP tools"}
+RUNTIME_ALIASES = {"http-api": "builtin"}
+MAX_ID_BYTES = 128
 
 
 class McpServer(Settings):
+    """A server whose tools an agent is offered, as mcp__SERVER__TOOL."""
+
     transport: Literal["stdio", "http", "sse"] = "stdio"
+    """Also spelt `type`. Default: http with a `url`, else stdio."""
     command: str | None = None
+    """The program, for stdio."""
     args: list[str] = []
     env: dict[str, str] = Field({}, repr=False)
+    """Variables for the program."""
     url: str | None = None
+    """The address, for http and sse."""
     headers: dict[str, str] = Field({}, repr=False)
     timeout_seconds: PositiveFloat = 300
     """The longest that one call may take."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _find_transport(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        settings = dict(written)
+        transport = settings.pop("type", "http" if settings.get("url") else "stdio")
+        if settings.setdefault("transport", transport) != transport and "type" in written:
+            raise ValueError("`type` and `transport` disagree. Keep one")
+        return settings
+
+    @model_validator(mode="after")
+    def _fits_transport(self) -> Self:
+        stdio, remote = ("command", "args", "env"), ("url", "headers")
+        own, other = (stdio, remote) if self.transport == "stdio" else (remote, stdio)
+        if not getattr(self, own[0]):
+            raise ValueError(f"the {self.transport} transport needs `{own[0]}`")
+        for name in other:
+            if getattr(self, name):
+                raise ValueError(f"the {self.transport} transport has no `{name}`. Remove it")
+        return self
+
 
 class WebSearch(Settings):
+    """The service behind the WebSearch tool."""
+
     searxng_url: str | None = None
+    """A SearXNG instance with its JSON format turned on."""
     brave_key: str | None = Field(None, repr=False)
+    """A Brave Search API key."""
 
 
 class ThinkingSettings(Settings):
     type: Literal["adaptive", "enabled", "disabled"]
     budget_tokens: PositiveInt | None = None
+    """The most tokens to think with, when `type` is enabled."""
 
 
 class Agent(Settings):
@@ -39,19 +75,24 @@ class Agent(Settings):
     id: str
     """The agent's name in routes and commands."""
     name: str | None = None
+    """What people see. Default: the id."""
     description: str = ""
     runtime: Annotated[Any, Field(json_schema_extra={"type": "string"})] = "builtin"
     """What performs a run. In Python it can also be an object that implements `Runtime`."""
     provider: str | None = None
     """A name under `providers`, a preset, or `local`."""
     model: str | None = None
+    """Default: the provider's."""
     effort: str | None = None
+    """How hard the model reasons, in the provider's own words, such as low or high."""
     thinking: ThinkingSettings | None = None
     system_prompt: str | None = None
     system_prompt_file: str | None = None
+    """A UTF-8 file, relative to the configuration, in place of `systemPrompt`."""
     max_turns: PositiveInt | None = None
     """Model calls a run. Default: 10 for the built-in loop, 50 otherwise."""
     max_output_tokens: PositiveInt | None = None
+    """The most tokens in one answer."""
     context_window: PositiveInt | None = None
     """Tokens. Default: the model's own where it is known."""
     timeout_seconds: PositiveFloat = 3600
@@ -61,7 +102,9 @@ class Agent(Settings):
     workspace: Literal["shared", "clone"] = "shared"
     """With `clone`, each session gets its own git clone of `cwd`, on its own branch."""
     env: dict[str, str] = Field({}, repr=False)
+    """Variables for the agent's commands."""
     permission_mode: PermissionMode = "default"
+    """Which tool calls run, ask or are refused."""
     tools: list[str | Function] | None = None
     """The tools that are offered. Default: all of the runtime's own."""
     allowed_tools: list[str] = []
@@ -74,6 +117,7 @@ class Agent(Settings):
     skills: list[str] | None = None
     """The skills that are offered. Default: all that are found."""
     web_search: WebSearch | None = None
+    """Default: from SEARXNG_URL or BRAVE_API_KEY."""
     hooks: dict[HookEvent, list[Hook | HookGroup]] = {}
     sandbox: Literal["auto", "required", "off"] = "auto"
     network: Literal["public", "none"] | list[str] = "public"
@@ -83,6 +127,32 @@ class Agent(Settings):
     delegates: Literal["*"] | list[str] = []
     namespace: str = DEFAULT_NAMESPACE
     shared_session: bool = False
+
+    @field_validator("id")
+    @classmethod
+    def _safe_in_routes_and_folders(cls, name: str) -> str:
+        if not name.isprintable() or set(name) & set("/\\:?#%"):
+            raise ValueError("may not hold / \\ : ? # % or an invisible character")
+        if name.startswith(".") or name != name.strip():
+            raise ValueError("may not start with a dot, nor start or end with a space")
+        if not 0 < len(name.encode()) <= MAX_ID_BYTES:
+            raise ValueError(f"must be 1 to {MAX_ID_BYTES} bytes long")
+        return name
+
+    @field_validator("runtime")
+    @classmethod
+    def _name_or_object(cls, runtime: Any) -> Any:
+        if isinstance(runtime, str):
+            return RUNTIME_ALIASES.get(runtime, runtime)
+        if isinstance(runtime, type) or not callable(getattr(runtime, "run", None)):
+            raise ValueError("must be a name such as builtin or, in Python, a Runtime object")
+        return runtime
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if self.system_prompt is not None and self.system_prompt_file is not None:
+            raise ValueError("has both `systemPrompt` and `systemPromptFile`. Keep one")
+        return self
 
     @property
     def runtime_name(self) -> str:

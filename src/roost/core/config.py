@@ -4,17 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from roost.core.agent import Agent
 from roost.core.base import Settings
 from roost.core.budget import Budget
-from roost.core.provider import Endpoint, Provider
+from roost.core.provider import Endpoint, Provider, is_http_url
 
 
 class Server(Settings):
-    host: str = "127.0.0.1"
+    host: str = Field("127.0.0.1", min_length=1)
+    """The address to listen on."""
     port: int = Field(3000, ge=0, le=65535)
+    """0 takes any free port."""
     public_url: str | None = None
     """The address that people use, when it is a name or lies behind a proxy."""
     max_running: PositiveInt = 256
@@ -22,9 +24,17 @@ class Server(Settings):
     max_queued: PositiveInt = 1000
     """Runs that wait for their turn. Past this, new ones get 429."""
 
+    @field_validator("public_url")
+    @classmethod
+    def _is_an_address(cls, url: str | None) -> str | None:
+        if url is not None and not is_http_url(url):
+            raise ValueError("must be an address such as https://agents.example.com")
+        return url
+
 
 class Cors(Settings):
     origins: list[str] = ["*"]
+    """The web origins whose pages may call the API."""
 
 
 class Logging(Settings):
@@ -41,13 +51,14 @@ class Config(Settings):
 
     server: Server = Server()
     cors: Cors | None = None
+    """Without this section, no other origin may call the API."""
     logging: Logging = Logging()
     auth: Auth = Auth()
     database: str | None = None
     budget: Budget = Budget()
     """The whole node's."""
     providers: dict[str, Provider] = {}
-    agents: list[Agent]
+    agents: list[Agent] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -70,3 +81,5 @@ class ResolvedConfig:
     """Configuration files that no file tool may read or write, whether or not they exist."""
     notes: list[str] = field(default_factory=list)
     """What a person should be told at start-up, such as which model the starter agent uses."""
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict, compare=False)
+    """The YAML and prompt files, each as it stood just before it was read."""

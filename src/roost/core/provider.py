@@ -1,6 +1,7 @@
 """Where an agent's model calls go."""
 
 from typing import Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat
 
@@ -9,6 +10,15 @@ from roost.core.base import Record, Settings
 Api = Literal["anthropic", "openai", "openai-responses", "gemini"]
 LOCAL = "local"
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        whole = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    return whole and text.isprintable() and " " not in text
 
 
 class Price(Settings):

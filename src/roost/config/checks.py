@@ -1,0 +1,101 @@
+"""Rules that span settings, and settings whose feature is not built.
+
+They read plain data, so that their faults are reported together with wrong types.
+"""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from roost.config.faults import Fault, Place, suggest
+from roost.config.presets import PRESETS
+from roost.core.agent import DEFAULT_NAMESPACE, RUNTIME_ALIASES, RUNTIMES
+from roost.core.base import Json
+from roost.core.provider import LOCAL, is_http_url
+
+NOT_BUILT = "not supported by this version of Roost. "
+UNBUILT_SECTIONS = ("runtimes", "channels")
+# An agent's setting, the values that are refused, and what to do about it.
+UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "runtime": (
+        lambda name: isinstance(name, str) and RUNTIME_ALIASES.get(name, name) not in RUNTIMES,
+        f"Use {' or '.join(RUNTIMES)}.",
+    ),
+    "provider": (lambda name: name == "login", "Name a provider with a key, or `local`."),
+    "sandbox": (lambda mode: mode == "required", "There is no sandbox; use auto or off."),
+    "network": (lambda reach: reach != "public", "It needs a sandbox; use public."),
+    "mounts": (bool, "It needs a sandbox; remove it."),
+    "fallback": (bool, "Remove it."),
+    "delegates": (bool, "Remove it."),
+    "namespace": (lambda name: name != DEFAULT_NAMESPACE, "Remove it."),
+    "sharedSession": (lambda shared: shared is True, "Remove it."),
+}
+
+
+def faults(data: Json) -> Iterator[Fault]:
+    if data.get("database"):
+        yield Fault(("database",), NOT_BUILT + "Remove it to use SQLite in ROOST_HOME.")
+    providers = data["providers"] if isinstance(data.get("providers"), dict) else {}
+    for name, provider in providers.items():
+        if isinstance(provider, dict):
+            yield from _provider(name, provider)
+    yield from _secrets(data, ("providers", "auth"), ())
+    first_with: dict[str, int] = {}
+    for index, agent in enumerate(data["agents"] if isinstance(data.get("agents"), list) else []):
+        if not isinstance(agent, dict):
+            continue
+        yield from _agent(agent, providers, ("agents", index))
+        if isinstance(name := agent.get("id"), str):
+            # Ids name folders, and macOS tells neither case nor accent forms apart.
+            first = first_with.setdefault(unicodedata.normalize("NFC", name).casefold(), index)
+            if first != index:
+                why = f"agents[{first}] has this id too (case does not count). Rename one."
+                yield Fault(("agents", index, "id"), why)
+
+
+def as_written(value: Any) -> Any:
+    """Settings as YAML would hold them. Unlike `model_dump`, it leaves runtimes alone."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        return {fields[name].alias: as_written(item) for name, item in value if name in fields}
+    if isinstance(value, dict):
+        return {key: as_written(item) for key, item in value.items()}
+    return [as_written(item) for item in value] if isinstance(value, list) else value
+
+
+def _agent(agent: Json, providers: Json, place: Place) -> Iterator[Fault]:
+    for key, (refused, advice) in UNBUILT.items():
+        if key in agent and refused(agent[key]):
+            yield Fault((*place, key), f"this value is {NOT_BUILT}{advice}")
+    yield from _secrets(agent, ("env", "mcpServers", "webSearch"), place)
+    name = agent.get("provider")
+    if isinstance(name, str) and name not in providers and name not in (*PRESETS, LOCAL, "login"):
+        why = f"not a known provider. {suggest(name, [*providers, *PRESETS, LOCAL])}"
+        yield Fault((*place, "provider"), why)
+
+
+def _provider(name: str, provider: Json) -> Iterator[Fault]:
+    place = ("providers", name)
+    preset, url = provider.get("preset"), provider.get("baseUrl")
+    if name in (LOCAL, "login"):
+        yield Fault(place, "this name is reserved. Choose another.")
+    elif preset in (None, "custom"):
+        adjusts_preset = preset is None and name in PRESETS and not url
+        if not adjusts_preset and not (url and provider.get("api")):
+            yield Fault(place, "needs `preset`, or both `api` and `baseUrl`.")
+    elif isinstance(preset, str) and preset not in PRESETS:
+        yield Fault((*place, "preset"), f"not a known preset. {suggest(preset, PRESETS)}")
+    if isinstance(url, str) and "${" not in url and not is_http_url(url):
+        yield Fault((*place, "baseUrl"), "must be an address that starts with http:// or https://.")
+
+
+def _secrets(data: Any, steps: Any, place: Place) -> Iterator[Fault]:
+    for step in steps:
+        value = data[step] if isinstance(data, list) else data.get(step)
+        if isinstance(value, str) and "${secret:" in value.replace("$${", ""):
+            yield Fault((*place, step), f"${{secret:NAME}} is {NOT_BUILT}Use ${{VARIABLE}}.")
+        elif isinstance(value, dict | list):
+            inner = value if isinstance(value, dict) else range(len(value))
+            yield from _secrets(value, inner, (*place, step))

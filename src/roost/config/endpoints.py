@@ -1,0 +1,128 @@
+"""Which provider and model an agent gets, from its settings and the environment."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from roost.config.faults import Unavailable
+from roost.config.files import relative_to
+from roost.config.presets import PRESETS, Preset, makers_of
+from roost.config.variables import expand_settings, variable
+from roost.core.provider import LOCAL, STARTER_MODEL, Api, Endpoint, Provider, is_http_url
+
+OPENAGENT = "openagent"
+OPENAGENT_KEYS = ("OPENAGENT_API_KEY", "OPENAGENT_AUTH_TOKEN")
+OPENAGENT_APIS: dict[str, Api] = {"anthropic-messages": "anthropic", "openai-completions": "openai"}
+# The names for which open-agent-runtime speaks OpenAI's format.
+OPENAI_STYLE = re.compile("gpt-|o1|o3|o4|deepseek|qwen|yi-|glm|mistral|gemma", re.IGNORECASE)
+
+
+def choose(
+    name: str | None, model: str | None, providers: dict[str, Provider], folder: Path
+) -> tuple[Endpoint, str]:
+    """The endpoint and model for an agent's `provider` and `model`. Raises `Unavailable`."""
+    if name == LOCAL:
+        endpoint = Endpoint(name=LOCAL, api="openai", base_url="", free=True)
+        return endpoint, _local_model(model or STARTER_MODEL, folder)
+    if name is None and variable(*OPENAGENT_KEYS, "OPENAGENT_BASE_URL", "OPENAGENT_API_TYPE"):
+        name, provider = OPENAGENT, _openagent(model or "")
+    else:
+        name = name or _guess(model, providers)
+        provider = expand_settings(
+            providers.get(name, Provider()), "base_url", "api_key", "auth_token"
+        )
+    # A provider with its own address has a preset only if it asks, whatever it is called.
+    preset = PRESETS.get(provider.preset or (name if provider.base_url is None else ""))
+    endpoint = _endpoint(name, provider, preset)
+    default = preset or PRESETS[endpoint.api.removesuffix("-responses")]
+    return endpoint, model or default.model
+
+
+def environment_names_a_provider() -> bool:
+    openagent = (*OPENAGENT_KEYS, "OPENAGENT_BASE_URL", "OPENAGENT_API_TYPE", "OPENAGENT_MODEL")
+    return bool(variable(*openagent)) or any(map(is_set_up, PRESETS))
+
+
+def is_set_up(name: str) -> bool:
+    """The environment holds this preset's key or address."""
+    preset = PRESETS[name]
+    return bool(variable(*preset.key_variables, preset.token_variable, preset.url_variable))
+
+
+def _guess(model: str | None, providers: dict[str, Provider]) -> str:
+    ready = [name for name in PRESETS if name in providers or is_set_up(name)]
+    if model is None:
+        return ready[0] if ready else "anthropic"
+    makers = makers_of(model)
+    # Whoever sets one of these addresses has a gateway, which may serve any model.
+    wires = ["openai", "anthropic"] if OPENAI_STYLE.search(model) else ["anthropic", "openai"]
+    gateways = [name for name in wires if variable(PRESETS[name].url_variable)]
+    if choices := [*(name for name in makers if name in ready), *gateways, *makers]:
+        return choices[0]
+    names = ", ".join(dict.fromkeys([*providers, *PRESETS, LOCAL]))
+    raise Unavailable(f"The model's name does not say who serves it. Set `provider`: {names}.")
+
+
+def _openagent(model: str) -> Provider:
+    url, kind = variable("OPENAGENT_BASE_URL"), variable("OPENAGENT_API_TYPE")
+    key = variable(*OPENAGENT_KEYS)
+    if kind and kind not in OPENAGENT_APIS:
+        raise Unavailable(f"OPENAGENT_API_TYPE must be {' or '.join(OPENAGENT_APIS)}.")
+    api = OPENAGENT_APIS.get(kind or "", "openai" if OPENAI_STYLE.search(model) else "anthropic")
+    if url:
+        return Provider(api=api, base_url=url, api_key=key)
+    if not kind and (makers := makers_of(model)):
+        return Provider(preset=makers[0], api_key=key)
+    return Provider(preset=api, api=api, api_key=key)
+
+
+def _endpoint(name: str, provider: Provider, preset: Preset | None) -> Endpoint:
+    url, api = provider.base_url, provider.api
+    key, token = provider.api_key, provider.auth_token
+    if key is not None or token is not None:
+        key, token = (key or "").strip() or None, (token or "").strip() or None
+        if not key and not token:
+            raise Unavailable(f"Provider {name} has an empty key. Set it, or remove the setting.")
+    elif preset:
+        token = variable(preset.token_variable)
+        key = None if token else variable(*preset.key_variables)
+    if preset:
+        url = (variable(preset.url_variable) or preset.base_url) if url is None else url
+        moved = url.rstrip("/") != preset.base_url
+        if not (key or token or moved or preset.free):
+            wanted = preset.key_variables[0]
+            raise Unavailable(f"Provider {name} has no key. Set {wanted} where Roost starts.")
+        if preset.api == "openai-responses" and (moved or variable(preset.url_variable)):
+            api = api or "openai"  # the wire that every compatible server has
+        api = api or preset.api
+    url = (url or "").strip().rstrip("/")
+    if api is None or not is_http_url(url):
+        raise Unavailable(f"The address of provider {name} must start with http:// or https://.")
+    if not re.fullmatch(r"[ -~]*", f"{key or ''}{token or ''}"):
+        raise Unavailable(f"The key of provider {name} holds an odd character. Copy it again.")
+    return Endpoint(
+        name=name,
+        api=api,
+        base_url=url,
+        api_key=key,
+        auth_token=token,
+        prices=provider.prices,
+        price_list=_price_list(url),
+        free=bool(preset and preset.free),
+    )
+
+
+def _price_list(url: str) -> str | None:
+    """By host, since ANTHROPIC_BASE_URL often points at another maker."""
+    lists = {urlsplit(preset.base_url).hostname: preset.price_list for preset in PRESETS.values()}
+    return lists.get(urlsplit(url).hostname)
+
+
+def _local_model(model: str, folder: Path) -> str:
+    path = relative_to(folder, model)
+    if os.path.exists(path):
+        return str(path.resolve())
+    if model.startswith((".", "/", "~")):
+        raise Unavailable(f"The model {path} does not exist. Correct `model`.")
+    return model

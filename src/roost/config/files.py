@@ -1,0 +1,59 @@
+"""Where configuration files are looked for, and how a change to one is noticed."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import platformdirs
+
+from roost.core.errors import ConfigError
+
+PYTHON_NAME = "agent_config.py"
+NAMES = (PYTHON_NAME, "agents.yaml", "agents.yml")
+
+
+def search_folders() -> list[Path]:
+    return [Path.cwd(), platformdirs.user_config_path("roost"), Path.home() / ".openagent"]
+
+
+def discover(named: Path | None) -> Path | None:
+    """The file to load. None when nothing was named and nothing is found."""
+    if named is None:
+        return next(filter(None, map(_in_folder, search_folders())), None)
+    named = named.expanduser().absolute()
+    if named.is_file():
+        return named
+    if not named.is_dir():
+        raise ConfigError(f"{named}: no such file or folder. Correct --config.")
+    if found := _in_folder(named):
+        return found
+    raise ConfigError(f"{named}: holds none of {', '.join(NAMES)}. Run `roost init` there.")
+
+
+def hidden(folder: Path, used: Iterable[Path]) -> list[Path]:
+    """The files in use and any that could take their place, with the targets of links."""
+    rivals = (place / name for place in [folder, *search_folders()] for name in NAMES)
+    return list(dict.fromkeys(form for path in [*used, *rivals] for form in (path, _real(path))))
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """A value that changes when the file is written, replaced or removed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
+
+
+def _in_folder(folder: Path) -> Path | None:
+    # A broken link counts, so that it is reported and not passed over.
+    return next((folder / name for name in NAMES if os.path.lexists(folder / name)), None)
+
+
+def relative_to(folder: Path, written: str) -> Path:
+    """A path from the configuration, made absolute."""
+    return folder / os.path.expanduser(written)  # Path.expanduser raises on an unknown ~name

@@ -1,0 +1,52 @@
+"""Find the configuration, read it and make it ready to use."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from roost.config import document, endpoints, files, python_file
+from roost.config.faults import Fault, Source, printable
+from roost.config.resolve import resolve
+from roost.config.validate import validate
+from roost.core.agent import Agent
+from roost.core.config import Config, ResolvedConfig
+from roost.core.provider import LOCAL, STARTER_MODEL
+
+STARTER_ID = "assistant"
+
+
+def load(path: Path | None = None) -> ResolvedConfig:
+    """Load a file or a folder, or else search, or else give the starter agent.
+
+    Raises `ConfigError`, with a line for each fault.
+    """
+    try:
+        found = files.discover(path)
+        if found is None:
+            return _starter()
+        if found.suffix == ".py":
+            return resolve(python_file.run(found), found.parent, Source(found))
+        stamp = files.stamp(found)
+        data, source = document.read(found)
+    except OSError as error:
+        why = f"cannot be read: {error.strerror}. Check the path and its permissions."
+        raise Source(error.filename or path).error([Fault((), why)]) from None
+    resolved = resolve(validate(data, source), found.parent, source)
+    return replace(resolved, stamps={**resolved.stamps, found: stamp})
+
+
+def _starter() -> ResolvedConfig:
+    provider = None if endpoints.environment_names_a_provider() else LOCAL
+    resolved = resolve(Config(agents=[Agent(id=STARTER_ID, provider=provider)]), Path.cwd())
+    starter = resolved.agents[STARTER_ID]
+    if provider == LOCAL:
+        state = (
+            f"uses {STARTER_MODEL}, a tiny model that runs on this machine. It only chats: it has "
+            "no tools and is often wrong. For a real model, set a key such as ANTHROPIC_API_KEY "
+            "or OPENAI_API_KEY, or run `roost init`."
+        )
+    elif starter.endpoint:
+        state = f"uses {starter.agent.model} from {starter.endpoint.name}, set in the environment."
+    else:
+        state = f"is unavailable. {starter.problem}"
+    note = f"No configuration was found, so the starter agent `{STARTER_ID}` {state}"
+    return replace(resolved, notes=[printable(note)])

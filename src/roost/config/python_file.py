@@ -1,0 +1,43 @@
+"""agent_config.py, run for its `config` object."""
+
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import ValidationError
+
+from roost.config.faults import Fault, Source
+from roost.config.validate import explain
+from roost.core.config import Config
+
+
+def run(path: Path) -> Config:
+    code = path.read_bytes()
+    # Registered, and with its folder importable, as a script would be: tools' types need both.
+    module = sys.modules["agent_config"] = ModuleType("agent_config")
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        exec(compile(code, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise Source(path, {(): _line(error, path)}).error(_faults(error)) from None
+    config = getattr(module, "config", None)
+    if not isinstance(config, Config):
+        raise Source(path).error([Fault((), "must define `config = Config(agents=[...])`.")])
+    return config
+
+
+def _line(error: BaseException, path: Path) -> int:
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        return error.lineno or 1
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno or 1 for frame in frames if frame.filename == str(path)]
+    return lines[-1] if lines else 1
+
+
+def _faults(error: BaseException) -> list[Fault]:
+    if isinstance(error, ValidationError):  # its own message would show the values
+        return [Fault((error.title, *each["loc"]), explain(each)) for each in error.errors()]
+    return [Fault((), f"{type(error).__name__}: {error}")]
