@@ -1,0 +1,156 @@
+"""Makes model calls over HTTP."""
+
+import asyncio
+import json
+import re
+import urllib.request
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from roost.core.events import PartialMessage
+from roost.core.provider import LOCAL, Endpoint
+from roost.providers import errors
+from roost.providers.calls import Answer, ModelCall, ProviderError
+from roost.providers.local.servers import CONTEXT_WINDOW, LocalServers
+from roost.providers.reading import Reading
+from roost.providers.wires import WIRES
+
+LOCAL_CONTEXT_WINDOW = CONTEXT_WINDOW
+CONNECT_SECONDS = 30
+SILENCE_SECONDS = 300.0
+_LINGER_SECONDS = 0.25
+_STALE_THOUGHT = r"(?i)signature|encrypted.content|thinking.{0,3}block|different conversation"
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class ModelClient:
+    def __init__(self, home: Path) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[str, str | None] = {}
+        self._local = LocalServers(home / "models")
+
+    async def prepare(self, endpoint: Endpoint, model: str) -> None:
+        """Downloads and starts a local model. Other providers need nothing."""
+        await self._locate(endpoint, model)
+
+    async def stream(
+        self, endpoint: Endpoint, call: ModelCall
+    ) -> AsyncGenerator[PartialMessage | Answer, None]:
+        """One attempt: deltas as they come, then one answer. Raises ProviderError."""
+        endpoint = await self._locate(endpoint, call.model)
+        reading = Reading(endpoint, call)
+        deltas = reading.draft.deltas
+        try:
+            async with await self._open(endpoint, call) as response:
+                while not reading.draft.closed and (chunk := await response.content.readany()):
+                    reading.feed(chunk)
+                    for delta in deltas:
+                        yield delta
+                    deltas.clear()
+                if not response.content.is_eof():
+                    # Only a response that has ended leaves its connection fit for the next call.
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        await response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if reading.draft.stop is None:
+                raise _connection_failure(endpoint, error) from None
+        answer = reading.finish()
+        for delta in deltas:
+            yield delta
+        yield answer
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+        await self._local.close()
+
+    async def _locate(self, endpoint: Endpoint, model: str) -> Endpoint:
+        if endpoint.name == LOCAL and not endpoint.base_url:
+            return await self._local.endpoint(model)
+        return endpoint
+
+    async def _open(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
+        try:
+            return await self._post(endpoint, call)
+        except ProviderError as error:
+            # Signed thinking is bound to its provider, and on some models to the exact history
+            # before it. After a change of either, the session would be refused for ever.
+            stale = error.kind == "rejected" and re.search(_STALE_THOUGHT, str(error))
+            if not stale or not any(message.opaque for message in call.messages):
+                raise
+        bare = [message.model_copy(update={"opaque": None}) for message in call.messages]
+        return await self._post(endpoint, replace(call, messages=bare))
+
+    async def _post(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
+        wire = WIRES[endpoint.api]
+        body = _encode(wire.request(endpoint, call)).encode(errors="replace")
+        try:
+            response = await self._connections().post(
+                _join(endpoint.base_url, wire.path(call.model)),
+                data=body,
+                headers=wire.headers(endpoint),
+                proxy=self._proxy(endpoint.base_url),
+                allow_redirects=False,
+            )
+        except (ValueError, aiohttp.NonHttpUrlClientError) as error:
+            if isinstance(error, aiohttp.ClientSSLError):
+                raise
+            advice = "Check its baseUrl, that its key is on one line, and any proxy variables."
+            raise errors.failure(endpoint, "refused", "cannot be called", "", advice) from None
+        if 200 <= response.status < 300:
+            return response
+        async with response:
+            said = bytearray()
+            with suppress(aiohttp.ClientError, OSError):  # The status alone says enough.
+                while len(said) < errors.MAX_ERROR_BYTES and (
+                    chunk := await response.content.readany()
+                ):
+                    said += chunk
+        raise errors.from_response(endpoint, response.status, response.headers, bytes(said))
+
+    def _connections(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"content-type": "application/json", "user-agent": "roost"},
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+            )
+        return self._session
+
+    def _proxy(self, base_url: str) -> str | None:
+        """Looked up once: aiohttp's `trust_env` does it in a thread for every request."""
+        if base_url not in self._proxies:
+            url, proxies = URL(base_url), urllib.request.getproxies()
+            proxy = proxies.get(url.scheme) or proxies.get("all")
+            is_loopback = url.host in ("localhost", "127.0.0.1", "::1")
+            if not proxy or is_loopback or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+                self._proxies[base_url] = None
+            else:
+                self._proxies[base_url] = proxy if "://" in proxy else f"http://{proxy}"
+        return self._proxies[base_url]
+
+
+def _join(base_url: str, path: str) -> str:
+    base, _, query = base_url.partition("?")
+    url = base.rstrip("/") + path
+    return f"{url}{'&' if '?' in path else '?'}{query}" if query else url
+
+
+def _connection_failure(endpoint: Endpoint, error: Exception) -> ProviderError:
+    if isinstance(error, aiohttp.ClientSSLError):
+        advice = "Check its baseUrl; for a private certificate authority, set SSL_CERT_FILE."
+        return errors.failure(endpoint, "refused", "failed the TLS check", str(error), advice)
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return errors.failure(endpoint, "transient", f"was silent for {SILENCE_SECONDS:g} seconds")
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        advice = "Check its baseUrl, and that it is running."
+        return errors.failure(endpoint, "transient", "cannot be reached", str(error), advice)
+    return errors.failure(endpoint, "transient", "lost the connection", str(error))

@@ -1,0 +1,1 @@
+"""The embedded model: finding its file, and serving it with llama.cpp."""

@@ -1,0 +1,101 @@
+"""From the bytes of a successful response to a draft."""
+
+from codecs import BOM_UTF8
+
+from roost.core.provider import Endpoint
+from roost.providers import errors
+from roost.providers.calls import Answer, ModelCall, ProviderError
+from roost.providers.draft import Draft
+from roost.providers.loose import as_objects, parse
+from roost.providers.sse import MAX_EVENT_BYTES, EventSplitter
+from roost.providers.wires import WIRES
+
+MAX_ANSWER_BYTES = 64 << 20
+_EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+
+
+class Reading:
+    """Goes by the first bytes, since providers mislabel what they send."""
+
+    def __init__(self, endpoint: Endpoint, call: ModelCall) -> None:
+        self.draft = Draft(call, endpoint.api)
+        self._endpoint = endpoint
+        self._reader = WIRES[endpoint.api].Reader(self.draft)
+        self._splitter: EventSplitter | None = None
+        self._body = bytearray()
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self._size > MAX_ANSWER_BYTES:
+            raise self._too_long(MAX_ANSWER_BYTES)
+        if self._splitter is None:
+            self._body += chunk if self._body else chunk.lstrip()
+            if self._body.startswith(BOM_UTF8):
+                self._body = self._body[len(BOM_UTF8) :].lstrip()
+            if not self._body.startswith(_EVENT_FIELDS):
+                if len(self._body) > MAX_EVENT_BYTES:
+                    raise self._too_long(MAX_EVENT_BYTES)
+                return
+            self._splitter, chunk = EventSplitter(), bytes(self._body)
+        for data in self._splitter.feed(chunk):
+            self._event(data)
+
+    def finish(self) -> Answer:
+        if self._splitter:
+            for data in self._splitter.flush():
+                self._event(data, last=True)
+        elif self._body and not any(field.startswith(self._body) for field in _EVENT_FIELDS):
+            self._whole(bytes(self._body))
+        if self.draft.stop is None:
+            raise self._unfinished()
+        return self.draft.finish()
+
+    def _event(self, data: bytes, last: bool = False) -> None:
+        draft = self.draft
+        if draft.closed:
+            return
+        try:
+            event = parse(data)
+        except ValueError as error:
+            if data.strip() == b"[DONE]":
+                self._done()
+            elif b"\n" in data:  # Events with no blank line between them.
+                for line in data.split(b"\n"):
+                    self._event(line, last)
+            elif data.strip() and not last:
+                what = "sent an event that is not JSON"
+                raise errors.failure(self._endpoint, "transient", what, str(error)) from None
+            return
+        if type(event) is dict:
+            if (reported := errors.error_in(event)) is not None:
+                raise errors.from_event(self._endpoint, reported)
+            self._reader.event(event)
+
+    def _done(self) -> None:
+        # It is Chat's own last event. Proxies add it to other wires too, where it proves nothing.
+        if self._endpoint.api == "openai" and self.draft.stop is None:
+            self._reader.event({"choices": [{"finish_reason": "stop"}]})
+        self.draft.closed = True
+
+    def _whole(self, body: bytes) -> None:
+        try:
+            parsed = parse(body)
+        except ValueError:
+            if body.startswith((b"{", b"[")):
+                raise self._unfinished() from None
+            raise errors.not_an_api(self._endpoint, body) from None
+        # Gemini streams a JSON array when a proxy drops `alt=sse`.
+        for answer in as_objects(parsed if isinstance(parsed, list) else [parsed]):
+            if (reported := errors.error_in(answer)) is not None:
+                raise errors.from_event(self._endpoint, reported)
+            self._reader.whole(answer)
+        if self.draft.stop is None and not self.draft.closed:
+            raise errors.not_an_api(self._endpoint, body)
+
+    def _unfinished(self) -> ProviderError:
+        return errors.failure(self._endpoint, "transient", "stopped before its answer was complete")
+
+    def _too_long(self, limit: int) -> ProviderError:
+        what = f"sent an answer of more than {limit >> 20} MiB"
+        return errors.failure(self._endpoint, "refused", what)

@@ -1,0 +1,156 @@
+"""Google's Gemini API."""
+
+from urllib.parse import quote
+
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.messages import File, Text, ToolReturn, ToolUse
+from roost.core.provider import Endpoint
+from roost.providers import history
+from roost.providers.calls import ModelCall
+from roost.providers.draft import Draft
+from roost.providers.loose import as_count, as_object, as_objects, as_text
+
+# Google's documented stand-in for the signature of a call that another model made.
+_UNSIGNED = "skip_thought_signature_validator"
+_BUDGET_OF_EFFORT = {"minimal": 512, "low": 2048, "medium": 8192}
+_HIGHEST_BUDGET = 24_576
+_FUMBLES = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER")
+
+
+def path(model: str) -> str:
+    name = quote(model.removeprefix("models/"), safe="")
+    return f"/v1beta/models/{name}:streamGenerateContent?alt=sse"
+
+
+def headers(endpoint: Endpoint) -> dict[str, str]:
+    if endpoint.auth_token:
+        return {"authorization": f"Bearer {endpoint.auth_token.strip()}"}
+    return {"x-goog-api-key": endpoint.api_key.strip()} if endpoint.api_key else {}
+
+
+def request(endpoint: Endpoint, call: ModelCall) -> Json:
+    contents: list[Json] = []
+    for role, entries in history.turns(call.messages, "gemini"):
+        contents += _user(entries) if role == "user" else [_model(entries)]
+    body: Json = {"contents": contents, "generationConfig": {}}
+    if call.system.strip():
+        body["systemInstruction"] = {"parts": [{"text": call.system}]}
+    if call.tools:
+        functions = [
+            {"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters}
+            for t in call.tools
+        ]
+        body["tools"] = [{"functionDeclarations": functions}]
+    if call.max_output_tokens:
+        body["generationConfig"]["maxOutputTokens"] = call.max_output_tokens
+    if thinking := _thinking(call):
+        body["generationConfig"]["thinkingConfig"] = thinking
+    return body
+
+
+def _thinking(call: ModelCall) -> Json:
+    """Gemini 2 takes a budget, later models a level or a budget, and none takes both."""
+    thinking, takes_level = call.thinking, "gemini-2" not in call.model
+    if thinking and thinking.type == "disabled":
+        return {"thinkingBudget": 0}
+    config: Json = {"includeThoughts": True} if thinking else {}
+    if thinking and thinking.budget_tokens:
+        config["thinkingBudget"] = thinking.budget_tokens
+    elif call.effort and takes_level:
+        config["thinkingLevel"] = (
+            call.effort.upper() if call.effort in _BUDGET_OF_EFFORT else "HIGH"
+        )
+    elif call.effort:
+        config["thinkingBudget"] = _BUDGET_OF_EFFORT.get(call.effort, _HIGHEST_BUDGET)
+    return config
+
+
+def _user(entries: list[history.Entry]) -> list[Json]:
+    results: list[Json] = []
+    said: list[Text | File] = []
+    for block, _ in entries:
+        if isinstance(block, ToolReturn):
+            response = {"error" if block.is_error else "output": history.result_text(block)}
+            result = {"id": block.tool_use_id, "name": block.tool_name, "response": response}
+            results.append({"functionResponse": result})
+            said += history.images_of(block)
+        elif isinstance(block, Text | File):
+            said.append(block)
+    return [{"role": "user", "parts": parts} for parts in (results, [*map(_part, said)]) if parts]
+
+
+def _part(block: Text | File) -> Json:
+    if isinstance(block, Text):
+        return {"text": block.text}
+    return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+
+
+def _model(entries: list[history.Entry]) -> Json:
+    parts: list[Json] = []
+    first_call = {"thoughtSignature": _UNSIGNED}
+    for block, kept in entries:
+        if isinstance(block, ToolUse):
+            function = {"id": block.id, "name": block.name, "args": block.input}
+            parts.append({"functionCall": function, **first_call, **kept})
+            first_call = {}
+        else:
+            parts.append(_part(block) | kept if isinstance(block, Text | File) else kept)
+    return {"role": "model", "parts": parts}
+
+
+def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
+    if not (given := as_object(event.get("usageMetadata"))):
+        return so_far
+
+    def total(*names: str) -> int:
+        return sum(as_count(given.get(f"{name}TokenCount")) for name in names)
+
+    prompt, output = total("prompt", "toolUsePrompt"), total("candidates", "thoughts")
+    if not prompt and not output:
+        return so_far
+    read = total("cachedContent")
+    return Usage(
+        input_tokens=max(prompt - read, 0), output_tokens=output, cache_read_input_tokens=read
+    )
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def event(self, event: Json) -> None:
+        draft = self._draft
+        draft.usage = read_usage(event, draft.usage)
+        if as_object(event.get("promptFeedback")).get("blockReason"):
+            draft.stop = "refusal"
+        for candidate in as_objects(event.get("candidates"))[:1]:
+            for given in as_objects(as_object(candidate.get("content")).get("parts")):
+                self._part(given)
+            reason = as_text(candidate.get("finishReason"))
+            if reason in _FUMBLES:  # Not an answer, and another attempt usually gives one.
+                draft.stop, draft.closed = None, True
+            elif reason in ("STOP", "TOO_MANY_TOOL_CALLS"):
+                draft.stop = "end"
+            elif reason in ("MAX_TOKENS", "CONTINUATION"):
+                draft.stop = "length"
+            elif reason and reason != "FINISH_REASON_UNSPECIFIED":
+                draft.stop = "refusal"
+
+    def whole(self, body: Json) -> None:
+        self.event(body)
+        if as_objects(body.get("candidates")) and not self._draft.closed:
+            self._draft.stop = self._draft.stop or "end"
+
+    def _part(self, given: Json) -> None:
+        draft = self._draft
+        if isinstance(function := given.get("functionCall"), dict):
+            part = draft.open_call(function.get("id"), function.get("name"))
+            draft.write(part, function.get("args"))
+        else:
+            part = draft.latest("thinking" if given.get("thought") else "text")
+            draft.write(part, given.get("text"))
+        if signature := as_text(given.get("thoughtSignature")):
+            part.kept = {"thoughtSignature": signature}
+            if part.kind == "thinking":
+                part.kept |= {"thought": True, "text": as_text(given.get("text"))}

@@ -1,0 +1,180 @@
+"""OpenAI Responses, with nothing stored at the provider."""
+
+import re
+
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.messages import File, Text, ToolReturn, ToolUse
+from roost.core.provider import Endpoint
+from roost.providers import history
+from roost.providers.calls import ModelCall
+from roost.providers.draft import Draft, Part
+from roost.providers.loose import as_count, as_index, as_object, as_objects, as_text
+from roost.providers.wires.chat import headers as headers
+
+_LEAST_OUTPUT_TOKENS = 16
+
+
+def path(model: str) -> str:
+    return "/responses"
+
+
+def request(endpoint: Endpoint, call: ModelCall) -> Json:
+    items: list[Json] = []
+    for role, entries in history.turns(call.messages, "openai-responses"):
+        items += _user(entries) if role == "user" else map(_assistant, entries)
+    body: Json = {"model": call.model, "input": items, "stream": True, "store": False}
+    if call.system.strip():
+        body["instructions"] = call.system
+    if call.tools:
+        # Strict, the default, would make every optional argument required.
+        body["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in call.tools]
+    if call.max_output_tokens:
+        body["max_output_tokens"] = max(call.max_output_tokens, _LEAST_OUTPUT_TOKENS)
+    reasoning = {"effort": call.effort} if call.effort else {}
+    if call.thinking and call.thinking.type != "disabled":
+        reasoning["summary"] = "auto"
+    if reasoning:
+        body["reasoning"] = reasoning
+    if not re.match(r"(chat)?gpt-[34]", call.model):  # These do not reason, and refuse the field.
+        body["include"] = ["reasoning.encrypted_content"]
+    return body
+
+
+def _user(entries: list[history.Entry]) -> list[Json]:
+    items: list[Json] = []
+    for block, _ in entries:
+        if isinstance(block, ToolReturn):
+            text = history.marked_result_text(block)
+            output = [*map(_content, [Text(text=text), *block.images])] if block.images else text
+            items.append(
+                {"type": "function_call_output", "call_id": block.tool_use_id, "output": output}
+            )
+    if said := [_content(block) for block, _ in entries if isinstance(block, Text | File)]:
+        items.append({"role": "user", "content": said})
+    return items
+
+
+def _content(block: Text | File) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    url = history.data_url(block)
+    if history.is_image(block):
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+    return {"type": "input_file", "filename": block.name or "file.pdf", "file_data": url}
+
+
+def _assistant(entry: history.Entry) -> Json:
+    block, kept = entry
+    if isinstance(block, Text):
+        return {"role": "assistant", "content": block.text, **kept}
+    if isinstance(block, ToolUse):
+        function = {"name": block.name, "arguments": history.arguments_text(block)}
+        return {"type": "function_call", "call_id": block.id, **function}
+    return kept
+
+
+def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
+    given = as_object(event.get("usage") or as_object(event.get("response")).get("usage"))
+    prompt, output = as_count(given.get("input_tokens")), as_count(given.get("output_tokens"))
+    if not prompt and not output:
+        return so_far
+    details = as_object(given.get("input_tokens_details"))
+    read = as_count(details.get("cached_tokens"))
+    written = as_count(details.get("cache_write_tokens"))
+    return Usage(
+        input_tokens=max(prompt - read - written, 0),
+        output_tokens=output,
+        cache_read_input_tokens=read,
+        cache_creation_input_tokens=written,
+    )
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._parts: dict[int | None, Part] = {}
+        self._refused = False
+
+    def event(self, event: Json) -> None:
+        kind, draft = event.get("type"), self._draft
+        index = as_index(event.get("output_index"))
+        part = self._parts.get(index)
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            self._refused |= kind == "response.refusal.delta"
+            if part is None or part.kind != "text":
+                part = self._parts[index] = draft.latest("text")
+            draft.write(part, event.get("delta"))
+        elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            if part is None or part.kind != "thinking":
+                part = self._parts[index] = draft.latest("thinking")
+            draft.write(part, event.get("delta"))
+        elif kind == "response.reasoning_summary_part.added":
+            if part and part.kind == "thinking" and part.pieces:
+                draft.write(part, "\n\n")
+        elif kind == "response.function_call_arguments.delta":
+            if part and part.kind == "tool_use":
+                draft.write(part, event.get("delta"))
+        elif kind == "response.output_item.added":
+            if part := self._open(as_object(event.get("item"))):
+                self._parts[index] = part
+        elif kind == "response.output_item.done":
+            if part := self._close(part, as_object(event.get("item"))):
+                self._parts[index] = part
+        elif kind in ("response.completed", "response.incomplete"):
+            self._end(as_object(event.get("response")))
+            draft.closed = True
+
+    def whole(self, body: Json) -> None:
+        if isinstance(body.get("output"), list):
+            self._end(body)
+
+    def _open(self, item: Json) -> Part | None:
+        kind = item.get("type")
+        if kind == "function_call":
+            return self._draft.open_call(item.get("call_id"), item.get("name"))
+        if kind in ("message", "reasoning"):
+            return self._draft.open("text" if kind == "message" else "thinking")
+        return None
+
+    def _close(self, part: Part | None, item: Json) -> Part | None:
+        """A finished item repeats what was streamed, and supplies whatever was not."""
+        kinds = {"message": "text", "reasoning": "thinking", "function_call": "tool_use"}
+        if part is None or part.kind != kinds.get(as_text(item.get("type"))) or part.whole:
+            part = self._open(item)
+        if part is None:
+            return None
+        part.whole = True
+        if part.kind == "tool_use":
+            part.name = part.name or as_text(item.get("name"))
+            if item.get("arguments"):
+                part.pieces.clear()
+                self._draft.write(part, item["arguments"])
+            return part
+        pieces = as_objects(item.get("summary") or item.get("content"))
+        self._refused |= any(piece.get("type") == "refusal" for piece in pieces)
+        if not part.pieces:
+            texts = (as_text(piece.get("text") or piece.get("refusal")) for piece in pieces)
+            self._draft.write(part, ("" if part.kind == "text" else "\n\n").join(texts))
+        if part.kind == "text":
+            part.kept = {"phase": item["phase"]} if item.get("phase") else {}
+        elif item.get("encrypted_content"):
+            names = ("type", "id", "summary", "encrypted_content")
+            part.kept = {"summary": []} | {name: item[name] for name in names if item.get(name)}
+        return part
+
+    def _end(self, response: Json) -> None:
+        draft = self._draft
+        # Without indexes, the items here cannot be told from the ones that were streamed.
+        for index, item in enumerate(
+            [] if None in self._parts else as_objects(response.get("output"))
+        ):
+            part = self._parts.get(index)
+            if part is None or not part.whole:
+                self._close(part, item)
+        draft.usage = read_usage(response, draft.usage)
+        reason = as_object(response.get("incomplete_details")).get("reason")
+        if self._refused or reason == "content_filter":
+            draft.stop = "refusal"
+        else:
+            draft.stop = "length" if reason or response.get("status") == "incomplete" else "end"
