@@ -62,9 +62,14 @@ def _syntax_error(path: Path, error: MarkedYAMLError, content: bytes) -> ConfigE
     what = re.sub(r" '[^'<]{4,}'", "", ", ".join(filter(None, [error.context, error.problem])))
     if error.context_mark and error.context_mark.line + 1 != line:
         what += f"; that part starts on line {error.context_mark.line + 1}"
-    written = b"".join(content.splitlines()[line - 1 : line])
+    lines = content.splitlines()
+    written = b"".join(lines[line - 1 : line])
     if b"\t" in written or "'\\t'" in what:
         advice = "Replace the tab with spaces."
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(line - 2, 0) : line]):
+        advice = "Replace the no-break space, on this line or the one above, with a plain one."
+    elif written.startswith(b"```"):
+        advice = "Remove the ``` lines."
     elif "single document" in what:
         advice = "Remove the `---` line."
     elif "double-quoted" in what:
@@ -128,6 +133,9 @@ class _Builder:
         return merged | own
 
     def _scalar(self, node: Node, place: Place) -> Any:
+        if re.search("[\\0\\ud800-\\udfff]", node.value):
+            why = "holds an escape that is no character. Use single quotes, or type the character."
+            self.faults.append(Fault(place, why))
         kind = str(node.tag).removeprefix(TAG)
         verbatim = len(place) > 3 and place[-2] in VERBATIM and _is_process_setting(place)
         if verbatim or kind not in ("null", "bool", "int", "float"):

@@ -52,6 +52,8 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
             agent = agent.model_copy(update={"model": model})
         except Unavailable as error:
             problems.append(str(error))
+            if agent.provider is None and config.providers:
+                problems.append("An entry under `providers` is used when `provider` names it.")
     if agent.provider == LOCAL and agent.model == STARTER_MODEL and agent.tools is None:
         agent = agent.model_copy(update={"tools": []})
     for step in (_read_prompt, _find_cwd, _fill_variables):
@@ -78,14 +80,14 @@ def _read_prompt(agent: Agent, folder: Path) -> Agent:
     try:
         if path.stat().st_size > MAX_PROMPT_BYTES:
             raise Unavailable(f"The prompt file {path} is larger than 1 MiB. Shorten it.")
-        prompt = path.read_text(encoding="utf-8-sig")
+        prompt = path.read_text(encoding="utf-8-sig").strip()
     except OSError as error:
         raise Unavailable(f"The prompt file {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         prompt = None
     if prompt is None or "\0" in prompt:
         raise Unavailable(f"The prompt file {path} is not UTF-8 text. Save it as UTF-8.")
-    if not prompt.strip():
+    if not prompt:
         raise Unavailable(f"The prompt file {path} is empty. Write the prompt in it.")
     return agent.model_copy(update={"system_prompt": prompt, "system_prompt_file": None})
 

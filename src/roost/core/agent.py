@@ -149,9 +149,11 @@ class Agent(Settings):
         return runtime
 
     @model_validator(mode="after")
-    def _one_prompt(self) -> Self:
+    def _fits_together(self) -> Self:
         if self.system_prompt is not None and self.system_prompt_file is not None:
             raise ValueError("has both `systemPrompt` and `systemPromptFile`. Keep one")
+        if self.workspace == "clone" and self.cwd is None:
+            raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
         return self
 
     @property

@@ -1,0 +1,221 @@
+"""`roost doctor`: what works on this machine, and how to mend the rest."""
+
+import asyncio
+import errno
+import os
+import shlex
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import aiohttp
+import psutil
+from rich.console import Console
+from rich.text import Text
+from yarl import URL
+
+from roost.config import files
+from roost.config.faults import printable
+from roost.config.home import roost_home
+from roost.config.load import load
+from roost.core.config import ResolvedAgent, ResolvedConfig, Server
+from roost.core.errors import ConfigError
+from roost.core.provider import LOCAL, Endpoint
+from roost.providers.wires import WIRES
+
+PROBE_SECONDS = 10
+MODEL_LISTS = {
+    "anthropic": "v1/models",
+    "openai": "models",
+    "openai-responses": "models",
+    "gemini": "v1beta/models",
+}
+LOCAL_EXTRA = ("gguf", "huggingface_hub", "numpy", "xllamacpp")
+COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
+NO_SANDBOX = (
+    "No agent is sandboxed. A command or MCP server that an agent runs can do all that your user "
+    "can, which includes reading your keys and changing Roost's configuration and state."
+)
+DIFFERENCES = (
+    "it listens on 127.0.0.1, not 0.0.0.0 (`server.host`)",
+    "requests need a token (`auth.apiKey`, or --no-auth on loopback)",
+    "`permissionMode` is enforced, so edits and commands need approval or `allowedTools`",
+    "agents work in a folder of their own, not the server's, and file tools stay there (`cwd`)",
+    "commands and MCP servers do not inherit the server's variables (`env`)",
+    "`disallowedTools` also covers MCP tools",
+    "every skill that is found is offered (`skills`)",
+    "WebSearch needs SearXNG or Brave (`webSearch`)",
+    "a run ends after an hour of work (`timeoutSeconds`)",
+    "sessions are kept in ROOST_HOME, and an unknown sessionId is a 404",
+)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "fail"]
+    text: str
+
+
+def doctor(config: Path | None) -> bool:
+    """Print each finding. True when none is a failure."""
+    console = Console(highlight=False, soft_wrap=True)
+    failures = 0
+    for level, text in _findings(config):
+        failures += level == "fail"
+        console.print(Text.assemble((f"{level:<6}", COLOURS[level]), printable(text)))
+    console.print(f"\n{failures} to mend." if failures else "\nAll is well.")
+    return not failures
+
+
+def _findings(config: Path | None) -> Iterator[Finding]:
+    yield _home(roost_home())
+    try:
+        resolved = load(config)
+    except ConfigError as error:
+        yield from (Finding("fail", line) for line in str(error).splitlines())
+        yield from _typescript([config] if config else files.search_folders())
+        return
+    if resolved.path:
+        yield Finding("ok", f"Configuration: {resolved.path}")
+    yield from (Finding("note", note) for note in resolved.notes)
+    for name, agent in resolved.agents.items():
+        yield from (Finding(level, f"Agent {name}: {text}") for level, text in _agent(agent))
+    yield from asyncio.run(_providers(resolved))
+    yield _port(resolved.config.server)
+    yield Finding("note", NO_SANDBOX)
+    searched = [] if config else files.search_folders()
+    yield from _typescript([*searched, *([resolved.path.parent] if resolved.path else [])])
+    if resolved.path and resolved.path.suffix != ".py":
+        yield Finding("note", "If the file comes from open-agent-runtime, Roost's defaults differ:")
+        yield from (Finding("note", f"- {difference}") for difference in DIFFERENCES)
+
+
+def _home(home: Path) -> Finding:
+    there = next(path for path in (home, *home.parents) if os.path.lexists(path))
+    if not os.path.isdir(there) or not os.access(there, os.W_OK | os.X_OK):
+        advice = "Set ROOST_HOME to a folder of your own."
+        return Finding("fail", f"ROOST_HOME: {there} is not a folder you can write to. {advice}")
+    if there != home:
+        return Finding("ok", f"ROOST_HOME: {home} will be made at the first start.")
+    if home.stat().st_mode & 0o077:
+        mend = f"chmod 700 {shlex.quote(str(home))}"
+        return Finding("fail", f"ROOST_HOME: other users can open {home}. Run: {mend}")
+    return Finding("ok", f"ROOST_HOME: {home} is writable, and yours alone.")
+
+
+def _typescript(folders: list[Path]) -> Iterator[Finding]:
+    for path in dict.fromkeys(folder / "agent.config.ts" for folder in folders):
+        if os.path.exists(path):
+            advice = "Move its agents to agents.yaml or agent_config.py."
+            yield Finding("note", f"{path} is ignored: Roost does not read TypeScript. {advice}")
+
+
+def _agent(resolved: ResolvedAgent) -> Iterator[Finding]:
+    agent, endpoint = resolved.agent, resolved.endpoint
+    if resolved.problem:
+        yield Finding("fail", resolved.problem)
+        return
+    uses = f"{agent.model} from {endpoint.name}" if endpoint else agent.runtime_name
+    yield Finding("ok", f"uses {uses}" + (f", in {agent.cwd}" if agent.cwd else ""))
+    if agent.cwd and not os.access(agent.cwd, os.R_OK | os.X_OK):
+        yield Finding("fail", f"you cannot open {agent.cwd}. Change its permissions, or `cwd`.")
+    if agent.workspace == "clone":
+        if not shutil.which("git"):
+            yield Finding("fail", "`workspace: clone` needs git on PATH. Install git.")
+        elif not any(os.path.exists(f"{agent.cwd}/{name}") for name in (".git", "HEAD")):
+            advice = "Point `cwd` at the top of one, or remove `workspace: clone`."
+            yield Finding("fail", f"{agent.cwd} is not a git repository. {advice}")
+    for name, server in agent.mcp_servers.items():
+        path = server.env.get("PATH") or agent.env.get("PATH")
+        if server.command and not shutil.which(server.command, path=path):
+            advice = "Install it or give its full path; its arguments go in `args`."
+            yield Finding("fail", f"MCP server {name}: {server.command} is not on PATH. {advice}")
+
+
+async def _providers(resolved: ResolvedConfig) -> list[Finding]:
+    endpoints = {
+        each.endpoint.name: each.endpoint for each in resolved.agents.values() if each.endpoint
+    }
+    probes = (_probe(endpoint) for name, endpoint in endpoints.items() if name != LOCAL)
+    return [*await asyncio.gather(*probes), _local_extra(needed=LOCAL in endpoints)]
+
+
+def _local_extra(needed: bool) -> Finding:
+    if all(map(find_spec, LOCAL_EXTRA)):
+        return Finding("ok", "The extra for `provider: local` is installed.")
+    text = "`provider: local` needs an extra: pip install 'roost[local]'"
+    return Finding("fail" if needed else "note", text)
+
+
+async def _probe(endpoint: Endpoint) -> Finding:
+    """Ask for the list of models, which costs nothing. No answer is shown: it may echo the key."""
+    who = f"Provider {endpoint.name}"
+    try:
+        base = URL(endpoint.base_url)
+        who += f" at {base.with_user(None).with_query(None)}"
+        async with (
+            aiohttp.ClientSession(
+                timeout=aiohttp.ClientTimeout(total=PROBE_SECONDS),
+                trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),
+            ) as session,
+            session.get(
+                (base / MODEL_LISTS[endpoint.api]).with_query(base.query),
+                headers=WIRES[endpoint.api].headers(endpoint),
+                allow_redirects=False,
+            ) as response,
+        ):
+            return _judge(who, endpoint, response)
+    except aiohttp.ClientSSLError:
+        advice = "For a private certificate authority, set SSL_CERT_FILE."
+        return Finding("fail", f"{who} failed the TLS check. {advice}")
+    except (aiohttp.ClientError, OSError, ValueError):
+        advice = "Check its address, that it is running, and your network or proxy."
+        return Finding("fail", f"{who} cannot be reached. {advice}")
+
+
+def _judge(who: str, endpoint: Endpoint, response: aiohttp.ClientResponse) -> Finding:
+    status, has_key = response.status, bool(endpoint.api_key or endpoint.auth_token)
+    if status == 200 and response.content_type != "text/html":
+        return Finding("ok", f"{who} answers" + (", with the key sent." if has_key else "."))
+    # Gemini and xAI answer a wrong key with 400.
+    if status in (400, 401, 403):
+        what = "refused the key" if has_key else "wants a key"
+        advice = "Set a valid one in its key variable, or in `apiKey`."
+        return Finding("fail", f"{who} {what} (HTTP {status}). {advice}")
+    address = "Check `baseUrl`: with /v1 for openai, without for anthropic and gemini."
+    if status in (404, 405):
+        return Finding("note", f"{who} lists no models, so the key is untested. {address}")
+    if status < 400:
+        return Finding("fail", f"{who} answers with a web page or a redirect. {address}")
+    return Finding("fail", f"{who} answers HTTP {status}. Check your quota and its status page.")
+
+
+def _port(server: Server) -> Finding:
+    where = f"Port {server.port} on {server.host}"
+    family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
+    try:
+        with socket.socket(family) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((server.host, server.port))
+    except (OSError, TypeError) as error:  # TypeError is a host name that cannot be encoded
+        if getattr(error, "errno", None) != errno.EADDRINUSE:
+            return Finding("fail", f"{where}: {error}. Change `server.host` or `server.port`.")
+        if _roost_listens_on(server.port):
+            return Finding("ok", f"{where} is in use by `roost serve`.")
+        advice = "Stop the program that has it, or change `server.port`."
+        return Finding("fail", f"{where} is in use. {advice}")
+    return Finding("ok", f"{where} is free.")
+
+
+def _roost_listens_on(port: int) -> bool:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            command = process.cmdline()
+            if "serve" not in command or "roost" not in (Path(word).name for word in command):
+                continue
+            if any(each.laddr and each.laddr.port == port for each in process.net_connections()):
+                return True
+    return False

@@ -1,0 +1,41 @@
+"""The JSON Schema of agents.yaml. `python -m roost.config.schema` prints it."""
+
+import json
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import PydanticOmit, core_schema
+
+from roost.core.agent import RUNTIME_ALIASES, RUNTIMES
+from roost.core.base import Json
+from roost.core.config import Config
+from roost.core.policy import MODE_ALIASES
+
+# The loader takes a number or a boolean in these places as the text that was typed.
+VERBATIM = {"type": ["string", "number", "boolean"]}
+
+
+class _ForYaml(GenerateJsonSchema):
+    def callable_schema(self, schema: core_schema.CallableSchema) -> JsonSchemaValue:
+        raise PydanticOmit
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def schema() -> Json:
+    generated = Config.model_json_schema(schema_generator=_ForYaml)
+    models = generated["$defs"]
+    models.pop("HookGroup", None)
+    agent, server = models["Agent"]["properties"], models["McpServer"]["properties"]
+    agent.pop("hooks", None)
+    agent["runtime"]["enum"] = [*RUNTIMES, *RUNTIME_ALIASES]
+    agent["permissionMode"]["enum"] += MODE_ALIASES
+    server["type"] = server["transport"]
+    server["args"]["items"] = VERBATIM
+    for texts in (agent["env"], server["env"], server["headers"]):
+        texts["additionalProperties"] = VERBATIM
+    return {"$schema": _ForYaml.schema_dialect, **generated, "patternProperties": {"^x-": {}}}
+
+
+if __name__ == "__main__":
+    print(json.dumps(schema(), indent=2))

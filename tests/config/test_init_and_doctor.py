@@ -1,0 +1,161 @@
+import io
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from roost.cli.doctor import doctor
+from roost.cli.init import init
+from roost.config.home import roost_home
+from roost.config.load import load
+from roost.config.presets import PRESETS
+from roost.core.errors import RoostError
+
+
+@pytest.fixture
+def answer(monkeypatch, folder):
+    def answer(*lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
+        init(folder)
+        return (folder / "agents.yaml").read_text()
+
+    return answer
+
+
+@pytest.mark.parametrize("provider", [*PRESETS, "local"])
+def test_init_writes_a_file_that_loads_and_holds_no_key(answer, environment, provider):
+    environment(**{name: "sk-4f9a77" for each in PRESETS.values() for name in each.key_variables})
+    assert "4f9a77" not in answer("", provider, "")
+    agent = load().agents["assistant"]
+    assert (agent.endpoint.name, agent.problem) == (provider, None)
+
+
+def test_init_offers_the_provider_whose_key_is_set_and_its_comments_are_settings(
+    answer, environment, loaded
+):
+    environment(XAI_API_KEY="key")
+    written = answer("\r", "\r", "\r").replace("\n    # ", "\n    ").replace("# server", "server")
+    agent = loaded(written).agents["assistant"]
+    assert (agent.endpoint.name, agent.agent.max_turns) == ("xai", 20)
+
+
+def test_init_asks_again_for_a_bad_address_or_a_pasted_key(answer, capsys, environment):
+    url, model = "https://llm.example/v1", 'odd: "name" #1'
+    written = answer("", "nobody", "custom", "", "llm", url, "sk-4f9a77", "WORK_KEY", "", model)
+    assert "4f9a77" not in written
+    assert "${WORK_KEY} is not set" in capsys.readouterr().out
+    environment(WORK_KEY="key")
+    agent = load().agents["assistant"]
+    assert (agent.agent.model, agent.endpoint.base_url, agent.endpoint.api_key) == (
+        model,
+        url,
+        "key",
+    )
+
+
+def test_init_replaces_a_file_only_when_told_to_and_fully_answered(answer, folder):
+    (folder / "agents.yaml").write_text("mine")
+    assert answer("") == "mine"
+    with pytest.raises(RoostError, match="nothing was written"):
+        answer("y", "")
+    assert answer("n") == "mine"
+    assert "provider: local" in answer("y", "", "", "")
+
+
+@pytest.fixture
+def examine(folder, capsys, model):
+    def examine(entry=None, port=0, **agent):
+        written = {
+            "server": {"port": port},
+            "providers": {"w": entry or model.provider()},
+            "agents": [{"id": "a", "provider": "w", **agent}],
+        }
+        (folder / "agents.yaml").write_text(json.dumps(written))
+        well, said = doctor(None), capsys.readouterr().out
+        failures = [line for line in said.splitlines() if line.startswith("fail")]
+        assert well == (not failures)
+        return "\n".join(failures), said
+
+    return examine
+
+
+@pytest.fixture
+def provider_answering():
+    """A provider that takes the path's first step as its status, and records what it is sent."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.path, str(self.headers)))
+            self.send_response(int(self.path.split("/")[1]))
+            self.send_header("Location", "/200/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        yield (
+            lambda status, api: {"api": api, "baseUrl": f"{url}/{status}", "apiKey": "sk-4f9a77"},
+            requests,
+        )
+        server.shutdown()
+
+
+def test_doctor_passes_a_sound_set_up_and_says_what_is_off_or_ignored(examine, folder):
+    (folder / "agent.config.ts").touch()
+    failures, said = examine()
+    assert not failures
+    for fact in ("No agent is sandboxed", "agent.config.ts is ignored", "not 0.0.0.0", "answers"):
+        assert fact in said
+    assert not roost_home().exists()
+
+
+@pytest.mark.parametrize(
+    ("api", "status", "path", "verdict"),
+    [
+        ("anthropic", 401, "/v1/models", "refused the key"),
+        ("gemini", 400, "/v1beta/models", "refused the key"),
+        ("openai", 302, "/models", "a redirect"),
+        ("openai-responses", 503, "/models", "HTTP 503"),
+    ],
+)
+def test_doctor_tries_the_key_once_and_never_shows_it(
+    examine, provider_answering, api, status, path, verdict
+):
+    provider, requests = provider_answering
+    failures, said = examine(provider(status, api))
+    assert verdict in failures and "4f9a77" not in said
+    [(asked, headers)] = requests
+    assert asked == f"/{status}{path}" and "sk-4f9a77" in headers
+
+
+def test_doctor_finds_a_provider_that_is_down_and_a_port_that_is_taken(examine):
+    with socket.socket() as deaf, socket.create_server(("127.0.0.1", 0)) as taken:
+        deaf.bind(("127.0.0.1", 0))
+        provider = {"api": "openai", "baseUrl": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        failures, _ = examine(provider, port=taken.getsockname()[1])
+    assert "cannot be reached" in failures and "change `server.port`" in failures
+
+
+@pytest.mark.parametrize(
+    ("agent", "remedy"),
+    [
+        ({"provider": "xai"}, "Set XAI_API_KEY"),
+        ({"cwd": "gone"}, "Create it"),
+        ({"cwd": ".", "workspace": "clone"}, "not a git repository"),
+        ({"maxTurns": False}, "agents.yaml:1: agents[0].maxTurns"),
+        ({"mcpServers": {"s": {"command": "[red]x\x1b[2J"}}}, "[red]x\\x1b[2J is not on PATH"),
+    ],
+)
+def test_doctor_says_how_to_mend_an_agent(examine, agent, remedy):
+    assert remedy in examine(**agent)[0]
+
+
+def test_doctor_wants_a_home_that_is_private_and_writable(examine, environment, folder):
+    roost_home().mkdir()
+    roost_home().chmod(0o755)
+    assert "chmod 700" in examine()[0]
+    environment(ROOST_HOME=str(folder / "agents.yaml/state"))
+    assert "not a folder you can write to" in examine()[0]
