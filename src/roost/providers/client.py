@@ -91,11 +91,14 @@ class ModelClient:
     async def _post(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
         wire = WIRES[endpoint.api]
         body = _encode(wire.request(endpoint, call)).encode(errors="replace")
+        headers = wire.headers(endpoint)
+        if endpoint.name == LOCAL:
+            headers["connection"] = "close"  # llama.cpp hangs up after a stream, unannounced.
         try:
             response = await self._connections().post(
                 _join(endpoint.base_url, wire.path(call.model)),
                 data=body,
-                headers=wire.headers(endpoint),
+                headers=headers,
                 proxy=self._proxy(endpoint.base_url),
                 allow_redirects=False,
             )

@@ -50,7 +50,8 @@ class _Child:
             status = await self.process.wait()
             await self._logging
             lines = self._log.decode(errors="replace").splitlines()
-            cause = next((line for line in lines if "error" in line.lower()), f"status {status}")
+            said = (line.partition(" E ")[2] or line for line in lines if "error" in line.lower())
+            cause = next(said, f"its process ended with status {status}")
             cause = "".join(filter(str.isprintable, cause))[:300]
             raise ProviderError(
                 f"The local model {request['model']} did not start: {cause}", "refused"

@@ -46,7 +46,8 @@ def _user(entries: list[history.Entry]) -> list[Json]:
     for block, _ in entries:
         if isinstance(block, ToolReturn):
             text = history.marked_result_text(block)
-            output = [*map(_content, [Text(text=text), *block.images])] if block.images else text
+            images = [_content(image) for image in block.images]
+            output = [_content(Text(text=text)), *images] if images else text
             items.append(
                 {"type": "function_call_output", "call_id": block.tool_use_id, "output": output}
             )
