@@ -108,6 +108,7 @@ def test_a_fault_is_named_with_its_line_and_a_remedy(refusal, line, advice):
         ("- id: a", 1, "needs `agents:`"),
         ("server: {}", 1, "agents: missing"),
         ("agents: []", 1, "at least one"),
+        (r'a: "\UFFFFFFFF"', 1, "escapes"),
         ("agents:\n\t- id: a", 2, "tab"),
         ("agents:\n  - id: a\nmodel: m", 3, "Indent it under an agent"),
         ("agents:\n  - id: a\n  - id: A", 3, "has this id too"),

@@ -32,6 +32,7 @@ def read(path: Path) -> tuple[Any, Source]:
         raise _error(path, 1, "larger than 1 MiB. Move long prompts to `systemPromptFile`.")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
+    yaml.composer.warn_double_anchors = False  # valid YAML, and the warning quotes the line
     try:
         root = yaml.compose(content)
     except ReaderError as error:
@@ -40,7 +41,7 @@ def read(path: Path) -> tuple[Any, Source]:
         raise _error(path, line, why) from None
     except MarkedYAMLError as error:
         raise _syntax_error(path, error, content) from None
-    except (AssertionError, ValueError):  # how ruamel.yaml refuses a %YAML version or \U escape
+    except (AssertionError, ValueError, OverflowError):  # a bad %YAML version or \U escape
         raise _error(path, 1, "not valid YAML. Check its %YAML line and \\ escapes.") from None
     builder = _Builder(path, yaml)
     data = None if root is None else builder.build(root, ())
