@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import aiohttp
-from yarl import URL
 
 from roost.core.events import PartialMessage
 from roost.core.provider import LOCAL, Endpoint
@@ -131,10 +131,14 @@ class ModelClient:
     def _proxy(self, base_url: str) -> str | None:
         """Looked up once: aiohttp's `trust_env` does it in a thread for every request."""
         if base_url not in self._proxies:
-            url, proxies = URL(base_url), urllib.request.getproxies()
+            url, proxies = urlsplit(base_url), urllib.request.getproxies()
             proxy = proxies.get(url.scheme) or proxies.get("all")
-            is_loopback = url.host in ("localhost", "127.0.0.1", "::1")
-            if not proxy or is_loopback or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+            is_loopback = url.hostname in ("localhost", "127.0.0.1", "::1")
+            if (
+                not proxy
+                or is_loopback
+                or urllib.request.proxy_bypass(url.netloc.rpartition("@")[2])
+            ):
                 self._proxies[base_url] = None
             else:
                 self._proxies[base_url] = proxy if "://" in proxy else f"http://{proxy}"

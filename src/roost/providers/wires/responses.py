@@ -13,6 +13,7 @@ from roost.providers.loose import as_count, as_index, as_object, as_objects, as_
 from roost.providers.wires.chat import headers as headers
 
 _LEAST_OUTPUT_TOKENS = 16
+_KINDS = {"message": "text", "reasoning": "thinking", "function_call": "tool_use"}
 
 
 def path(model: str) -> str:
@@ -140,8 +141,7 @@ class Reader:
 
     def _close(self, part: Part | None, item: Json) -> Part | None:
         """A finished item repeats what was streamed, and supplies whatever was not."""
-        kinds = {"message": "text", "reasoning": "thinking", "function_call": "tool_use"}
-        if part is None or part.kind != kinds.get(as_text(item.get("type"))) or part.whole:
+        if part is None or part.kind != _KINDS.get(as_text(item.get("type"))) or part.whole:
             part = self._open(item)
         if part is None:
             return None
@@ -166,13 +166,18 @@ class Reader:
 
     def _end(self, response: Json) -> None:
         draft = self._draft
-        # Without indexes, the items here cannot be told from the ones that were streamed.
-        for index, item in enumerate(
-            [] if None in self._parts else as_objects(response.get("output"))
-        ):
-            part = self._parts.get(index)
-            if part is None or not part.whole:
-                self._close(part, item)
+        # Proxies number these items otherwise than the streamed ones, and a call must not double.
+        streamed = {part.kind for part in draft.parts if part.pieces or part.id}
+        calls = {part.given_id: part for part in draft.parts if part.kind == "tool_use"}
+        for index, item in enumerate(as_objects(response.get("output"))):
+            kind, part = _KINDS.get(as_text(item.get("type"))), self._parts.get(index)
+            if kind == "tool_use":
+                part = calls.get(as_text(item.get("call_id")))
+            if part and part.kind == kind:
+                if not part.whole:
+                    self._close(part, item)
+            elif kind == "tool_use" or kind not in streamed:
+                self._close(None, item)
         draft.usage = read_usage(response, draft.usage)
         reason = as_object(response.get("incomplete_details")).get("reason")
         if self._refused or reason == "content_filter":
