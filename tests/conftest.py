@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.model import ScriptedModel
+from support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +36,23 @@ def scripted_model():
 def model(scripted_model):
     scripted_model.requests("DELETE")
     return scripted_model
+
+
+@pytest.fixture
+def serve(tmp_path, model):
+    """Starts the real server in `tmp_path`, on agents that use the scripted model."""
+    servers = []
+
+    def serve(*agents, api="anthropic", arguments=(), env=None, **config):
+        server = Server(tmp_path, os.environ["ROOST_HOME"], arguments, env)
+        servers.append(server)
+        if agents:
+            server.configure(model.config(*agents, api=api, **config))
+        return server.start()
+
+    yield serve
+    for server in servers:
+        server.close()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,1 +1,59 @@
-"""Roost: a self-hosted home for AI agents."""
+"""Roost: a self-hosted home for AI agents. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from roost.client import Client as Client
+    from roost.core.agent import Agent as Agent
+    from roost.core.budget import Usage as Usage
+    from roost.core.config import Config as Config
+    from roost.core.errors import RoostError as RoostError
+    from roost.core.errors import RunFailed as RunFailed
+    from roost.core.events import ApprovalRequested as ApprovalRequested
+    from roost.core.events import ApprovalResolved as ApprovalResolved
+    from roost.core.events import Artifact as Artifact
+    from roost.core.events import Assistant as Assistant
+    from roost.core.events import Compact as Compact
+    from roost.core.events import Done as Done
+    from roost.core.events import Error as Error
+    from roost.core.events import Event as Event
+    from roost.core.events import Init as Init
+    from roost.core.events import Notice as Notice
+    from roost.core.events import PartialMessage as PartialMessage
+    from roost.core.events import Result as Result
+    from roost.core.events import Resumed as Resumed
+    from roost.core.events import ToolResult as ToolResult
+    from roost.core.events import ToolStarted as ToolStarted
+    from roost.core.events import User as User
+    from roost.core.functions import tool as tool
+    from roost.core.run import Run as Run
+    from roost.core.runtime import Call as Call
+    from roost.core.runtime import Context as Context
+    from roost.core.runtime import Runtime as Runtime
+    from roost.core.runtime import Turn as Turn
+    from roost.embedded import Roost as Roost
+
+# Each is imported on first use, so that `roost --help` pays for none of them.
+_MODULES = {
+    "client": "Client",
+    "core.agent": "Agent",
+    "core.budget": "Usage",
+    "core.config": "Config",
+    "core.errors": "RoostError RunFailed",
+    "core.events": "ApprovalRequested ApprovalResolved Artifact Assistant Compact Done Error Event "
+    "Init Notice PartialMessage Result Resumed ToolResult ToolStarted User",
+    "core.functions": "tool",
+    "core.run": "Run",
+    "core.runtime": "Call Context Runtime Turn",
+    "embedded": "Roost",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'roost' has no attribute {name!r}")
+        return getattr(import_module(f"roost.{_HOMES[name]}"), name)

@@ -23,6 +23,12 @@ class ScriptedModel:
         base_url = self.url + ("/v1" if api.startswith("openai") else "")
         return {"api": api, "baseUrl": base_url, "apiKey": "sk-test-key", **settings}
 
+    def config(self, *agents, api="anthropic", **config):
+        """A whole configuration whose agents use this model unless they say otherwise."""
+        defaults = {"provider": "scripted", "model": "claude-sonnet-4-6"}
+        providers = {"scripted": self.provider(api), **config.pop("providers", {})}
+        return {"providers": providers, "agents": [defaults | a for a in agents], **config}
+
     def requests(self, method="GET"):
         request = urllib.request.Request(f"{self.url}/requests", method=method)
         with urllib.request.urlopen(request) as response:

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 class Record(BaseModel):
     """An immutable value whose JSON keys are its field names."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
 
 
 class CamelRecord(Record):

@@ -45,15 +45,18 @@ class Attachment(Settings):
         return data
 
 
-class RunRequest(Settings):
-    message: str
-    session_id: str | None = None
-    """Default: a new session."""
-    attachments: list[Attachment] = []
+class RunOptions(Settings):
     permission_mode: PermissionMode | None = None
     approvals: Literal["wait", "deny"] | None = None
     budget: RunBudget | None = None
     """One more limit. The agent's and the node's still hold."""
+
+
+class RunRequest(RunOptions):
+    message: str
+    session_id: str | None = None
+    """Default: a new session."""
+    attachments: list[Attachment] = []
 
     @field_validator("message")
     @classmethod

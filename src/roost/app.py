@@ -1,0 +1,165 @@
+"""The one place where the parts are put together."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roost.config.prices import price
+from roost.config.watch import watch
+from roost.core.agent import Agent
+from roost.core.budget import Usage
+from roost.core.config import ResolvedConfig
+from roost.core.errors import RoostError
+from roost.core.runtime import Runtime
+from roost.engine.engine import Engine
+from roost.engine.log import LogWriter
+from roost.engine.parts import Parts
+from roost.engine.queue import Queue
+from roost.engine.workspaces import Workspaces
+from roost.identity.key import NodeKey
+from roost.identity.presence import HomeLock, Presence
+from roost.identity.tokens import new_token, owner_token
+from roost.providers.client import ModelClient
+from roost.runtimes.builtin.loop import BuiltinRuntime
+from roost.runtimes.builtin.tools.toolbox import Toolbox
+from roost.sandbox.launcher import Launcher
+from roost.store.checkpoints import Checkpoints
+from roost.store.database import Database
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+logger = logging.getLogger(__name__)
+
+
+class Node:
+    """A configuration and a home, and the engine that runs between `start` and `stop`."""
+
+    def __init__(self, resolved: ResolvedConfig, home: Path, needs_token: bool = True) -> None:
+        self.resolved = resolved
+        self.home = home
+        self.tokens: list[str] = []
+        self._needs_token = needs_token
+        self._engine: Engine | None = None
+        self._stack = AsyncExitStack()
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            raise RoostError("Roost is not started. Use it in `async with`.", "not_started", 503)
+        return self._engine
+
+    @cached_property
+    def api(self) -> "FastAPI":
+        from roost.doors.http.api import create_api
+
+        api = create_api(lambda: self.resolved.config, self._accepted_tokens, self._lifespan)
+        api.state.engine = self._engine
+        return api
+
+    async def start(self, lasting: bool = True) -> None:
+        """A node that is not `lasting` serves one command, and leaves earlier runs alone."""
+        async with AsyncExitStack() as stack:
+            self._lock = HomeLock(self.home)
+            stack.callback(self._lock.release)
+            key = NodeKey.open(self.home)
+            database = Database(self.home / "roost.db", key.fingerprint)
+            stack.callback(database.close)
+            writer = LogWriter(database)
+            stack.push_async_callback(writer.close)
+            launcher = Launcher(f"{self.home.resolve()}/server")
+            await launcher.end_survivors()
+            self._models = ModelClient(self.home)
+            stack.push_async_callback(self._models.close)
+            toolbox = Toolbox(launcher)
+            stack.push_async_callback(toolbox.close)
+            self._builtin = BuiltinRuntime(self._models, toolbox)
+            parts = Parts(
+                resolved=self.resolved,
+                home=self.home,
+                database=database,
+                checkpoints=Checkpoints(key),
+                writer=writer,
+                queue=Queue(self.resolved.config.server.max_running),
+                launcher=launcher,
+                workspaces=Workspaces(self.home, launcher),
+                runtime_for=self._runtime_for,
+            )
+            self._set_engine(Engine(parts))
+            stack.callback(self._set_engine, None)
+            stack.push_async_callback(self.engine.close)
+            if lasting:
+                self.tokens.append(owner_token(self.home))
+                await self.engine.recover()
+                stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
+                reloading = asyncio.create_task(watch(self.resolved, self._reload, _refuse_reload))
+                stack.push_async_callback(_cancel, reloading)
+            self._stack = stack.pop_all()
+
+    async def stop(self) -> None:
+        await self._stack.aclose()
+        self.tokens.clear()
+
+    def announce(self, url: str, is_server: bool) -> Presence:
+        """Let the command line find this process."""
+        presence = Presence.of_this_process(url, new_token(), is_server)
+        self.tokens.append(presence.token)
+        self._lock.announce(presence)
+        return presence
+
+    def _set_engine(self, engine: Engine | None) -> None:
+        self._engine = engine
+        if "api" in vars(self):
+            self.api.state.engine = engine
+
+    def _runtime_for(self, agent: Agent) -> Runtime:
+        runtime: Runtime = self._builtin if agent.runtime == "builtin" else agent.runtime
+        return runtime
+
+    def _accepted_tokens(self) -> list[str] | None:
+        if not self._needs_token:
+            return None
+        configured = self.resolved.config.auth.api_key
+        return [*self.tokens, configured] if configured else self.tokens
+
+    def _reload(self, resolved: ResolvedConfig) -> None:
+        self.resolved = resolved
+        self.engine.configure(resolved)
+        logger.info("Reloaded %s", resolved.path)
+        for note in resolved.notes:
+            logger.warning("%s", note)
+        for agent_id, found in resolved.agents.items():
+            if found.problem:
+                logger.warning("Agent %s is unavailable: %s", agent_id, found.problem)
+
+    async def _warm_up(self) -> None:
+        """Load prices and local models now, so that the first run does not wait for them."""
+        for found in self.resolved.agents.values():
+            if found.endpoint and found.agent.model and not found.problem:
+                await asyncio.to_thread(price, found.endpoint, found.agent.model, Usage())
+                try:
+                    await self._models.prepare(found.endpoint, found.agent.model)
+                except RoostError as error:
+                    logger.warning("The model of %s is not ready: %s", found.agent.id, error)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: object) -> AsyncIterator[None]:
+        """An ASGI server that is given the app alone starts and stops the node with it."""
+        async with AsyncExitStack() as stack:
+            if self._engine is None:
+                await self.start()
+                stack.push_async_callback(self.stop)
+            yield
+
+
+def _refuse_reload(why: str) -> None:
+    logger.error("The edit was not loaded, and the old configuration stays.\n%s", why)
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,0 +1,46 @@
+"""What a run has done so far, summed from its events and charges."""
+
+from pydantic import BaseModel, Field
+
+from roost.core.budget import Charge, Usage
+from roost.core.events import Assistant, Event
+from roost.core.run import DeniedCall
+
+# The events that make up a transcript.
+MESSAGE_TYPES = ("user", "assistant", "tool_result")
+
+
+class Progress(BaseModel):
+    text: str = ""
+    turns: int = 0
+    messages: int = 0
+    usage: Usage = Usage()
+    model_usage: dict[str, Usage] = Field(default_factory=dict)
+    priced_usd: float = 0
+    unpriced: bool = False
+    api_ms: int = 0
+    duration_ms: int = 0
+    """Working time, over all attempts."""
+    denied: dict[str, DeniedCall] = Field(default_factory=dict)
+    warned: list[str] = Field(default_factory=list)
+    """The budgets whose warning is in the log."""
+    error: str | None = None
+    code: str | None = None
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced else round(self.priced_usd, 10)
+
+    def add_message(self, event: Event) -> None:
+        self.messages += 1
+        if isinstance(event, Assistant):
+            self.turns += 1
+            self.text = event.message.text or self.text
+
+    def add_charge(self, charge: Charge) -> None:
+        self.usage += charge.usage
+        earlier = self.model_usage.get(charge.model)
+        self.model_usage[charge.model] = earlier + charge.usage if earlier else charge.usage
+        self.priced_usd += charge.usd or 0
+        self.unpriced |= charge.usd is None
+        self.api_ms += charge.milliseconds

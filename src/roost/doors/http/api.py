@@ -1,0 +1,43 @@
+"""The ASGI app."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Lifespan
+
+from roost.core.config import Config
+from roost.doors.http import errors, node, runs
+from roost.doors.http.guard import Guard
+
+
+def create_api(
+    config: Callable[[], Config],
+    tokens: Callable[[], list[str] | None],
+    lifespan: Lifespan[FastAPI],
+) -> FastAPI:
+    """Its routes work while `app.state.engine` is set."""
+    # /docs is the OpenAPI document itself: FastAPI's page would load scripts from a CDN.
+    app = FastAPI(
+        title="Roost",
+        version=version("roost"),
+        openapi_url="/docs",
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.engine = None
+    app.include_router(runs.router)
+    app.include_router(node.router)
+    errors.install(app)
+    app.add_middleware(Guard, config=config, tokens=tokens)
+    if cors := config().cors:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=cors.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["X-Run-ID", "X-Session-ID", "Link"],
+        )
+    return app

@@ -1,0 +1,173 @@
+"""Applying a run's policy, and waiting on people where it says to ask."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import get_args
+
+from sqlalchemy import Connection
+
+from roost.core.errors import RoostError
+from roost.core.events import ApprovalRequested, ApprovalResolved
+from roost.core.policy import Policy, Ruling, matches
+from roost.core.run import Decision
+from roost.core.runtime import Call, Verdict
+from roost.engine.log import RunLog
+from roost.store import approvals, runs, sessions
+from roost.store.pages import AnyRow
+
+EXPIRY_SECONDS = 24 * 3600
+NOBODY_TO_ASK = {
+    "tool": "This call needs a person's approval, and nobody can be asked in this run.",
+    "question": "Nobody can be asked in this run. Carry on with your best judgement.",
+}
+
+
+class Approvals:
+    """The approvals of one attempt."""
+
+    def __init__(
+        self,
+        run: AnyRow,
+        log: RunLog,
+        policy: Policy,
+        may_ask: bool,
+        always_allowed: set[str],
+        waiting: Callable[[], AbstractAsyncContextManager[None]],
+    ) -> None:
+        self._run = run
+        self._log = log
+        self._policy = policy
+        self._may_ask = may_ask
+        self._always_allowed = always_allowed
+        self._waiting = waiting
+        self._decided: dict[str, asyncio.Event] = {}
+
+    async def approve(self, call: Call) -> Verdict:
+        ruling = self._rule(call)
+        if ruling == "refuse":
+            return Verdict(allowed=False, text=self._why_refused(call))
+        # What was asked before a restart is still the person's to decide.
+        approval = None
+        if self._run.attempt > 1:
+            approval = await self._log.commit(lambda c: approvals.of_call(c, self._run.id, call.id))
+        if approval is None and ruling == "run":
+            return Verdict(allowed=True)
+        if approval is None and not self._may_ask:
+            return Verdict(allowed=False, text=NOBODY_TO_ASK[call.kind])
+        approval = await self._wait(approval or await self._request(call))
+        if approval.decision == "allow_always" and call.kind == "tool":
+            self._always_allowed.add(call.tool_name)
+        return _verdict(approval)
+
+    def notify(self, approval_id: str) -> None:
+        if decided := self._decided.get(approval_id):
+            decided.set()
+
+    def _rule(self, call: Call) -> Ruling:
+        if call.kind == "question":
+            return "refuse" if self._policy.mode == "dontAsk" else "ask"
+        ruling = self._policy.rule(call.tool_name, call.access)
+        return "run" if ruling == "ask" and call.tool_name in self._always_allowed else ruling
+
+    def _why_refused(self, call: Call) -> str:
+        if call.kind == "question":
+            return NOBODY_TO_ASK["question"]
+        if matches(call.tool_name, self._policy.disallowed):
+            return f"{call.tool_name} is not allowed for this agent."
+        return f"{call.tool_name} is not allowed in permission mode {self._policy.mode}."
+
+    async def _request(self, call: Call) -> AnyRow:
+        approval_id = str(uuid.uuid4())
+        asked = {
+            "kind": call.kind,
+            "tool_name": call.tool_name,
+            "input": call.input,
+            "expires_at": time.time() + EXPIRY_SECONDS,
+        }
+        values = {"id": approval_id, "run_id": self._run.id, "call_id": call.id, **asked}
+        event = {"approval_id": approval_id, "tool_use_id": call.id, **asked}
+        self._log.append(ApprovalRequested.model_validate(event))
+        self._log.defer(lambda c: runs.change(c, self._run.id, state="waiting"))
+        return await self._log.commit(lambda c: approvals.add(c, values))
+
+    async def _wait(self, approval: AnyRow) -> AnyRow:
+        approval_id = approval.id
+        decided = self._decided[approval_id] = asyncio.Event()
+        async with self._waiting():
+            # Reading it again covers a decision that came before anyone listened for one.
+            while True:
+                approval = await self._log.commit(lambda c: _expire(c, approval_id))
+                if approval.decision:
+                    break
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(decided.wait(), approval.expires_at - time.time())
+            if not approval.logged:
+                log_decision(self._log, approval)
+        del self._decided[approval_id]
+        return approval
+
+
+def decide(
+    connection: Connection, approval_id: str, decision: Decision, answer: str | None, by: str
+) -> AnyRow:
+    if decision not in get_args(Decision):
+        raise RoostError(f"Invalid request: the decisions are {', '.join(get_args(Decision))}")
+    approval = approvals.find(connection, approval_id)
+    outcome = approval.decision or ("expired" if approval.expires_at <= time.time() else None)
+    if outcome:
+        raise RoostError(f"The approval is already decided: {outcome}", "already_decided", 409)
+    if approval.kind == "question" and decision != "deny" and not answer:
+        raise RoostError("Invalid request: a question needs an answer, or the decision deny")
+    if decision == "allow_always" and approval.kind == "tool":
+        session = sessions.find(connection, runs.find(connection, approval.run_id).session_id)
+        allowed = [*session.always_allowed, approval.tool_name]
+        sessions.change(connection, session.id, always_allowed=allowed)
+    return _settle(connection, approval, decision=decision, answer=answer, decided_by=by)
+
+
+def withdraw(connection: Connection, run_id: str) -> list[AnyRow]:
+    """End the approvals that a run no longer waits on. Returns all that its log lacks."""
+    return [
+        approval if approval.decision else _settle(connection, approval, decision="cancelled")
+        for approval in approvals.unlogged(connection, run_id)
+    ]
+
+
+def log_decision(log: RunLog, approval: AnyRow) -> None:
+    log.append(
+        ApprovalResolved(
+            approval_id=approval.id,
+            decision=approval.decision,
+            decided_by=approval.decided_by,
+            answer=approval.answer,
+        )
+    )
+    log.defer(lambda c: approvals.change(c, approval.id, logged=True))
+
+
+def _expire(connection: Connection, approval_id: str) -> AnyRow:
+    approval = approvals.find(connection, approval_id)
+    if approval.decision is None and approval.expires_at <= time.time():
+        return _settle(connection, approval, decision="expired")
+    return approval
+
+
+def _settle(connection: Connection, approval: AnyRow, **outcome: object) -> AnyRow:
+    approvals.change(connection, approval.id, **outcome)
+    if not approvals.pending(connection, approval.run_id):
+        runs.change(connection, approval.run_id, state="running")
+    return approvals.find(connection, approval.id)
+
+
+def _verdict(approval: AnyRow) -> Verdict:
+    if approval.decision in ("allow_once", "allow_always"):
+        return Verdict(allowed=True, text=approval.answer or "")
+    if approval.decision != "deny":
+        return Verdict(allowed=False, text="Nobody decided in time, so the answer is no.")
+    refusal = "refused this call" if approval.kind == "tool" else "chose not to answer"
+    reason = f": {approval.answer}" if approval.answer else "."
+    return Verdict(allowed=False, text=f"The person {refusal}{reason}")

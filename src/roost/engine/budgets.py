@@ -1,0 +1,123 @@
+"""Reserving against every budget above a run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from roost.core.agent import Agent
+from roost.core.base import Json
+from roost.core.budget import Amount, Budget, RunBudget
+from roost.core.config import Config
+from roost.store import runs, spend
+
+WARN_AT = 0.8
+# A run gets more than it needs only from this share of what is left, so others still fit.
+SPARE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Limit:
+    whose: str
+    period: Literal["run", "day", "month"]
+    unit: Literal["usd", "tokens"]
+    size: float
+    scope: Json
+    """The columns that pick out the runs that it covers."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.period}{self.unit.capitalize()}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.whose} budget {self.key}"
+
+    def show(self, amount: float) -> str:
+        return f"${amount:.4f}" if self.unit == "usd" else f"{amount:,.0f} tokens"
+
+
+@dataclass(frozen=True)
+class Standing:
+    limit: Limit
+    spent: float
+    held_by_others: float
+
+    @property
+    def left(self) -> float:
+        return self.limit.size - self.spent - self.held_by_others
+
+    def warning(self) -> str | None:
+        limit = self.limit
+        if self.spent < limit.size * WARN_AT or not self.spent:
+            return None
+        share = f"{limit.show(self.spent)} of {limit.show(limit.size)}"
+        return f"{limit.name} is over {WARN_AT:.0%} spent: {share}."
+
+    def refusal(self, need: float) -> str:
+        limit = self.limit
+        held = f", {limit.show(self.held_by_others)} is held" if self.held_by_others else ""
+        wait = "" if limit.period == "run" else f", or wait for the next UTC {limit.period}"
+        return (
+            f"{limit.name} of {limit.show(limit.size)} does not cover the next model call: "
+            f"{limit.show(self.spent)} is spent{held} and the call needs about "
+            f"{limit.show(need)}. Raise the budget{wait}."
+        )
+
+
+def limits_of(whose: str, budget: RunBudget | None, scope: Json) -> list[Limit]:
+    if budget is None:
+        return []
+    found = []
+    if budget.run_usd is not None:
+        found.append(Limit(whose, "run", "usd", budget.run_usd, scope))
+    if budget.run_tokens is not None:
+        found.append(Limit(whose, "run", "tokens", budget.run_tokens, scope))
+    if isinstance(budget, Budget) and budget.day_usd is not None:
+        found.append(Limit(whose, "day", "usd", budget.day_usd, scope))
+    if isinstance(budget, Budget) and budget.month_usd is not None:
+        found.append(Limit(whose, "month", "usd", budget.month_usd, scope))
+    return found
+
+
+def agent_limits(agent: Agent) -> list[Limit]:
+    scope = {"namespace": agent.namespace, "agent_id": agent.id}
+    return limits_of(f"Agent {agent.id}'s", agent.budget, scope)
+
+
+def node_limits(config: Config) -> list[Limit]:
+    return limits_of("The node's", config.budget, {})
+
+
+def spent_in_period(connection: Connection, limit: Limit) -> float:
+    since = spend.today() if limit.period == "day" else spend.today().replace(day=1)
+    return spend.spent_usd(connection, limit.scope, since)
+
+
+def standings(connection: Connection, run_id: str, limits: list[Limit]) -> list[Standing]:
+    run = runs.find(connection, run_id)
+
+    def standing(limit: Limit) -> Standing:
+        if limit.period == "run":
+            return Standing(limit, run.spent_usd if limit.unit == "usd" else run.spent_tokens, 0)
+        held = spend.held_usd(connection, limit.scope, run_id)
+        return Standing(limit, spent_in_period(connection, limit), held)
+
+    return [standing(limit) for limit in limits]
+
+
+def reserve(
+    connection: Connection, run_id: str, limits: list[Limit], need: Amount, wish: Amount
+) -> tuple[Amount | str, list[Standing]]:
+    """What the run now holds, or why it cannot. One transaction, so no two runs get the same."""
+    found = standings(connection, run_id, limits)
+    granted = dict(wish)
+    for standing in found:
+        unit = standing.limit.unit
+        needed = getattr(need, unit)
+        if needed > standing.left:
+            return standing.refusal(needed), found
+        granted[unit] = min(granted[unit], max(needed, standing.left * SPARE_SHARE))
+    held = Amount(usd=granted["usd"], tokens=int(granted["tokens"]))
+    runs.change(connection, run_id, held_usd=held.usd, held_tokens=held.tokens)
+    return held, found

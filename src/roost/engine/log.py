@@ -1,0 +1,174 @@
+"""A run's log. Everything that a run writes goes through here, and is seen only once committed."""
+
+import asyncio
+import logging
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from roost.core.events import Event, Logged
+from roost.store import events
+from roost.store.database import Database, Job, StorageUnavailable
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+# Deltas that nobody waits on gather for this long, so that busy streams share commits.
+GATHER_SECONDS = 0.02
+RECENT_BATCHES = 8
+
+
+class Superseded(Exception):
+    """A later attempt has the run, so this one may write no more."""
+
+
+@dataclass
+class _Batch:
+    events: list[Logged] = field(default_factory=list)
+    jobs: list[Job[Any]] = field(default_factory=list)
+    waiters: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
+    """By the position of the job whose result they want."""
+
+
+class RunLog:
+    """What is added with no `await` in between is committed together, or not at all."""
+
+    def __init__(self, writer: "LogWriter", number: int, attempt: int, last_id: int) -> None:
+        self.number = number
+        self.attempt = attempt
+        self.last_id = last_id
+        self.committed_id = last_id
+        self.closed = False
+        self._writer = writer
+        self._batch = _Batch()
+        self._recent: deque[list[Logged]] = deque(maxlen=RECENT_BATCHES)
+        self._followers: set[asyncio.Future[None]] = set()
+
+    def append(self, event: Event) -> None:
+        data = event.model_dump_json()
+        self.last_id += 1
+        self._batch.events.append(Logged(self.last_id, event.type, data))
+        self._writer.schedule(self)
+
+    def defer(self, job: Job[Any]) -> None:
+        self._batch.jobs.append(job)
+        self._writer.schedule(self)
+
+    def commit(self, job: Job[T]) -> asyncio.Future[T]:
+        """Commit `job` with all that was added before it."""
+        future = asyncio.get_running_loop().create_future()
+        self._batch.waiters[len(self._batch.jobs)] = future
+        self._batch.jobs.append(job)
+        self._writer.schedule(self, urgent=True)
+        return future
+
+    def flush(self) -> asyncio.Future[None]:
+        return self.commit(lambda _: None)
+
+    def recent(self, after: int) -> list[Logged] | None:
+        """The committed events after that id, or None when only the database has them all."""
+        if after >= self.committed_id:
+            return []
+        if not self._recent or self._recent[0][0].id > after + 1:
+            return None
+        fresh = (batch for batch in self._recent if batch[-1].id > after)
+        return [event for batch in fresh for event in batch if event.id > after]
+
+    async def changed(self) -> None:
+        """Wait for the next commit, for the end, or for a `wake`."""
+        future = asyncio.get_running_loop().create_future()
+        self._followers.add(future)
+        try:
+            await future
+        finally:
+            self._followers.discard(future)
+
+    def wake(self) -> None:
+        for follower in self._followers:
+            if not follower.done():
+                follower.set_result(None)
+
+    def close(self) -> None:
+        self.closed = True
+        self.wake()
+
+    def _take(self) -> _Batch:
+        batch, self._batch = self._batch, _Batch()
+        return batch
+
+    def _publish(self, batch: _Batch, results: list[Any] | Exception) -> None:
+        for position, waiter in batch.waiters.items():
+            if waiter.done():
+                continue
+            if isinstance(results, Exception):
+                waiter.set_exception(results)
+            else:
+                waiter.set_result(results[position])
+        if batch.events and not isinstance(results, Exception):
+            self._recent.append(batch.events)
+            self.committed_id = batch.events[-1].id
+            self.wake()
+
+
+class LogWriter:
+    """Commits the batches of all logs in one transaction."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._dirty: dict[RunLog, None] = {}
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_commit = 0.0
+        self._task = asyncio.create_task(self._write_all())
+
+    def schedule(self, log: RunLog, urgent: bool = False) -> None:
+        self._dirty[log] = None
+        if urgent:
+            self._due.set()
+        elif self._timer is None:
+            due = self._last_commit + GATHER_SECONDS
+            self._timer = self._task.get_loop().call_at(due, self._due.set)
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _write_all(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            batches = {log: log._take() for log in self._dirty}
+            self._dirty.clear()
+            self._last_commit = self._task.get_loop().time()
+            await self._commit(batches)
+
+    async def _commit(self, batches: dict[RunLog, _Batch]) -> None:
+        results: dict[RunLog, Any] | None = None
+        while results is None:
+            try:
+                results = await self._database.write(lambda c: _write(c, batches))
+            except StorageUnavailable as error:
+                # Runs stall at their next checkpoint and carry on when there is room again.
+                logger.error("%s Trying again.", error)
+                await asyncio.sleep(1)
+            except Exception as error:
+                if len(batches) > 1:
+                    for log, batch in batches.items():
+                        await self._commit({log: batch})
+                    return
+                logger.exception("A run's log could not be written")
+                results = dict.fromkeys(batches, error)
+        for log, batch in batches.items():
+            log._publish(batch, results[log] if log in results else Superseded())
+
+
+def _write(connection: Connection, batches: dict[RunLog, _Batch]) -> dict[RunLog, list[Any]]:
+    attempts = events.attempts(connection, [log.number for log in batches])
+    current = {log: b for log, b in batches.items() if attempts.get(log.number) == log.attempt}
+    events.append(connection, {log.number: batch.events for log, batch in current.items()})
+    return {log: [job(connection) for job in batch.jobs] for log, batch in current.items()}

@@ -1,0 +1,120 @@
+"""Turning what happens in a run into its log and its totals."""
+
+import time
+
+from roost.core.budget import Amount, Charge
+from roost.core.errors import RoostError
+from roost.core.events import Done, Error, Event, Init, Result, User
+from roost.core.messages import File, Message
+from roost.core.progress import MESSAGE_TYPES, Progress
+from roost.core.run import State
+from roost.engine.log import RunLog
+from roost.store import runs, sessions, spend
+from roost.store.pages import AnyRow
+
+SUBTYPES = {
+    None: "success",
+    "max_turns": "error_max_turns",
+    "budget_exceeded": "error_max_budget_usd",
+    "hook_refused": "error_during_execution",
+}
+
+
+class Recorder:
+    def __init__(self, run: AnyRow, log: RunLog) -> None:
+        self.progress = Progress.model_validate_json(run.progress)
+        self.message: Message | None = None
+        self.facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
+        """What the engine adds to the `init` event."""
+        self._run = run
+        self._log = log
+        self._working_since: float | None = None
+
+    def open(self, init: Init | None = None) -> None:
+        """Every log starts with `init` and `user`, once, whatever its runtime does."""
+        if self._log.last_id:
+            return
+        self._log.append((init or Init()).model_copy(update=self.facts))
+        if self.message:
+            self.record(User(message=_without_data(self.message), sender=self._run.owner))
+
+    def record(self, event: Event) -> None:
+        if isinstance(event, Init):
+            self.open(event)
+            return
+        self.open()
+        self._log.append(event)
+        if event.type in MESSAGE_TYPES:
+            self.progress.add_message(event)
+            self.save()
+
+    def charge(self, charge: Charge, held: Amount) -> None:
+        self.progress.add_charge(charge)
+        self._log.defer(lambda c: spend.add_charge(c, self._run, charge))
+        self.save(held_usd=held.usd, held_tokens=held.tokens)
+
+    def start_clock(self) -> None:
+        self._working_since = time.monotonic()
+
+    def stop_clock(self) -> None:
+        self._tick()
+        self._working_since = None
+
+    def save(self, **columns: object) -> None:
+        self._tick()
+        progress = self.progress
+        columns |= {
+            "progress": progress.model_dump_json(),
+            "spent_usd": progress.priced_usd,
+            "spent_tokens": progress.usage.total,
+            "message_count": progress.messages,
+        }
+        self._log.defer(lambda c: runs.change(c, self._run.id, **columns))
+
+    def end(self, state: State, failure: RoostError | None) -> None:
+        self.stop_clock()
+        progress = self.progress
+        if failure:
+            # An exception's text can hold half a surrogate pair, which JSON cannot.
+            progress.error = str(failure).encode(errors="replace").decode()
+            progress.code = failure.code
+        self.record(
+            Result(
+                subtype="cancelled"
+                if state == "cancelled"
+                else SUBTYPES.get(progress.code, "error"),
+                run_id=self._run.id,
+                session_id=self._run.session_id,
+                state=state,
+                code=progress.code,
+                is_error=state != "completed",
+                errors=[progress.error] if progress.error else [],
+                num_turns=progress.turns,
+                total_cost_usd=progress.cost_usd,
+                cost=progress.cost_usd,
+                duration_ms=progress.duration_ms,
+                duration_api_ms=progress.api_ms,
+                usage=progress.usage,
+                model_usage=progress.model_usage,
+            )
+        )
+        if progress.error and progress.code == "runtime_crashed":
+            self.record(Error(error=progress.error))
+        self.record(Done())
+        self.save(state=state, working=False, held_usd=0, held_tokens=0)
+        self._log.defer(lambda c: sessions.change(c, self._run.session_id, updated_at=time.time()))
+
+    def _tick(self) -> None:
+        if self._working_since is not None:
+            elapsed = round((time.monotonic() - self._working_since) * 1000)
+            self.progress.duration_ms += elapsed
+            self._working_since += elapsed / 1000
+
+
+def _without_data(message: Message) -> Message:
+    """The log names attachments. Their bytes stay in the checkpoint."""
+    content = [
+        block.model_copy(update={"data": ""}) if isinstance(block, File) else block
+        for block in message.content
+    ]
+    return Message(role=message.role, content=content)

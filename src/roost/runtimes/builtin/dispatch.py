@@ -1,0 +1,117 @@
+"""Running the tool calls of one answer, each at most once."""
+
+import asyncio
+import itertools
+import logging
+
+from roost.core.events import Event, ToolOutput, ToolResult, ToolStarted
+from roost.core.messages import ToolReturn, ToolUse
+from roost.core.policy import matches
+from roost.core.runtime import Call, Turn
+from roost.runtimes.builtin import hooks
+from roost.runtimes.builtin.history import INTERRUPTED, clip
+from roost.runtimes.builtin.journal import Journal
+from roost.runtimes.builtin.tools.base import QUESTION_TOOL, Action, Output, Tool, ToolError
+
+logger = logging.getLogger(__name__)
+MAX_PARALLEL = 10
+MAX_OUTPUT_CHARACTERS = 30_000
+MIN_OUTPUT_CHARACTERS = 200
+
+
+class Dispatcher:
+    def __init__(self, turn: Turn, journal: Journal, tools: dict[str, Tool], window: int) -> None:
+        self._turn = turn
+        self._journal = journal
+        self._tools = tools
+        self._window = window
+
+    async def run_open_calls(self) -> None:
+        history = self._journal.history
+        # One character for each token of the window: together they fill about a quarter of it.
+        share = max(MIN_OUTPUT_CHARACTERS, self._window // len(history.calls))
+        limit = min(MAX_OUTPUT_CHARACTERS, share)
+        for parallel, calls in itertools.groupby(history.open_calls, self._is_parallel):
+            gate = asyncio.Semaphore(MAX_PARALLEL if parallel else 1)
+            async with asyncio.TaskGroup() as group:
+                for call in calls:
+                    group.create_task(self._run(call, gate, limit))
+
+    def _is_parallel(self, call: ToolUse) -> bool:
+        return call.name in self._tools and self._tools[call.name].parallel
+
+    async def _run(self, call: ToolUse, gate: asyncio.Semaphore, limit: int) -> None:
+        async with gate:
+            try:
+                output = await self._perform(call)
+            except ToolError as error:
+                output = Output(str(error), is_error=True)
+            await self._finish(call, output, limit)
+
+    async def _perform(self, call: ToolUse) -> Output:
+        history, context = self._journal.history, self._journal.context
+        if call.id in history.started:
+            raise ToolError(INTERRUPTED)
+        if call.id in history.broken:
+            raise ToolError(f"The call was not run: {history.broken[call.id]}")
+        asked = Call(id=call.id, tool_name=call.name, input=call.input)
+        if call.name not in self._tools:
+            if matches(call.name, self._turn.policy.disallowed):
+                raise ToolError((await context.approve(asked)).text)
+            known = ", ".join(self._tools) or "none"
+            raise ToolError(f"There is no tool named {call.name}. The tools are: {known}.")
+        tool = self._tools[call.name]
+        action = self._prepare(tool, call)
+        about = {"toolName": call.name, "toolInput": call.input, "toolUseId": call.id}
+        if refusal := await hooks.fire(self._turn, "PreToolUse", **about):
+            raise ToolError(refusal)
+        if call.name == QUESTION_TOOL:
+            verdict = await context.approve(asked.model_copy(update={"kind": "question"}))
+            return Output(verdict.text, is_error=not verdict.allowed)
+        verdict = await context.approve(asked.model_copy(update={"access": tool.access}))
+        if not verdict.allowed:
+            raise ToolError(verdict.text)
+        started = ToolStarted(tool_use_id=call.id, tool_name=call.name, input=call.input)
+        await self._journal.write({"kind": "started", "id": call.id}, started)
+        output = await _act(action, call)
+        if output.is_error:
+            await hooks.fire(self._turn, "PostToolUseFailure", error=output.text, **about)
+        else:
+            await hooks.fire(self._turn, "PostToolUse", toolOutput=output.text, **about)
+        return output
+
+    def _prepare(self, tool: Tool, call: ToolUse) -> Action:
+        try:
+            return tool.prepare(call.input, self._turn)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"{call.name} cannot take these arguments: {error}") from None
+
+    async def _finish(self, call: ToolUse, output: Output, limit: int) -> None:
+        text = clip(output.text, limit).encode(errors="replace").decode()
+        result = ToolReturn(
+            tool_use_id=call.id,
+            tool_name=call.name,
+            content=text,
+            is_error=output.is_error,
+            images=output.images,
+        )
+        shown = ToolOutput(
+            tool_use_id=call.id,
+            tool_name=call.name,
+            output=text + "[image]" * len(output.images),
+            is_error=output.is_error,
+        )
+        events: list[Event] = [ToolResult(result=shown)]
+        if output.artifact:
+            events.append(output.artifact.model_copy(update={"tool_use_id": call.id}))
+        await self._journal.write({"kind": "result", "result": result}, *events)
+
+
+async def _act(action: Action, call: ToolUse) -> Output:
+    try:
+        return await action()
+    except ToolError as error:
+        return Output(str(error), is_error=True)
+    except Exception as error:
+        logger.exception("The tool %s failed", call.name)
+        return Output(f"{call.name} failed: {type(error).__name__}: {error}", is_error=True)

@@ -1,0 +1,38 @@
+"""Calling an agent's hooks."""
+
+import asyncio
+import copy
+import inspect
+import logging
+import re
+
+from roost.core.base import Json
+from roost.core.functions import Hook, HookEvent, HookGroup
+from roost.core.runtime import Turn
+
+logger = logging.getLogger(__name__)
+GUARDS = ("UserPromptSubmit", "PreToolUse")
+
+
+async def fire(turn: Turn, event: HookEvent, **fields: object) -> str | None:
+    """Returns why a guard refuses. A guard that fails or times out refuses too."""
+    for entry in turn.agent.hooks.get(event, ()):
+        group = entry if isinstance(entry, HookGroup) else HookGroup(hooks=[entry])
+        if "toolName" in fields and not re.search(group.matcher, str(fields["toolName"])):
+            continue
+        given = {"event": event, "sessionId": turn.session_id, "cwd": str(turn.workspace), **fields}
+        for hook in group.hooks:
+            try:
+                answer = await asyncio.wait_for(_call(hook, given), group.timeout / 1000)
+            except Exception as error:
+                logger.exception("A %s hook of %s failed", event, turn.agent.id)
+                answer = {"block": True, "message": f"it failed with {error!r}"}
+            if event in GUARDS and isinstance(answer, dict) and answer.get("block"):
+                return f"A {event} hook refused this: {answer.get('message') or 'no reason given'}"
+    return None
+
+
+async def _call(hook: Hook, given: Json) -> object:
+    # In a thread, so that a slow plain function holds up no other run.
+    answer = await asyncio.to_thread(hook, copy.deepcopy(given))
+    return await answer if inspect.isawaitable(answer) else answer

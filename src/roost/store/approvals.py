@@ -1,0 +1,56 @@
+"""Queries on approvals."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, insert, select, update
+
+from roost.core.base import Json
+from roost.core.errors import NotFound
+from roost.core.run import Approval
+from roost.store.pages import AnyRow, Page, page
+from roost.store.tables import approvals
+
+_PENDING = select(approvals).where(approvals.c.decision.is_(None)).order_by(approvals.c.number)
+
+
+def add(connection: Connection, values: Json) -> AnyRow:
+    query = insert(approvals).returning(approvals)
+    return connection.execute(query, {"logged": False, **values}).one()
+
+
+def find(connection: Connection, approval_id: str) -> AnyRow:
+    if row := connection.execute(select(approvals).filter_by(id=approval_id)).first():
+        return row
+    raise NotFound("approval")
+
+
+def of_call(connection: Connection, run_id: str, call_id: str) -> AnyRow | None:
+    return connection.execute(select(approvals).filter_by(run_id=run_id, call_id=call_id)).first()
+
+
+def unlogged(connection: Connection, run_id: str) -> Sequence[AnyRow]:
+    return connection.execute(select(approvals).filter_by(run_id=run_id, logged=False)).all()
+
+
+def change(connection: Connection, approval_id: str, **values: object) -> None:
+    connection.execute(update(approvals).filter_by(id=approval_id).values(values))
+
+
+def pending(connection: Connection, run_id: str) -> list[Approval]:
+    return [_view(row) for row in connection.execute(_PENDING.filter_by(run_id=run_id))]
+
+
+def oldest_pending(connection: Connection, limit: int, cursor: int | None) -> Page[Approval]:
+    query = _PENDING.where(approvals.c.number > (cursor or 0)).limit(limit + 1)
+    return page(connection.execute(query).all(), limit, _view, lambda row: row.number)
+
+
+def _view(row: AnyRow) -> Approval:
+    return Approval(
+        approval_id=row.id,
+        run_id=row.run_id,
+        kind=row.kind,
+        tool_name=row.tool_name,
+        input=row.input,
+        expires_at=row.expires_at,
+    )

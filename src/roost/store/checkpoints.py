@@ -1,0 +1,46 @@
+"""Checkpoints: what a runtime needs exactly, encrypted under the node key."""
+
+from pydantic_core import from_json
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from roost.core.base import Json
+from roost.core.messages import Message
+from roost.identity.key import NodeKey
+from roost.store.tables import checkpoints
+
+_INSERT = insert(checkpoints)
+_OF_KIND = (
+    checkpoints.c.session_id == bindparam("session"),
+    checkpoints.c.kind == bindparam("kind"),
+)
+_ALL = select(checkpoints.c.data).where(*_OF_KIND).order_by(checkpoints.c.number)
+_OF_RUN = _ALL.where(checkpoints.c.run_id == bindparam("run"))
+
+
+class Checkpoints:
+    def __init__(self, key: NodeKey) -> None:
+        self._key = key
+
+    def add_message(self, connection: Connection, session: str, run: str, message: Message) -> None:
+        self._add(connection, session, run, "message", message.model_dump_json().encode())
+
+    def message(self, connection: Connection, session: str, run: str) -> Message:
+        found = connection.execute(_OF_RUN, {"session": session, "kind": "message", "run": run})
+        return Message.model_validate_json(self._key.unseal(found.scalar_one(), session))
+
+    def add(self, connection: Connection, session: str, run: str, entry: bytes) -> None:
+        self._add(connection, session, run, "runtime", entry)
+
+    def entries(self, connection: Connection, session: str) -> list[Json]:
+        found = connection.scalars(_ALL, {"session": session, "kind": "runtime"})
+        return [from_json(self._key.unseal(data, session)) for data in found]
+
+    def clear(self, connection: Connection, session: str) -> None:
+        query = delete(checkpoints).where(*_OF_KIND)
+        connection.execute(query, {"session": session, "kind": "runtime"})
+
+    def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
+        sealed = self._key.seal(data, session)
+        connection.execute(
+            _INSERT, {"session_id": session, "run_id": run, "kind": kind, "data": sealed}
+        )

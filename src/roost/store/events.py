@@ -1,0 +1,52 @@
+"""Queries on the logs of runs."""
+
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, bindparam, func, insert, select
+
+from roost.core.events import Logged
+from roost.store.tables import events, runs
+
+PAGE_CHARACTERS = 2**18
+_INSERT = insert(events)
+_ATTEMPTS = select(runs.c.number, runs.c.attempt).where(
+    runs.c.number.in_(bindparam("numbers", expanding=True))
+)
+_LOGGED = select(events.c.id, events.c.type, events.c.data)
+_AFTER = _LOGGED.where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
+_AFTER = _AFTER.order_by(events.c.id)
+
+
+def attempts(connection: Connection, numbers: list[int]) -> dict[int, int]:
+    return dict(connection.execute(_ATTEMPTS, {"numbers": numbers}).tuples().all())
+
+
+def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
+    rows = [
+        {"run": run, "id": id, "type": type, "data": data}
+        for run, log in logs.items()
+        for id, type, data in log
+    ]
+    if rows:
+        connection.execute(_INSERT, rows)
+
+
+def last_id(connection: Connection, run: int) -> int:
+    return connection.scalar(select(func.max(events.c.id)).where(events.c.run == run)) or 0
+
+
+def after(connection: Connection, run: int, event_id: int) -> list[Logged]:
+    """The next page, which is bounded by size so that a slow reader holds little memory."""
+    found, size = [], 0
+    with connection.execute(_AFTER, {"run": run, "after": event_id}) as rows:
+        for row in rows:
+            found.append(Logged(*row))
+            size += len(row.data)
+            if size > PAGE_CHARACTERS:
+                break
+    return found
+
+
+def of_session(connection: Connection, session_id: str, types: Iterable[str]) -> list[Logged]:
+    query = _LOGGED.join(runs).where(runs.c.session_id == session_id, events.c.type.in_(types))
+    return [Logged(*row) for row in connection.execute(query.order_by(runs.c.number, events.c.id))]

@@ -1,0 +1,87 @@
+"""Queries on runs."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from roost.core.base import Json
+from roost.core.errors import NotFound
+from roost.core.progress import Progress
+from roost.core.run import UNFINISHED, Run
+from roost.store import approvals
+from roost.store.pages import AnyRow, Page, page
+from roost.store.tables import runs
+
+_INSERT = insert(runs).returning(runs)
+_FIND = select(runs).where(runs.c.id == bindparam("run"))
+_UPDATE = update(runs).where(runs.c.id == bindparam("run"))
+_FRESH = {
+    "state": "queued",
+    "attempt": 1,
+    "working": False,
+    "crashes": 0,
+    "cancel_requested": False,
+    "progress": "{}",
+    "spent_usd": 0,
+    "spent_tokens": 0,
+    "held_usd": 0,
+    "held_tokens": 0,
+    "message_count": 0,
+}
+
+
+def add(connection: Connection, values: Json) -> AnyRow:
+    return connection.execute(_INSERT, _FRESH | values).one()
+
+
+def find(connection: Connection, run_id: str) -> AnyRow:
+    if row := connection.execute(_FIND, {"run": run_id}).first():
+        return row
+    raise NotFound("run")
+
+
+def with_key(connection: Connection, owner: str, key: str) -> AnyRow | None:
+    query = select(runs).where(runs.c.owner == owner, runs.c.idempotency_key == key)
+    return connection.execute(query).first()
+
+
+def change(connection: Connection, run_id: str, **values: object) -> None:
+    connection.execute(_UPDATE, {"run": run_id, **values})
+
+
+def unfinished(connection: Connection, session_id: str | None) -> Sequence[AnyRow]:
+    query = select(runs).where(runs.c.state.in_(UNFINISHED)).order_by(runs.c.number)
+    if session_id:
+        query = query.where(runs.c.session_id == session_id)
+    return connection.execute(query).all()
+
+
+def newest(connection: Connection, equal: Json, limit: int, cursor: int | None) -> Page[Run]:
+    query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
+    if cursor:
+        query = query.where(runs.c.number < cursor)
+    rows = connection.execute(query).all()
+    return page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
+
+
+def view(connection: Connection, row: AnyRow) -> Run:
+    progress = Progress.model_validate_json(row.progress)
+    return Run(
+        run_id=row.id,
+        session_id=row.session_id,
+        agent_id=row.agent_id,
+        state=row.state,
+        text=progress.text,
+        usage=progress.usage,
+        cost_usd=progress.cost_usd,
+        num_turns=progress.turns,
+        duration_ms=progress.duration_ms,
+        parent_run_id=row.parent_run_id,
+        root_run_id=row.root_run_id,
+        retry_of=row.retry_of,
+        approvals=approvals.pending(connection, row.id) if row.state == "waiting" else [],
+        denied=list(progress.denied.values()),
+        error=progress.error,
+        code=progress.code,
+        created_at=row.created_at,
+    )

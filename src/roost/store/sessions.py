@@ -1,0 +1,63 @@
+"""Queries on sessions."""
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
+
+from roost.core.base import Json
+from roost.core.errors import NotFound, RoostError
+from roost.core.run import UNFINISHED, Session
+from roost.store.pages import AnyRow, Page, page
+from roost.store.tables import runs, sessions
+
+_INSERT = insert(sessions)
+_FIND = select(sessions).where(sessions.c.id == bindparam("session"))
+_UPDATE = update(sessions).where(sessions.c.id == bindparam("session"))
+_MESSAGES = select(func.coalesce(func.sum(runs.c.message_count), 0))
+_VIEW = select(sessions, _MESSAGES.where(runs.c.session_id == sessions.c.id).label("message_count"))
+
+
+def add(connection: Connection, values: Json) -> None:
+    connection.execute(_INSERT, values)
+
+
+def find(connection: Connection, session_id: str) -> AnyRow:
+    if row := connection.execute(_FIND, {"session": session_id}).first():
+        return row
+    raise NotFound("session")
+
+
+def change(connection: Connection, session_id: str, **values: object) -> None:
+    connection.execute(_UPDATE, {"session": session_id, **values})
+
+
+def view(connection: Connection, session_id: str) -> Session:
+    if row := connection.execute(_VIEW.where(sessions.c.id == session_id)).first():
+        return _view(row)
+    raise NotFound("session")
+
+
+def newest(
+    connection: Connection, agent_id: str | None, limit: int, cursor: str | None
+) -> Page[Session]:
+    query = _VIEW.order_by(sessions.c.updated_at.desc(), sessions.c.id.desc()).limit(limit + 1)
+    if agent_id:
+        query = query.where(sessions.c.agent_id == agent_id)
+    if cursor:
+        time, _, last = cursor.partition("_")
+        query = query.where(tuple_(sessions.c.updated_at, sessions.c.id) < (float(time), last))
+    rows = connection.execute(query).all()
+    return page(rows, limit, _view, lambda row: f"{row.updated_at!r}_{row.id}")
+
+
+def remove(connection: Connection, session_id: str) -> None:
+    find(connection, session_id)
+    unfinished = select(runs.c.id).where(
+        runs.c.session_id == session_id, runs.c.state.in_(UNFINISHED)
+    )
+    if run_id := connection.scalar(unfinished):
+        message = f"The session has an unfinished run. Cancel {run_id} first."
+        raise RoostError(message, "session_busy", 409)
+    connection.execute(delete(sessions).where(sessions.c.id == session_id))
+
+
+def _view(row: AnyRow) -> Session:
+    return Session.model_validate(row, from_attributes=True)

@@ -1,0 +1,56 @@
+"""Queries on what has been spent, and on what running work holds."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from roost.core.base import Json
+from roost.core.budget import Charge
+from roost.store.pages import AnyRow
+from roost.store.tables import runs, spend
+
+_COUNTERS = [column for column in spend.c if not column.primary_key]
+_ZERO = {column.name: 0 for column in _COUNTERS}
+_ADD = insert(spend)
+_ADD = _ADD.on_conflict_do_update(
+    spend.primary_key, set_={column: column + _ADD.excluded[column.name] for column in _COUNTERS}
+)
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def count_run(connection: Connection, run: AnyRow, model: str) -> None:
+    _add(connection, run, model, {"runs": 1})
+
+
+def add_charge(connection: Connection, run: AnyRow, charge: Charge) -> None:
+    counts = {"calls": 1, "unpriced_calls": int(charge.usd is None), "usd": charge.usd or 0}
+    _add(connection, run, charge.model, counts | dict(charge.usage))
+
+
+def spent_usd(connection: Connection, scope: Json, since: date) -> float:
+    query = select(func.sum(spend.c.usd)).filter_by(**scope).where(spend.c.day >= str(since))
+    return connection.scalar(query) or 0.0
+
+
+def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
+    query = select(func.sum(runs.c.held_usd)).filter_by(**scope)
+    others = (runs.c.state.in_(("running", "waiting")), runs.c.id != except_run)
+    return connection.scalar(query.where(*others)) or 0.0
+
+
+def totals(connection: Connection, by: list[str], since: date | None = None) -> Sequence[AnyRow]:
+    keys = [spend.c[name] for name in by]
+    query = select(*keys, *(func.sum(column).label(column.name) for column in _COUNTERS))
+    if since:
+        query = query.where(spend.c.day >= str(since))
+    return connection.execute(query.group_by(*keys).order_by(*keys)).all()
+
+
+def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
+    who = {"namespace": run.namespace, "agent_id": run.agent_id, "owner": run.owner}
+    connection.execute(_ADD, {"day": str(today()), **who, "model": model, **_ZERO, **counts})

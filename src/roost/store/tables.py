@@ -1,0 +1,142 @@
+"""The schema. A change here needs a migration. Times are seconds since the epoch."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+metadata = MetaData()
+# SQLite numbers rows by itself only under the type name INTEGER.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("namespace", Text, nullable=False),
+    Column("agent_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("cwd", Text, nullable=False),
+    Column("runtime", Text, nullable=False),
+    Column("model", Text),
+    Column("always_allowed", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Index("sessions_by_update", "updated_at", "id"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
+    Column("namespace", Text, nullable=False),
+    Column("agent_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("parent_run_id", Text),
+    Column("root_run_id", Text, nullable=False),
+    Column("retry_of", Text),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    Column("options", JSON, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    # Set while an attempt is under way, so that start-up can tell a crash from a shutdown.
+    Column("working", Boolean, nullable=False),
+    Column("crashes", Integer, nullable=False),
+    Column("cancel_requested", Boolean, nullable=False),
+    Column("progress", Text, nullable=False),
+    Column("spent_usd", Double, nullable=False),
+    Column("spent_tokens", BigInteger, nullable=False),
+    Column("held_usd", Double, nullable=False),
+    Column("held_tokens", BigInteger, nullable=False),
+    Column("message_count", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("runs_by_id", "id", unique=True),
+    Index("runs_by_session", "session_id"),
+    Index("runs_by_state", "state"),
+    Index("runs_by_key", "owner", "idempotency_key", unique=True),
+    sqlite_autoincrement=True,
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("run", Serial, ForeignKey("runs.number", ondelete="CASCADE"), primary_key=True),
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("type", Text, nullable=False),
+    Column("data", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Encrypted and never served. `kind` is "message" for a run's own message, else "runtime".
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("checkpoints_by_session", "session_id", "kind", "run_id"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+    Column("call_id", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("tool_name", Text, nullable=False),
+    Column("input", JSON, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("decision", Text),
+    Column("answer", Text),
+    Column("decided_by", Text),
+    # Whether the run's log has the decision yet.
+    Column("logged", Boolean, nullable=False),
+    Index("approvals_by_id", "id", unique=True),
+    Index("approvals_by_call", "run_id", "call_id", unique=True),
+    Index("approvals_by_decision", "decision"),
+)
+
+# Totals outlive the sessions that they came from, so deleting one refunds no budget.
+spend = Table(
+    "spend",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("namespace", Text, primary_key=True),
+    Column("agent_id", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("runs", BigInteger, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("unpriced_calls", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cache_creation_input_tokens", BigInteger, nullable=False),
+    Column("cache_read_input_tokens", BigInteger, nullable=False),
+    Column("usd", Double, nullable=False),
+)

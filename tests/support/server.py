@@ -1,0 +1,201 @@
+"""The real server as a process, and a plain HTTP client for it."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+ROOST = str(Path(sys.executable).with_name("roost"))
+TOKEN = "test-owner-token"
+ENDED = ("completed", "failed", "cancelled", "expired")
+
+
+def until(condition, seconds=60):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: object
+
+
+class Frame(NamedTuple):
+    id: int
+    event: str
+    data: dict
+
+
+def frames(response):
+    """The whole events of a stream, until it ends or breaks."""
+    fields = {}
+    try:
+        for line in response:
+            name, _, value = line.decode().rstrip("\n").partition(": ")
+            if name:
+                fields[name] = value
+            elif line == b"\n" and fields:
+                yield Frame(int(fields["id"]), fields["event"], json.loads(fields["data"]))
+                fields = {}
+    except (http.client.IncompleteRead, ConnectionError):
+        return
+
+
+def of_type(events, name):
+    return [frame.data for frame in events if frame.event == name]
+
+
+def tool_results(events):
+    return [data["result"] for data in of_type(events, "tool_result")]
+
+
+def notices(events, subtype="warning"):
+    return [data["message"] for data in of_type(events, "system") if data["subtype"] == subtype]
+
+
+class Server:
+    def __init__(self, folder, home, arguments=(), env=None):
+        self.folder, self.home = Path(folder), Path(home)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [ROOST, "serve", "--port", str(self.port), *arguments]
+        self.env = {
+            **os.environ,
+            "ROOST_HOME": str(home),
+            "ROOST_OWNER_TOKEN": TOKEN,
+            **(env or {}),
+        }
+        self._output = self.home.with_suffix(".log")
+        self.process = None
+
+    def configure(self, config):
+        (self.folder / "agents.yaml").write_text(json.dumps(config, indent=1))
+
+    def start(self):
+        with self._output.open("a") as output:
+            self.process = subprocess.Popen(
+                self.command,
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        until(self._is_up)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def close(self):
+        """End the server and all that it started, without waiting for its runs."""
+        if self.process and self.process.poll() is None:
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            self.kill()
+            for child in children:
+                if is_alive(child.pid):
+                    child.kill()
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def open(self, method, path, body=None, headers=None):
+        sent = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+        sent = {name: value for name, value in (sent | (headers or {})).items() if value}
+        data = json.dumps(body) if isinstance(body, dict) else body
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection.request(method, path, data, sent | {"Connection": "close"})
+        return connection.getresponse()
+
+    def request(self, method, path, body=None, headers=None):
+        with self.open(method, path, body, headers) as response:
+            data = response.read()
+            is_json = "json" in response.headers.get("Content-Type", "")
+            return Reply(response.status, response.headers, json.loads(data) if is_json else data)
+
+    def get(self, path):
+        reply = self.request("GET", path)
+        assert reply.status == 200, reply.body
+        return reply.body
+
+    def post(self, path, body=None, headers=None):
+        return self.request("POST", path, body, headers)
+
+    def run(self, agent, message, **fields):
+        """A blocking run. Gives the run object."""
+        reply = self.post(
+            f"/v1/agents/{agent}/runs", {"message": message, "stream": False} | fields
+        )
+        assert reply.status in (200, 502), reply.body
+        return reply.body
+
+    def submit(self, agent, message, **fields):
+        body = {"message": message, "background": True} | fields
+        reply = self.post(f"/v1/agents/{agent}/runs", body)
+        assert reply.status == 202, reply.body
+        return reply.body
+
+    def stream(self, agent, message, **fields):
+        with self.open("POST", f"/v1/agents/{agent}/runs", {"message": message} | fields) as answer:
+            assert answer.status == 200, answer.read()
+            return list(frames(answer))
+
+    def follow(self, run, after=0):
+        path = f"/v1/runs/{run['runId']}/events"
+        with self.open("GET", path, headers={"Last-Event-ID": str(after)}) as response:
+            yield from frames(response)
+
+    def events(self, run, after=0):
+        return list(self.follow(run, after))
+
+    def wait(self, run):
+        """Until the run ends or waits on a person."""
+        return self.get(f"/v1/runs/{run['runId']}?wait=100")
+
+    def approval(self, run):
+        waiting = self.wait(run)
+        assert waiting["state"] == "waiting", waiting
+        return waiting["approvals"][0]
+
+    def decide(self, approval, decision, **fields):
+        return self.post(f"/v1/approvals/{approval['approvalId']}", {"decision": decision} | fields)
+
+    def cancel(self, run):
+        return self.post(f"/v1/runs/{run['runId']}/cancel")
+
+    def _is_up(self):
+        assert self.process.poll() is None, self.output
+        try:
+            return self.request("GET", "/health").status == 200
+        except OSError:
+            return False
