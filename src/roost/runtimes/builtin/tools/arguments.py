@@ -44,12 +44,17 @@ def schema_of(model: type[BaseModel]) -> Json:
     return schema
 
 
-def check(model: type[Model], given: Json) -> Model:
+def check_text(given: Json) -> None:
     try:
         json.dumps(given, ensure_ascii=False).encode()
-        return model.model_validate(given)
     except UnicodeEncodeError:
         raise ToolError("The arguments hold half of a surrogate pair. Send valid text.") from None
+
+
+def check(model: type[Model], given: Json) -> Model:
+    check_text(given)
+    try:
+        return model.model_validate(given)
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]]
         raise ToolError(f"Invalid arguments. {'; '.join(faults)}") from None

@@ -35,7 +35,7 @@ def bash_tool(launcher: Launcher) -> Tool:
         if "\0" in call.command or len(call.command.encode()) > COMMAND_LIMIT:
             raise ToolError(f"A command has at most {COMMAND_LIMIT:,} bytes, and no NUL.")
         if call.workdir != ".":
-            Workspace(turn).resolve(call.workdir)
+            Workspace.of(turn).resolve(call.workdir)
         return partial(_run, launcher, call, turn)
 
     return define(Bash, prepare, "other", parallel=False)
@@ -53,7 +53,7 @@ class _Capture:
         self._loop = asyncio.get_running_loop()
         self._open = True
         self.size = 0
-        self.flooded: asyncio.Future[None] = self._loop.create_future()
+        self.flooded: asyncio.Future[int] = self._loop.create_future()
         os.set_blocking(self._reader, False)
         self._loop.add_reader(self._reader, self._read)
 
@@ -67,7 +67,7 @@ class _Capture:
         self._head += data[:room]
         self._tail = (self._tail + data[room:])[-HALF:]
         if self.size > OUTPUT_LIMIT:
-            self.flooded.set_result(None)
+            self.flooded.set_result(self.size)
         if not data or self.flooded.done():
             self._open = False
             self._loop.remove_reader(self._reader)
@@ -85,7 +85,7 @@ class _Capture:
 
 
 async def _run(launcher: Launcher, call: Bash, turn: Turn) -> Output:
-    cwd = turn.workspace if call.workdir == "." else Workspace(turn).resolve(call.workdir)
+    cwd = turn.workspace if call.workdir == "." else Workspace.of(turn).resolve(call.workdir)
     if not cwd.is_dir():
         raise ToolError(f"{cwd} is not a folder.")
     tag = f"{turn.run_id}/{secrets.token_hex(4)}"

@@ -20,6 +20,7 @@ from roost.runtimes.builtin.tools.base import Action, Output, Tool, ToolError, c
 from roost.runtimes.builtin.tools.workspace import on_file, open_regular
 
 SIZE_LIMIT = 10_000_000
+PLACES_LIMIT = 100_000
 DIFF_LINES = 5000
 DIFF_CHARACTERS = 100_000
 BOM = "\ufeff"
@@ -89,17 +90,19 @@ def _edit(call: Edit, path: Path, name: str) -> Output:
 def _replace(text: str, call: Edit) -> tuple[str, int]:
     """Match whatever the line ends are, and leave those outside the match as they were."""
     old, new = _lf(call.old_string), _lf(call.new_string)
-    kept = _lf(text).split(old)
-    count = len(kept) - 1
+    plain = _lf(text)
+    count = plain.count(old)
     if not count:
         raise ToolError("old_string is not in the file. Read it again and copy the text exactly.")
     if count > 1 and not call.replace_all:
         raise ToolError(f"old_string occurs {count} times. Add text around it or set replace_all.")
+    if count > PLACES_LIMIT:
+        raise ToolError(f"old_string occurs {count:,} times, and the limit is {PLACES_LIMIT:,}.")
     _check_size(len(text) + count * (len(new) - len(old)))
     # Where each carriage return was dropped, to map a place in the LF text back.
     dropped = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
     pieces, start = [], 0
-    for piece in kept:
+    for piece in plain.split(old):
         end = start + len(piece)
         pieces.append(text[start + bisect_left(dropped, start) : end + bisect_left(dropped, end)])
         start = end + len(old)

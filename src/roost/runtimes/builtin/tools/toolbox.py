@@ -4,11 +4,16 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from roost.core.runtime import Turn
-from roost.runtimes.builtin.tools.base import QUESTION_TOOL, Offer, Tool
+from roost.runtimes.builtin.tools.base import QUESTION_TOOL, Offer, Tool, ToolError, encodable
 from roost.runtimes.builtin.tools.bash import bash_tool
 from roost.runtimes.builtin.tools.conversation import question_tool, todo_tool
 from roost.runtimes.builtin.tools.edit import edit_tool, write_tool
+from roost.runtimes.builtin.tools.functions import function_tool
+from roost.runtimes.builtin.tools.mcp_servers import McpServers
 from roost.runtimes.builtin.tools.read import read_tool
+from roost.runtimes.builtin.tools.search import glob_tool, grep_tool
+from roost.runtimes.builtin.tools.skill import find_skills, skill_tool
+from roost.runtimes.builtin.tools.web import fetch_tool, search_tool
 from roost.sandbox.launcher import Launcher
 
 
@@ -18,15 +23,38 @@ class Toolbox:
             "Read": read_tool,
             "Write": write_tool,
             "Edit": edit_tool,
+            "Glob": partial(glob_tool, launcher),
+            "Grep": partial(grep_tool, launcher),
             "Bash": partial(bash_tool, launcher),
+            "WebFetch": fetch_tool,
+            "WebSearch": search_tool,
             "TodoWrite": todo_tool,
             QUESTION_TOOL: question_tool,
         }
         self._builtin = {name: cache(make) for name, make in makers.items()}
+        self._servers = McpServers(launcher)
 
     async def offer(self, turn: Turn) -> Offer:
-        tools = {name: make() for name, make in self._builtin.items() if turn.policy.offers(name)}
-        return Offer(tools, [], [], [])
+        agent, offers = turn.agent, turn.policy.offers
+        offer = Offer({}, [], [], [])
+        for name, make in self._builtin.items():
+            if offers(name) and (name != "WebSearch" or agent.web_search):
+                offer.tools[name] = make()
+        if offers("Skill"):
+            skills, warnings = await find_skills(turn)
+            offer.warnings.extend(map(encodable, warnings))
+            offer.skills.extend(skill.id for skill in skills)
+            if skills:
+                offer.tools["Skill"] = skill_tool(skills)
+        for function in agent.functions:
+            try:
+                if offers(function.name):
+                    offer.tools[function.name] = function_tool(function)
+            except ToolError as error:
+                offer.warnings.append(f"The tool {function.name} is left out: {error}")
+        if agent.mcp_servers:
+            await self._servers.add_to(offer, turn)
+        return offer
 
     async def close(self) -> None:
-        self._builtin.clear()
+        await self._servers.close()

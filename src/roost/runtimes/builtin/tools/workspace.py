@@ -21,11 +21,22 @@ def _folded(path: str | Path) -> str:
 class Workspace:
     """The rules as the disk stands now, so make a new one when time has passed."""
 
-    def __init__(self, turn: Turn) -> None:
-        self.root = Path(os.path.realpath(turn.workspace))
-        root = _folded(self.root)
-        hidden = {_folded(os.path.realpath(path)) for path in turn.hidden}
-        self.hidden = tuple(path for path in hidden if path == root or not root.startswith(path))
+    def __init__(self, root: Path, hidden: list[Path]) -> None:
+        self.root = Path(os.path.realpath(root))
+        here = _folded(self.root)
+        places = {_folded(os.path.realpath(path)) for path in hidden}
+        self.hidden = tuple(path for path in places if path == here or not here.startswith(path))
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Workspace":
+        return cls(turn.workspace, turn.hidden)
+
+    def admits(self, path: Path) -> bool:
+        try:
+            self.resolve(str(path))
+        except ToolError:
+            return False
+        return True
 
     def resolve(self, given: str, *, writing: bool = False) -> Path:
         if "\0" in given or len(given) > PATH_LIMIT:
@@ -53,10 +64,10 @@ def on_file(
     turn: Turn, given: str, work: Callable[[Path, str], Output], *, writing: bool = False
 ) -> Action:
     """Check the path now, and again when `work` is run in a thread with it and its short name."""
-    Workspace(turn).resolve(given, writing=writing)
+    Workspace.of(turn).resolve(given, writing=writing)
 
     def run() -> Output:
-        workspace = Workspace(turn)
+        workspace = Workspace.of(turn)
         path = workspace.resolve(given, writing=writing)
         try:
             return work(path, workspace.name(path))

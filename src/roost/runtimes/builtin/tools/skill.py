@@ -1,0 +1,74 @@
+"""The Skill tool."""
+
+import asyncio
+from dataclasses import replace
+from functools import cache, partial
+
+from pydantic import Field
+
+from roost.core.base import Json
+from roost.core.runtime import Turn
+from roost.providers.calls import ToolSchema
+from roost.runtimes import skills
+from roost.runtimes.builtin.tools.arguments import Arguments, check, schema_of
+from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError, cut
+from roost.runtimes.builtin.tools.read import read
+from roost.runtimes.builtin.tools.workspace import Workspace
+
+ABOUT = "Load a skill's instructions. When a skill fits the task, load it first. The skills:"
+
+
+class Skill(Arguments):
+    skill: str
+    args: str = Field("", max_length=10_000)
+    file: str = Field("", description="Read this file in the skill's folder instead")
+    offset: int = Field(0, ge=0, description="How many lines of the file to skip")
+
+
+@cache
+def _parameters() -> Json:
+    return schema_of(Skill)
+
+
+async def find_skills(turn: Turn) -> tuple[list[skills.Skill], list[str]]:
+    wanted = turn.agent.skills
+    # Looking for the roots costs less than the hop to a thread, and most agents have none.
+    if wanted == [] or (wanted is None and not skills.roots(turn.workspace)):
+        return [], []
+    return await asyncio.to_thread(
+        skills.discover, turn.workspace, wanted, Workspace.of(turn).admits
+    )
+
+
+def skill_tool(found: list[skills.Skill]) -> Tool:
+    named = {skill.name: skill for skill in found} | {skill.id: skill for skill in found}
+
+    def prepare(given: Json, turn: Turn) -> Action:
+        call = check(Skill, given)
+        if not (skill := named.get(call.skill.removeprefix("/"))):
+            ids = ", ".join(skill.id for skill in found)
+            raise ToolError(f"There is no skill {call.skill}. The skills are: {ids}.")
+        _check_file(skill, call.file or ".", turn)
+        return partial(asyncio.to_thread, _load, skill, call, turn)
+
+    listing = "".join(f"\n- {skill.id}: {skill.description}" for skill in found)
+    return Tool(ToolSchema("Skill", ABOUT + listing, _parameters()), "read", True, prepare)
+
+
+def _check_file(skill: skills.Skill, file: str, turn: Turn) -> None:
+    path = skill.folder / file
+    inside = Workspace(skill.folder, turn.hidden).admits(path)
+    if not inside or (skill.in_workspace and not Workspace.of(turn).admits(path)):
+        raise ToolError(f"{file} is not a file in the folder of the skill {skill.id}.")
+
+
+def _load(skill: skills.Skill, call: Skill, turn: Turn) -> Output:
+    if not call.file:
+        text = cut(replace(skill, body=cut(skill.body)).render(call.args), TEXT_LIMIT + 100)
+        more = f"This skill is in {skill.folder}. To read a file there, such as all of SKILL.md"
+        return Output(f"{text}\n\n[{more}, call Skill with `file`]")
+    _check_file(skill, call.file, turn)
+    try:
+        return read((skill.folder / call.file).resolve(), call.file, offset=call.offset, limit=2000)
+    except OSError as error:
+        raise ToolError(f"{call.file}: {error.strerror}") from None

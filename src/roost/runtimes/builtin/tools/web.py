@@ -1,0 +1,163 @@
+"""The WebFetch and WebSearch tools. aiohttp is imported when one of them is first called."""
+
+import asyncio
+import json
+import re
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin, urlsplit
+
+from pydantic import Field
+
+from roost.core import agent
+from roost.core.runtime import Turn
+from roost.runtimes.builtin.tools.arguments import Arguments, Nested, define
+from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError, cut
+from roost.runtimes.builtin.tools.read import PDF_LIMIT, attach, media_type_of
+from roost.runtimes.builtin.tools.readable import readable
+from roost.sandbox.addresses import is_public
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+SECONDS = 30
+SIZE_LIMIT = PDF_LIMIT
+REDIRECT_LIMIT = 10
+BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
+
+
+class WebFetch(Arguments):
+    """Get a public web page as text, or an image or PDF."""
+
+    url: str = Field(max_length=8000, description="An http or https URL")
+    headers: Nested[dict[str, str]] = {}
+
+
+class WebSearch(Arguments):
+    """Search the web. Gives the title, URL and an excerpt of each result."""
+
+    query: str = Field(min_length=1, max_length=2000)
+    count: int = Field(8, alias="numResults", ge=1, description="At most 20")
+
+
+def fetch_tool(may_dial: Callable[[str], bool] = is_public) -> Tool:
+    def prepare(call: WebFetch, turn: Turn) -> Action:
+        _origin(call.url.strip())
+        return partial(_fetch, call.url.strip(), call.headers, may_dial)
+
+    return define(WebFetch, prepare, "other", parallel=True)
+
+
+def search_tool(brave_url: str = BRAVE_URL) -> Tool:
+    def prepare(call: WebSearch, turn: Turn) -> Action:
+        settings = turn.agent.web_search
+        if not settings or not (settings.searxng_url or settings.brave_key):
+            raise ToolError("The agent's webSearch setting needs a searxngUrl or a braveKey.")
+        return partial(_search, call, settings, brave_url)
+
+    return define(WebSearch, prepare, "other", parallel=True)
+
+
+def _origin(url: str) -> tuple[str, str, int | None]:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname:
+            return parts.scheme, parts.hostname, parts.port
+    except ValueError as error:
+        raise ToolError(f"{url} is not a valid URL: {error}") from None
+    raise ToolError(f"{url} is not an http or https URL.")
+
+
+async def _fetch(url: str, headers: dict[str, str], may_dial: Callable[[str], bool]) -> Output:
+    import aiohttp
+
+    refused: list[str] = []
+
+    # Each socket is checked as it is made, so no spelling, redirect or second DNS answer gets past.
+    def checked_socket(found: tuple[Any, ...]) -> socket.socket:
+        family, kind, protocol, _, (address, *_) = found
+        if not may_dial(address):
+            refused.append(address)
+            raise PermissionError
+        return socket.socket(family, kind, protocol)
+
+    connector = aiohttp.TCPConnector(socket_factory=checked_socket)
+    session = aiohttp.ClientSession(connector=connector, headers={"User-Agent": "Roost"})
+    try:
+        async with asyncio.timeout(SECONDS), session:
+            for _ in range(REDIRECT_LIMIT + 1):
+                async with session.get(url, headers=headers, allow_redirects=False) as response:
+                    if response.status // 100 != 3 or "Location" not in response.headers:
+                        return await _page(response)
+                    target = urljoin(url, response.headers["Location"])
+                # The headers may hold a key that is meant for the first site alone.
+                url, headers = target, headers if _origin(target) == _origin(url) else {}
+    except TimeoutError:
+        raise ToolError(f"{url} did not finish in {SECONDS} seconds.") from None
+    except (aiohttp.ClientError, ValueError, LookupError) as error:
+        if refused:
+            raise ToolError(f"{url} leads to {refused[0]}, not a public address.") from None
+        raise ToolError(f"Could not fetch {url}: {error}") from None
+    raise ToolError(f"Gave up after {REDIRECT_LIMIT} redirects, at {url}.")
+
+
+async def _body(response: "ClientResponse") -> bytes:
+    """Stops just past the limit."""
+    body = bytearray()
+    while len(body) <= SIZE_LIMIT and (chunk := await response.content.read(2**16)):
+        body += chunk
+    return bytes(body)
+
+
+async def _page(response: "ClientResponse") -> Output:
+    body, url = await _body(response), str(response.url)
+    if response.ok and (media_type := media_type_of(body)):
+        return await asyncio.to_thread(attach, body, url, media_type)
+    text = await asyncio.to_thread(body.decode, response.charset or "utf-8-sig", "replace")
+    if "\0" in text[:8192]:
+        raise ToolError(f"{url} is binary ({response.content_type}, HTTP {response.status}).")
+    if "html" in response.content_type:
+        text = await asyncio.to_thread(readable, text, url, TEXT_LIMIT)
+    if len(text) > TEXT_LIMIT or len(body) > SIZE_LIMIT:
+        text = f"{text[:TEXT_LIMIT]}\n[Cut: the page is longer]"
+    if not response.ok:
+        return Output(f"HTTP {response.status} from {url}\n{text}", is_error=True)
+    return Output(text or "[The page has no text]")
+
+
+async def _search(call: WebSearch, settings: agent.WebSearch, brave_url: str) -> Output:
+    import aiohttp
+
+    count = min(call.count, 20)
+    if settings.searxng_url:
+        name, hint = "SearXNG", "Its settings.yml must list json under search.formats."
+        url = settings.searxng_url.rstrip("/").removesuffix("/search") + "/search"
+        query, headers = {"q": call.query, "format": "json"}, {}
+    else:
+        name, hint, url = "Brave", "Check the key and its quota.", brave_url
+        query = {"q": call.query, "count": str(count)}
+        headers = {"Accept": "application/json", "X-Subscription-Token": settings.brave_key or ""}
+    try:
+        async with (
+            asyncio.timeout(SECONDS),
+            aiohttp.ClientSession(headers=headers) as session,
+            session.get(url, params=query, allow_redirects=not headers) as response,
+        ):
+            if response.status != 200:
+                raise ToolError(f"{name} answered HTTP {response.status}. {hint}")
+            answer = json.loads(await _body(response))
+        results = (answer if settings.searxng_url else answer.get("web", {})).get("results", [])
+        return Output(cut("\n\n".join(map(_result, results[:count]))) or "[No results]")
+    except (TimeoutError, aiohttp.ClientError) as error:
+        raise ToolError(f"{name} could not be reached ({type(error).__name__}).") from None
+    except (ValueError, AttributeError, TypeError):
+        raise ToolError(f"{name} did not answer with search results. {hint}") from None
+
+
+def _result(result: dict[str, Any]) -> str:
+    # Brave's excerpts are HTML and SearXNG's are plain.
+    excerpt = result.get("content") or readable((result.get("description") or "")[:4000], "", 4000)
+    lines = (result.get("title"), result.get("url"), excerpt)
+    return "\n".join(re.sub(r"\s+", " ", str(line)[:2000]) for line in lines if line)
