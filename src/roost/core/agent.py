@@ -54,6 +54,14 @@ class McpServer(Settings):
         return self
 
 
+class Launch(Settings):
+    """How a runtime's program is started."""
+
+    command: str
+    args: list[str] = []
+    env: dict[str, str] = Field({}, repr=False)
+
+
 class WebSearch(Settings):
     """The service behind the WebSearch tool."""
 

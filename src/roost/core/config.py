@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from roost.core.agent import Agent
+from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.provider import Endpoint, Provider, is_http_url
@@ -69,6 +69,7 @@ class ResolvedAgent:
     """None when the agent's runtime needs no provider, or `problem` is about the provider."""
     problem: str | None = None
     """Why the agent is unavailable, and how to mend it."""
+    launch: Launch | None = None
 
 
 @dataclass(frozen=True)

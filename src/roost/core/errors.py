@@ -23,5 +23,6 @@ class NotFound(RoostError):
 class RunFailed(RoostError):
     """Raised inside a run to end it as `failed` with this code."""
 
-    def __init__(self, message: str, code: str) -> None:
+    def __init__(self, message: str, code: str, provider_down: bool = False) -> None:
         super().__init__(message, code, 502)
+        self.provider_down = provider_down

@@ -27,6 +27,8 @@ class Init(Event):
     tools: list[str] = []
     skills: list[str] = []
     mcp_servers: list[Json] = []
+    choices: dict[str, list[str]] = {}
+    """What the session's `mode`, `model` and `effort` can be set to, where the runtime knows."""
     model: str | None = None
     cwd: str = ""
     permission_mode: str = ""

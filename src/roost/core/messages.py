@@ -51,3 +51,25 @@ class Message(Record):
     @property
     def text(self) -> str:
         return "".join(block.text for block in self.content if isinstance(block, Text))
+
+
+def as_text(block: Block) -> str:
+    match block:
+        case Text():
+            return block.text
+        case Thinking():
+            return block.thinking
+        case ToolUse():
+            return f"[called {block.name} with {block.input}]"
+        case ToolReturn():
+            return f"[{block.tool_name} returned: {block.content}]"
+        case File():
+            return f"[file {block.name}]"
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end, where commands and files say the most."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

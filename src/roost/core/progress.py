@@ -3,11 +3,27 @@
 from pydantic import BaseModel, Field
 
 from roost.core.budget import Charge, Usage
-from roost.core.events import Assistant, Event
+from roost.core.events import Assistant, Event, ToolResult, User
+from roost.core.messages import Message, ToolReturn
 from roost.core.run import DeniedCall
 
 # The events that make up a transcript.
 MESSAGE_TYPES = ("user", "assistant", "tool_result")
+
+
+def as_message(event: Event) -> Message:
+    """One of MESSAGE_TYPES, as a transcript holds it."""
+    if isinstance(event, User | Assistant):
+        return event.message
+    assert isinstance(event, ToolResult)
+    result = event.result
+    returned = ToolReturn(
+        tool_use_id=result.tool_use_id,
+        tool_name=result.tool_name,
+        content=result.output,
+        is_error=result.is_error,
+    )
+    return Message(role="user", content=[returned])
 
 
 class Progress(BaseModel):

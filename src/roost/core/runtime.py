@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Literal, Protocol
 
-from roost.core.agent import Agent
+from roost.core.agent import Agent, Launch
 from roost.core.base import Json, Record
 from roost.core.budget import Amount, Charge
 from roost.core.events import Event
@@ -29,6 +29,14 @@ class Turn(Record):
     """From 1. A later attempt carries on from the checkpoints."""
     crashed: bool
     """The attempt before this one had no chance to tidy up."""
+    has_past: bool = False
+    """The session holds earlier work, whether or not this runtime has checkpoints of it."""
+    budgeted: bool = True
+    """Some budget applies, so `reserve` has to ask the engine."""
+    mode: str | None = None
+    """The session's mode, from the runtime's `choices`."""
+    launch: Launch | None = None
+    """The entry under `runtimes` for the agent's runtime, if there is one."""
     workspace: Path
     home: Path
     """The `HOME` of the agent's child processes."""
@@ -61,6 +69,9 @@ class Context(Protocol):
 
     async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
         """Commit `entry` and `events` together. With `replace`, earlier checkpoints are dropped."""
+
+    async def recap(self) -> str:
+        """The conversation so far as text, for a runtime that has no history of its own."""
 
     async def reserve(self, need: Amount, wish: Amount) -> Amount:
         """Hold at least `need` of every budget, and up to `wish` where there is plenty.

@@ -166,6 +166,7 @@ class Attempt:
             checkpoints=checkpoints,
             attempt=run.attempt,
             crashed=self._crashed,
+            launch=resolved.launch,
             workspace=workspace,
             home=parts.workspaces.agent_home(agent, run.owner),
             hidden=[parts.home, *parts.resolved.hidden],

@@ -11,6 +11,7 @@ from roost.core.runtime import Call, Verdict
 from roost.engine import budgets
 from roost.engine.approvals import Approvals
 from roost.engine.log import RunLog
+from roost.engine.recap import recap
 from roost.engine.recorder import Recorder
 from roost.store.checkpoints import Checkpoints
 from roost.store.pages import AnyRow
@@ -49,6 +50,9 @@ class RunContext:
         if replace:
             self._log.defer(lambda c: self._checkpoints.clear(c, session))
         await self._log.commit(lambda c: self._checkpoints.add(c, session, self._run.id, data))
+
+    async def recap(self) -> str:
+        return await self._log.commit(lambda c: recap(c, self._run))
 
     async def reserve(self, need: Amount, wish: Amount) -> Amount:
         if not self._limits:

@@ -9,9 +9,8 @@ from sqlalchemy import Connection
 from roost.core.base import CamelRecord, Json
 from roost.core.budget import Usage
 from roost.core.config import ResolvedAgent
-from roost.core.events import Assistant, Event, ToolResult, User
-from roost.core.messages import Message, ToolReturn
-from roost.core.progress import MESSAGE_TYPES
+from roost.core.messages import Message
+from roost.core.progress import MESSAGE_TYPES, as_message
 from roost.core.run import Approval, Run, Session
 from roost.engine import budgets
 from roost.engine.engine import Engine
@@ -30,6 +29,7 @@ class AgentStatus(CamelRecord):
     model: str | None
     namespace: str
     permission_mode: str
+    approvals: Literal["wait", "deny"] | None
     sandboxed: bool
     tool_count: int
     """The length of `allowedTools`."""
@@ -107,7 +107,9 @@ async def get_session(engine: Engine, session_id: str) -> Transcript:
     def read(connection: Connection) -> Transcript:
         session = sessions.view(connection, session_id)
         logged = events.of_session(connection, session_id, MESSAGE_TYPES)
-        return Transcript(metadata=session, messages=[_message(event.parse()) for event in logged])
+        return Transcript(
+            metadata=session, messages=[as_message(event.parse()) for event in logged]
+        )
 
     return await engine.parts.database.read(read)
 
@@ -186,23 +188,10 @@ def _status(found: ResolvedAgent) -> AgentStatus:
         model=agent.model,
         namespace=agent.namespace,
         permission_mode=agent.permission_mode,
+        approvals=agent.approvals,
         sandboxed=False,
         tool_count=len(agent.allowed_tools),
     )
-
-
-def _message(event: Event) -> Message:
-    if isinstance(event, User | Assistant):
-        return event.message
-    assert isinstance(event, ToolResult)
-    result = event.result
-    returned = ToolReturn(
-        tool_use_id=result.tool_use_id,
-        tool_name=result.tool_name,
-        content=result.output,
-        is_error=result.is_error,
-    )
-    return Message(role="user", content=[returned])
 
 
 def _usage(row: AnyRow) -> Usage:

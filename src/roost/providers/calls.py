@@ -59,6 +59,7 @@ class ProviderError(RunFailed):
         kind: Literal["transient", "quota", "overflow", "rejected", "refused"],
         retry_after: float | None = None,
     ) -> None:
-        super().__init__(message, "quota_exhausted" if kind == "quota" else "provider_error")
+        code = "quota_exhausted" if kind == "quota" else "provider_error"
+        super().__init__(message, code, provider_down=kind == "transient")
         self.kind = kind
         self.retry_after = retry_after

@@ -1,6 +1,6 @@
 """Queries on the logs of runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, func, insert, select
 
@@ -45,6 +45,17 @@ def after(connection: Connection, run: int, event_id: int) -> list[Logged]:
             if size > PAGE_CHARACTERS:
                 break
     return found
+
+
+def newest_first(
+    connection: Connection, session_id: str, types: Iterable[str]
+) -> Iterator[tuple[int, Logged]]:
+    """Each with its run's number."""
+    numbers = select(runs.c.number).filter_by(session_id=session_id).order_by(runs.c.number.desc())
+    for run in connection.scalars(numbers).all():
+        query = _LOGGED.where(events.c.run == run, events.c.type.in_(types))
+        for row in connection.execute(query.order_by(events.c.id.desc())).all():
+            yield run, Logged(*row)
 
 
 def of_session(connection: Connection, session_id: str, types: Iterable[str]) -> list[Logged]:

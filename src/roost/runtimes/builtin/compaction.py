@@ -4,10 +4,10 @@ from contextlib import aclosing
 from typing import Literal
 
 from roost.core.base import Json
-from roost.core.messages import Block, Text, ToolReturn
+from roost.core.messages import Block, Text, ToolReturn, as_text, clip
 from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError
 from roost.runtimes.builtin.asking import Asker
-from roost.runtimes.builtin.history import History, as_text, clip, estimate, without_files
+from roost.runtimes.builtin.history import History, estimate, without_files
 
 OLD_OUTPUT_CHARACTERS = 400
 MAX_SUMMARY_TOKENS = 2000

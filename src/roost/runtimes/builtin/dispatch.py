@@ -5,11 +5,11 @@ import itertools
 import logging
 
 from roost.core.events import Event, ToolOutput, ToolResult, ToolStarted
-from roost.core.messages import ToolReturn, ToolUse
+from roost.core.messages import ToolReturn, ToolUse, clip
 from roost.core.policy import matches
 from roost.core.runtime import Call, Turn
 from roost.runtimes.builtin import hooks
-from roost.runtimes.builtin.history import INTERRUPTED, clip
+from roost.runtimes.builtin.history import INTERRUPTED
 from roost.runtimes.builtin.journal import Journal
 from roost.runtimes.builtin.tools.base import QUESTION_TOOL, Action, Output, Tool, ToolError
 

@@ -1,7 +1,7 @@
 """A session's conversation, rebuilt from its checkpoints so that it is always valid to send."""
 
 from roost.core.base import Json
-from roost.core.messages import Block, File, Text, Thinking, ToolReturn, ToolUse
+from roost.core.messages import Block, File, Text, ToolReturn, ToolUse, as_text
 from roost.gateway.meter import BYTES_A_TOKEN
 from roost.providers.calls import HistoryMessage
 
@@ -115,29 +115,7 @@ def without_files(message: HistoryMessage) -> HistoryMessage:
     return message.model_copy(update={"content": [strip(block) for block in message.content]})
 
 
-def as_text(block: Block) -> str:
-    match block:
-        case Text():
-            return block.text
-        case Thinking():
-            return block.thinking
-        case ToolUse():
-            return f"[called {block.name} with {block.input}]"
-        case ToolReturn():
-            return f"[{block.tool_name} returned: {block.content}]"
-        case File():
-            return f"[file {block.name}]"
-
-
 def estimate(messages: list[HistoryMessage]) -> int:
     blocks = [block for message in messages for block in message.content]
     files = sum(len(b.images) if isinstance(b, ToolReturn) else isinstance(b, File) for b in blocks)
     return sum(len(as_text(b).encode()) for b in blocks) // BYTES_A_TOKEN + files * FILE_TOKENS
-
-
-def clip(text: str, limit: int) -> str:
-    """Keep the start and the end, where commands and files say the most."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -9,7 +9,7 @@ from roost.config.prices import context_window
 from roost.core.budget import Usage
 from roost.core.errors import RunFailed
 from roost.core.events import Assistant, Compact, Event, Init, Notice
-from roost.core.messages import Message
+from roost.core.messages import Message, Text
 from roost.core.provider import LOCAL, Endpoint
 from roost.core.runtime import Context, Turn
 from roost.gateway.meter import BYTES_A_TOKEN, Meter
@@ -63,6 +63,7 @@ class Loop:
         agent = turn.agent
         self._turn = turn
         self._model = agent.model or ""
+        self._recap = context.recap
         self._journal = Journal(turn, context)
         self._history = self._journal.history
         self._meter = Meter(context, endpoint)
@@ -87,7 +88,10 @@ class Loop:
             await hooks.fire(turn, "SessionStart")
             if refusal := await hooks.fire(turn, "UserPromptSubmit", toolInput=turn.message.text):
                 raise RunFailed(refusal, "hook_refused")
-            prompt = HistoryMessage(role="user", content=turn.message.content)
+            content = turn.message.content
+            if turn.has_past and not history.messages and (recap := await self._recap()):
+                content = [Text(text=recap), *content]
+            prompt = HistoryMessage(role="user", content=content)
             await self._journal.write({"kind": "prompt", "run": turn.run_id, "message": prompt})
         elif turn.crashed and not history.calls and not history.is_answered:
             # The crash cut a model call short, and the provider bills for that too.

@@ -1,0 +1,42 @@
+"""A session's conversation as text, for a runtime that was not there."""
+
+import itertools
+
+from sqlalchemy import Connection
+
+from roost.core.messages import Thinking, as_text, clip
+from roost.core.progress import MESSAGE_TYPES, as_message
+from roost.store import events
+from roost.store.pages import AnyRow
+
+MAX_CHARACTERS = 24_000
+TEXT_CHARACTERS = 4_000
+TOOL_CHARACTERS = 400
+
+
+def recap(connection: Connection, run: AnyRow) -> str:
+    """The latest part, in order. Empty when nothing was said."""
+    lines: list[str] = []
+    size = 0
+    found = events.newest_first(connection, run.session_id, MESSAGE_TYPES)
+    for _, group in itertools.groupby(found, lambda pair: pair[0]):
+        logged = [event for _, event in group]
+        # A message that no agent took up, such as one that a hook refused, stays out.
+        if not any(event.type == "assistant" for event in logged):
+            continue
+        for event in logged:
+            said = [
+                clip(as_text(block), TEXT_CHARACTERS if block.type == "text" else TOOL_CHARACTERS)
+                for block in as_message(event.parse()).content
+                if not isinstance(block, Thinking)
+            ]
+            lines.append(f"{event.type}: {' '.join(said)}")
+            size += len(lines[-1])
+            if size > MAX_CHARACTERS:
+                return _wrap([*lines, "(Earlier messages are left out.)"])
+    return _wrap(lines) if lines else ""
+
+
+def _wrap(newest_first: list[str]) -> str:
+    opening = "You are taking over this conversation. What it shows as done is done."
+    return "\n".join(["<recap>", opening, *reversed(newest_first), "</recap>"])
