@@ -1,0 +1,35 @@
+"""The system programs that tests need. As a script, it installs or names those that are missing."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+# Each program, and the Debian package that holds it.
+PACKAGES = {"curl": "curl", "git": "git"}
+
+
+def need(program):
+    """The program's path. Without it the test skips, which in CI is a failure."""
+    package = PACKAGES[program]
+    return shutil.which(program) or pytest.skip(f"needs the system package {package}")
+
+
+def main():
+    missing = [package for program, package in PACKAGES.items() if not shutil.which(program)]
+    if not missing:
+        return
+    if os.geteuid() == 0 and shutil.which("apt-get"):
+        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        for step in (["update"], ["install", "--yes", "--no-install-recommends", *missing]):
+            command = ["apt-get", "--quiet", *step]
+            subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=2, check=True)
+    else:
+        names = ", ".join(missing)
+        print(f"Some tests will skip until you install these packages: {names}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
