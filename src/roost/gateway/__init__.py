@@ -1,1 +1,1 @@
-"""Metering of model calls."""
+"""The relay between coding agents and model providers, and the metering of model calls."""

@@ -23,6 +23,7 @@ from roost.providers.wires import WIRES
 LOCAL_CONTEXT_WINDOW = CONTEXT_WINDOW
 CONNECT_SECONDS = 30
 SILENCE_SECONDS = 300.0
+CONNECTION_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _LINGER_SECONDS = 0.25
 _STALE_THOUGHT = r"(?i)signature|encrypted.content|thinking.{0,3}block|different conversation"
 
@@ -37,13 +38,13 @@ class ModelClient:
 
     async def prepare(self, endpoint: Endpoint, model: str) -> None:
         """Downloads and starts a local model. Other providers need nothing."""
-        await self._locate(endpoint, model)
+        await self.locate(endpoint, model)
 
     async def stream(
         self, endpoint: Endpoint, call: ModelCall
     ) -> AsyncGenerator[PartialMessage | Answer, None]:
         """One attempt: deltas as they come, then one answer. Raises ProviderError."""
-        endpoint = await self._locate(endpoint, call.model)
+        endpoint = await self.locate(endpoint, call.model)
         reading = Reading(endpoint, call)
         deltas = reading.draft.deltas
         try:
@@ -57,9 +58,9 @@ class ModelClient:
                     # Only a response that has ended leaves its connection fit for the next call.
                     async with asyncio.timeout(_LINGER_SECONDS):
                         await response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        except CONNECTION_ERRORS as error:
             if reading.draft.stop is None:
-                raise _connection_failure(endpoint, error) from None
+                raise connection_failure(endpoint, error) from None
         answer = reading.finish()
         for delta in deltas:
             yield delta
@@ -71,10 +72,32 @@ class ModelClient:
             await session.close()
         await self._local.close()
 
-    async def _locate(self, endpoint: Endpoint, model: str) -> Endpoint:
+    async def locate(self, endpoint: Endpoint, model: str) -> Endpoint:
+        """The endpoint with its URL, which a local model has once it has started."""
         if endpoint.name == LOCAL and not endpoint.base_url:
             return await self._local.endpoint(model)
         return endpoint
+
+    async def send(
+        self, endpoint: Endpoint, path: str, body: bytes, headers: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        """Posts these bytes with the endpoint's credential. The response may have any status."""
+        headers = WIRES[endpoint.api].headers(endpoint) | headers
+        if endpoint.name == LOCAL:
+            headers["connection"] = "close"  # llama.cpp hangs up after a stream, unannounced.
+        try:
+            return await self._connections().post(
+                _join(endpoint.base_url, path),
+                data=body,
+                headers=headers,
+                proxy=self._proxy(endpoint.base_url),
+                allow_redirects=False,
+            )
+        except (ValueError, aiohttp.NonHttpUrlClientError) as error:
+            if isinstance(error, aiohttp.ClientSSLError):
+                raise
+            advice = "Check its baseUrl, that its key is on one line, and any proxy variables."
+            raise errors.failure(endpoint, "refused", "cannot be called", "", advice) from None
 
     async def _open(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
         try:
@@ -91,32 +114,12 @@ class ModelClient:
     async def _post(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
         wire = WIRES[endpoint.api]
         body = _encode(wire.request(endpoint, call)).encode(errors="replace")
-        headers = wire.headers(endpoint)
-        if endpoint.name == LOCAL:
-            headers["connection"] = "close"  # llama.cpp hangs up after a stream, unannounced.
-        try:
-            response = await self._connections().post(
-                _join(endpoint.base_url, wire.path(call.model)),
-                data=body,
-                headers=headers,
-                proxy=self._proxy(endpoint.base_url),
-                allow_redirects=False,
-            )
-        except (ValueError, aiohttp.NonHttpUrlClientError) as error:
-            if isinstance(error, aiohttp.ClientSSLError):
-                raise
-            advice = "Check its baseUrl, that its key is on one line, and any proxy variables."
-            raise errors.failure(endpoint, "refused", "cannot be called", "", advice) from None
+        response = await self.send(endpoint, wire.path(call.model), body, {})
         if 200 <= response.status < 300:
             return response
         async with response:
-            said = bytearray()
-            with suppress(aiohttp.ClientError, OSError):  # The status alone says enough.
-                while len(said) < errors.MAX_ERROR_BYTES and (
-                    chunk := await response.content.readany()
-                ):
-                    said += chunk
-        raise errors.from_response(endpoint, response.status, response.headers, bytes(said))
+            said = await error_body(response)
+        raise errors.from_response(endpoint, response.status, response.headers, said)
 
     def _connections(self) -> aiohttp.ClientSession:
         if self._session is None:
@@ -151,7 +154,16 @@ def _join(base_url: str, path: str) -> str:
     return f"{url}{'&' if '?' in path else '?'}{query}" if query else url
 
 
-def _connection_failure(endpoint: Endpoint, error: Exception) -> ProviderError:
+async def error_body(response: aiohttp.ClientResponse) -> bytes:
+    """Stops reading once it has `MAX_ERROR_BYTES`."""
+    said = bytearray()
+    with suppress(*CONNECTION_ERRORS):  # The status alone says enough.
+        while len(said) < errors.MAX_ERROR_BYTES and (chunk := await response.content.readany()):
+            said += chunk
+    return bytes(said)
+
+
+def connection_failure(endpoint: Endpoint, error: Exception) -> ProviderError:
     if isinstance(error, aiohttp.ClientSSLError):
         advice = "Check its baseUrl; for a private certificate authority, set SSL_CERT_FILE."
         return errors.failure(endpoint, "refused", "failed the TLS check", str(error), advice)

@@ -128,6 +128,14 @@ def not_an_api(endpoint: Endpoint, body: bytes) -> ProviderError:
     return failure(endpoint, "refused", what, detail, _CHECK_URL)
 
 
+def unfinished(endpoint: Endpoint) -> ProviderError:
+    return failure(endpoint, "transient", "stopped before its answer was complete")
+
+
+def too_long(endpoint: Endpoint, limit: int) -> ProviderError:
+    return failure(endpoint, "refused", f"sent an answer of more than {limit >> 20} MiB")
+
+
 def failure(
     endpoint: Endpoint, kind: Kind, what: str, detail: str = "", advice: str = ""
 ) -> ProviderError:
@@ -141,11 +149,15 @@ def failure(
     return ProviderError(f"Provider {endpoint.name} ({url}) {what}{said}. {advice}".strip(), kind)
 
 
+def secrets_of(endpoint: Endpoint) -> list[str]:
+    given = (endpoint.api_key, endpoint.auth_token, endpoint.base_url.partition("?")[2])
+    # A placeholder such as "x" is no secret, and hiding it would garble the message.
+    return [secret.strip() for secret in given if secret and len(secret.strip()) >= 4]
+
+
 def _hide_secrets(endpoint: Endpoint, text: str) -> str:
-    for secret in (endpoint.api_key, endpoint.auth_token, endpoint.base_url.partition("?")[2]):
-        # A placeholder such as "x" is no secret, and hiding it would garble the message.
-        if secret and len(secret.strip()) >= 4:
-            text = text.replace(secret.strip(), "[hidden]")
+    for secret in secrets_of(endpoint):
+        text = text.replace(secret, "[hidden]")
     return re.sub(r"://[^/\s]*@", "://", text)
 
 

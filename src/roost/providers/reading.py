@@ -4,14 +4,14 @@ from codecs import BOM_UTF8
 
 from roost.core.provider import Endpoint
 from roost.providers import errors
-from roost.providers.calls import Answer, ModelCall, ProviderError
+from roost.providers.calls import Answer, ModelCall
 from roost.providers.draft import Draft
 from roost.providers.loose import as_objects, parse
 from roost.providers.sse import MAX_EVENT_BYTES, EventSplitter
 from roost.providers.wires import WIRES
 
 MAX_ANSWER_BYTES = 64 << 20
-_EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 
 
 class Reading:
@@ -28,14 +28,14 @@ class Reading:
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > MAX_ANSWER_BYTES:
-            raise self._too_long(MAX_ANSWER_BYTES)
+            raise errors.too_long(self._endpoint, MAX_ANSWER_BYTES)
         if self._splitter is None:
             self._body += chunk if self._body else chunk.lstrip()
             if self._body.startswith(BOM_UTF8):
                 self._body = self._body[len(BOM_UTF8) :].lstrip()
-            if not self._body.startswith(_EVENT_FIELDS):
+            if not self._body.startswith(EVENT_FIELDS):
                 if len(self._body) > MAX_EVENT_BYTES:
-                    raise self._too_long(MAX_EVENT_BYTES)
+                    raise errors.too_long(self._endpoint, MAX_EVENT_BYTES)
                 return
             self._splitter, chunk = EventSplitter(), bytes(self._body)
         for data in self._splitter.feed(chunk):
@@ -45,10 +45,10 @@ class Reading:
         if self._splitter:
             for data in self._splitter.flush():
                 self._event(data, last=True)
-        elif self._body and not any(field.startswith(self._body) for field in _EVENT_FIELDS):
+        elif self._body and not any(field.startswith(self._body) for field in EVENT_FIELDS):
             self._whole(bytes(self._body))
         if self.draft.stop is None:
-            raise self._unfinished()
+            raise errors.unfinished(self._endpoint)
         return self.draft.finish()
 
     def _event(self, data: bytes, last: bool = False) -> None:
@@ -83,7 +83,7 @@ class Reading:
             parsed = parse(body)
         except ValueError:
             if body.startswith((b"{", b"[")):
-                raise self._unfinished() from None
+                raise errors.unfinished(self._endpoint) from None
             raise errors.not_an_api(self._endpoint, body) from None
         # Gemini streams a JSON array when a proxy drops `alt=sse`.
         for answer in as_objects(parsed if isinstance(parsed, list) else [parsed]):
@@ -92,10 +92,3 @@ class Reading:
             self._reader.whole(answer)
         if self.draft.stop is None and not self.draft.closed:
             raise errors.not_an_api(self._endpoint, body)
-
-    def _unfinished(self) -> ProviderError:
-        return errors.failure(self._endpoint, "transient", "stopped before its answer was complete")
-
-    def _too_long(self, limit: int) -> ProviderError:
-        what = f"sent an answer of more than {limit >> 20} MiB"
-        return errors.failure(self._endpoint, "refused", what)

@@ -1,0 +1,169 @@
+"""Which of an agent's requests go on to the provider, and in what form."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from roost.core.base import Json
+from roost.core.errors import RoostError
+from roost.core.provider import Api
+from roost.gateway.meter import BYTES_A_TOKEN
+from roost.providers.loose import as_object, as_text, parse
+
+MAX_BODY_BYTES = 32 << 20
+MAX_MODEL_NAME = 256
+IMAGE_TOKENS = 1500
+
+Purpose = Literal["answer", "compact", "count"]
+
+_OPENAI: dict[str, tuple[Api, Purpose]] = {
+    "/v1/chat/completions": ("openai", "answer"),
+    "/v1/responses": ("openai-responses", "answer"),
+    "/v1/responses/compact": ("openai-responses", "compact"),
+}
+_ANTHROPIC: dict[str, Purpose] = {"/v1/messages": "answer", "/v1/messages/count_tokens": "count"}
+_GEMINI = (
+    r"/v1(?:beta)?/models/([A-Za-z0-9][A-Za-z0-9._-]*)"
+    r":(generateContent|streamGenerateContent|countTokens)"
+)
+# These reach what the key has stored at the provider, or run where no meter sees them.
+_STORED = ("background", "previous_response_id", "conversation", "cachedcontent", "cached_content")
+_HEADERS = (
+    *("accept", "user-agent", "anthropic-beta", "anthropic-version", "openai-beta", "originator"),
+    *("session_id", "session-id", "x-app", "x-client-request-id", "x-goog-api-client"),
+)
+_HEADER_PREFIXES = ("x-stainless-", "x-claude-", "x-codex-", "x-grok-")
+# Credentials, and Google's ways to reshape an answer so that it has no usage.
+_DROPPED_QUERY = ("key", "access_token", "fields", "callback")
+# Two patterns, since one that starts with a literal is searched for many times faster.
+_BASE64 = (rb'"data": ?"[\w+/=-]{256,}', rb";base64,[\w+/=-]{256,}")
+
+# Objects come as tuples of pairs, so that a repeated key shows.
+_decode_pairs = json.JSONDecoder(object_pairs_hook=tuple).decode
+
+
+@dataclass(frozen=True)
+class Route:
+    api: Api
+    purpose: Purpose
+    path: str
+    """What follows the endpoint's base URL."""
+    model: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """As it goes to the provider."""
+
+    api: Api
+    purpose: Purpose
+    path: str
+    headers: dict[str, str]
+    body: bytes
+    model: str
+    offers_tools: bool
+    input_tokens: int
+
+
+def find_route(api: Api, method: str, path: str) -> Route:
+    """Goes by the path exactly as it was sent, so no other spelling of it matches."""
+    if method == "POST":
+        if api == "anthropic" and path in _ANTHROPIC:
+            return Route(api, _ANTHROPIC[path], path)
+        if api.startswith("openai") and path in _OPENAI:
+            return Route(*_OPENAI[path], path.removeprefix("/v1"))
+        if api == "gemini" and (found := re.fullmatch(_GEMINI, path)):
+            return Route(api, "count" if found[2] == "countTokens" else "answer", path, found[1])
+    raise RoostError(f"Roost's gateway forwards only model calls of the {api} API.", status=404)
+
+
+async def read_request(incoming: web.BaseRequest, route: Route, token: str) -> Request:
+    body = await _read_body(incoming)
+    fields = _fields(body)
+    model = route.model or as_text(fields.get("model"))
+    if not (0 < len(model) <= MAX_MODEL_NAME and model.isprintable()):
+        raise RoostError("The request must name a model.")
+    for name in _STORED:
+        if fields.get(name):
+            raise RoostError(
+                f"Roost's gateway does not forward `{name}`. "
+                "Send the whole conversation, and wait for the answer."
+            )
+    if route.api == "openai" and fields.get("stream"):
+        options = fields.get("stream_options")
+        if not (isinstance(options, tuple) and options == (("include_usage", True),)):
+            body = _asking_for_usage(body)
+    return Request(
+        route.api,
+        route.purpose,
+        route.path + _query(incoming, token),
+        _headers(incoming, token),
+        body,
+        model,
+        bool(fields.get("tools")),
+        _estimate(body),
+    )
+
+
+async def _read_body(incoming: web.BaseRequest) -> bytes:
+    """aiohttp undoes gzip, deflate and zstd piece by piece, so the limit is on the result."""
+    chunks, size = [], 0
+    try:
+        while chunk := await incoming.content.readany():
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > MAX_BODY_BYTES:
+                message = f"The request is larger than {MAX_BODY_BYTES >> 20} MiB. Send less."
+                raise RoostError(message, status=413)
+    except web.RequestPayloadError:
+        raise RoostError("The request's body does not match its Content-Encoding.") from None
+    return b"".join(chunks)
+
+
+def _fields(body: bytes) -> Json:
+    """In lower case and each once: the provider must not read another model than the meter."""
+    try:
+        pairs = _decode_pairs(body.decode())
+    except (ValueError, RecursionError):
+        pairs = None
+    if not isinstance(pairs, tuple):
+        raise RoostError("The request's body must be a JSON object.")
+    fields = {name.casefold(): value for name, value in pairs}
+    if len(fields) < len(pairs):
+        raise RoostError("The request's body repeats a field.")
+    return fields
+
+
+def _asking_for_usage(body: bytes) -> bytes:
+    fields = parse(body)
+    fields["stream_options"] = as_object(fields.get("stream_options")) | {"include_usage": True}
+    # A lone surrogate goes back to the escape that it came as.
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def _estimate(body: bytes) -> int:
+    files = [found.end() - found.start() for blob in _BASE64 for found in re.finditer(blob, body)]
+    return (len(body) - sum(files)) // BYTES_A_TOKEN + len(files) * IMAGE_TOKENS
+
+
+def _query(incoming: web.BaseRequest, token: str) -> str:
+    kept = [
+        (name, value)
+        for name, value in incoming.query.items()
+        if name not in _DROPPED_QUERY and not name.startswith("$") and token not in value
+    ]
+    return f"?{urlencode(kept, errors='replace')}" if kept else ""
+
+
+def _headers(incoming: web.BaseRequest, token: str) -> dict[str, str]:
+    kept = {"accept-encoding": "identity"}
+    for name, value in incoming.headers.items():
+        name = name.lower()
+        if (name in _HEADERS or name.startswith(_HEADER_PREFIXES)) and token not in value:
+            kept[name] = f"{kept[name]},{value}" if name in kept else value
+    return kept

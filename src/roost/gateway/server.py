@@ -1,0 +1,116 @@
+"""Loopback servers that stand in for a provider, so that an agent never holds its key."""
+
+import asyncio
+import hmac
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from roost.core.errors import RoostError
+from roost.core.provider import Endpoint
+from roost.core.runtime import Context, Turn
+from roost.gateway import replies
+from roost.gateway.relay import relay
+from roost.gateway.requests import find_route, read_request
+from roost.gateway.tab import Tab
+from roost.providers.client import ModelClient
+
+MAX_CALLS_AT_ONCE = 64
+_CLOSE_SECONDS = 0.1
+
+
+class Gateway:
+    def __init__(self, client: ModelClient) -> None:
+        self._client = client
+        self._lines: set[Line] = set()
+
+    async def open(self, endpoint: Endpoint) -> "Line":
+        line = Line(self._client, endpoint, self._lines)
+        await line.listen()
+        return line
+
+    async def close(self) -> None:
+        """Closes every line, and leaves the client to its owner."""
+        await asyncio.gather(*(line.close() for line in self._lines))
+
+
+class Line:
+    """One agent process's way to one provider."""
+
+    def __init__(self, client: ModelClient, endpoint: Endpoint, open_lines: "set[Line]") -> None:
+        self.url = ""
+        self.token = f"roost-{secrets.token_hex(24)}"
+        self._client = client
+        self._endpoint = endpoint
+        self._open_lines = open_lines
+        self._tab: Tab | None = None
+        self._calls: set[asyncio.Task[object]] = set()
+        self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+
+    async def listen(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(self._server, "127.0.0.1", 0)
+        self.url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
+        self._open_lines.add(self)
+
+    async def close(self) -> None:
+        self._open_lines.discard(self)
+        self._listener.close()
+        self._cut()
+        self._server.pre_shutdown()
+        await self._server.shutdown(_CLOSE_SECONDS)
+
+    @contextmanager
+    def serving(self, turn: Turn, context: Context, refusal: int = 402) -> Iterator[Tab]:
+        """The token works inside this. Leaving it cuts the calls in flight, and settles them."""
+        if self._tab:
+            raise RuntimeError("A line serves one run at a time.")
+        self._tab = Tab(turn, context, self._endpoint, refusal)
+        try:
+            yield self._tab
+        finally:
+            self._cut()
+
+    def _cut(self) -> None:
+        tab, self._tab = self._tab, None
+        for call in self._calls:
+            call.cancel()
+        if tab:
+            tab.close()
+
+    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        api, tab = self._endpoint.api, self._tab
+        if incoming.method == "HEAD":
+            return web.Response()
+        if tab is None or not self._has_token(incoming):
+            message = "Roost's gateway takes only this agent's token, and only during a run."
+            return replies.error(api, 401, message)
+        if incoming.method == "GET" and (models := replies.models(api, incoming.path, tab.model)):
+            return models
+        if len(self._calls) >= MAX_CALLS_AT_ONCE:
+            return replies.error(api, 503, "Too many model calls at once.", retry=True)
+        call = asyncio.current_task()
+        assert call
+        self._calls.add(call)
+        try:
+            route = find_route(api, incoming.method, incoming.raw_path.partition("?")[0])
+            request = await read_request(incoming, route, self.token)
+            return await relay(self._client, self._endpoint, tab, request, incoming)
+        except RoostError as error:
+            return replies.error(api, error.status, str(error))
+        except ConnectionError:  # The agent hung up, so nobody reads this.
+            return web.Response(status=499)
+        finally:
+            self._calls.discard(call)
+
+    def _has_token(self, incoming: web.BaseRequest) -> bool:
+        headers = incoming.headers
+        offered = (
+            headers.get("authorization", "").rpartition(" ")[2],
+            headers.get("x-api-key", ""),
+            headers.get("x-goog-api-key", ""),
+            incoming.query.get("key", ""),
+        )
+        return any(given.isascii() and hmac.compare_digest(given, self.token) for given in offered)

@@ -1,0 +1,168 @@
+"""One run's account at the gateway: what it has used, what failed, and whether it may go on."""
+
+import asyncio
+from dataclasses import dataclass
+
+from roost.core.budget import Usage
+from roost.core.errors import RoostError, RunFailed
+from roost.core.provider import Endpoint
+from roost.core.runtime import Context, Turn
+from roost.gateway.meter import Meter, Ticket
+from roost.gateway.requests import Request
+from roost.gateway.scanner import Scanner
+
+CALLS_AHEAD = 20
+FAILURES_IN_A_ROW = 4
+
+# No numbers: some agents look for "429" or "500" in a message, and retry.
+_REFUSALS = {
+    "budget_exceeded": "Roost refused this model call: the budget does not cover it.",
+    "max_turns": "Roost refused this model call: the run has used all of its turns.",
+    "quota_exhausted": "Roost refused this model call: the provider's quota is spent.",
+}
+
+
+@dataclass(eq=False)
+class Entry:
+    """One call on a tab."""
+
+    rank: int
+    ticket: Ticket | None
+    """None for a count of tokens, which is free."""
+    scanner: Scanner
+    charged: Usage | None = None
+    judged: bool = False
+
+
+class Tab:
+    def __init__(self, turn: Turn, context: Context, endpoint: Endpoint, refusal: int) -> None:
+        self.failure: RunFailed | None = None
+        """Of the latest main call."""
+        self.model = turn.agent.model
+        self._endpoint = endpoint
+        self._refusal = refusal
+        self._turn_limit = turn.agent.turn_limit
+        self._meter = Meter(context, endpoint, CALLS_AHEAD, self.model if turn.budgeted else None)
+        self._open: set[Entry] = set()
+        self._used = Usage()
+        self._main_rank = 1
+        self._turns = 0
+        self._failures = 0
+        self._stop: RunFailed | None = None
+        self._stopping = asyncio.Event()
+
+    def take_usage(self) -> Usage:
+        """What was used since the last take."""
+        used, self._used = self._used, Usage()
+        return used
+
+    async def stopped(self) -> RunFailed:
+        """Returns when the run must stop now."""
+        await self._stopping.wait()
+        assert self._stop
+        return self._stop
+
+    async def admit(self, request: Request) -> Entry:
+        """Raises `RoostError`, in words for the agent, when the call must not be made."""
+        if self._stop:
+            raise self._refused(self._stop)
+        rank = self._rank(request)
+        if rank > self._main_rank:  # So the calls before it were side requests after all.
+            self._main_rank, self._turns, self._failures, self.failure = rank, 0, 0, None
+        ticket = None
+        try:
+            if rank == self._main_rank and self._turns >= self._turn_limit:
+                message = f"The run made its maxTurns of {self._turn_limit} model calls."
+                raise RunFailed(message, "max_turns")
+            self._turns += rank == self._main_rank
+            if request.purpose != "count":
+                ticket = await self._meter.admit(request.model, request.input_tokens)
+        except RunFailed as failure:
+            if rank == self._main_rank:
+                self._halt(failure)
+            raise self._refused(failure) from None
+        except asyncio.CancelledError:
+            self._turns -= rank == self._main_rank
+            raise
+        entry = Entry(rank, ticket, Scanner(self._endpoint, request.api))
+        self._open.add(entry)
+        return entry
+
+    def note(self, entry: Entry) -> None:
+        """Books an answer that has come to its end, before the agent is shown that end."""
+        scanner = entry.scanner
+        if scanner.error:
+            self._judge(entry, scanner.error)
+        elif scanner.ended:
+            self._judge(entry, None)
+        if scanner.closed or (scanner.ended and scanner.usage):
+            self._charge(entry)
+
+    def end(self, entry: Entry, failure: RunFailed | None = None, billed: bool = True) -> None:
+        """Books a call that is over. With no end and no failure, it was cut on our side."""
+        if entry in self._open:
+            self._open.discard(entry)
+            self._charge(entry, billed)
+            self.note(entry)
+            if failure:
+                self._judge(entry, failure)
+
+    def close(self) -> None:
+        for entry in list(self._open):
+            self.end(entry)
+
+    def _rank(self, request: Request) -> int:
+        """The main calls are those of the highest rank that the run has made, and never 0."""
+        if request.purpose != "answer":
+            return 0
+        is_own = self.model is None or request.model == self.model.removeprefix("models/")
+        return 2 * request.offers_tools + is_own
+
+    def _charge(self, entry: Entry, billed: bool = True) -> None:
+        if (ticket := entry.ticket) is None:
+            return
+        usage = _usage(ticket, entry.scanner) if billed else Usage()
+        if entry.charged is None:
+            self._meter.settle(ticket, usage)
+            entry.charged = more = usage
+        elif usage.total > entry.charged.total and entry.scanner.usage:
+            # The provider went on after what looked like its end.
+            more = Usage(**{name: max(n - getattr(entry.charged, name), 0) for name, n in usage})
+            self._meter.charge(ticket.model, more)
+            entry.charged += more
+        else:
+            return
+        self._used += more
+
+    def _judge(self, entry: Entry, failure: RunFailed | None) -> None:
+        if entry.judged or entry.rank != self._main_rank or self._stop:
+            return
+        entry.judged = True
+        self.failure = failure
+        if failure is None:
+            self._failures = 0
+            return
+        self._turns -= 1
+        self._failures += 1
+        if failure.code == "quota_exhausted" or self._failures >= FAILURES_IN_A_ROW:
+            self._halt(failure)
+
+    def _halt(self, failure: RunFailed) -> None:
+        self.failure = self._stop = self._stop or failure
+        self._stopping.set()
+
+    def _refused(self, failure: RunFailed) -> RoostError:
+        other = "Roost refused this model call: the run is stopping."
+        return RoostError(_REFUSALS.get(failure.code, other), status=self._refusal)
+
+
+def _usage(ticket: Ticket, scanner: Scanner) -> Usage:
+    """The provider's figures, and an estimate for what it did not report."""
+    reported = scanner.usage
+    if reported and scanner.ended:
+        return reported
+    guess = ticket.guess(scanner.text_bytes())
+    if reported:
+        output = max(reported.output_tokens, guess.output_tokens)
+        return reported.model_copy(update={"output_tokens": output})
+    return Usage() if scanner.error and not guess.output_tokens else guess

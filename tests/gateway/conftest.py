@@ -1,0 +1,68 @@
+import aiohttp
+import pytest
+
+from roost.gateway.server import Gateway
+from roost.providers.client import ModelClient
+from support.gateway import MODEL, PATHS, Ledger
+from support.model_calls import endpoint
+from support.sloppy_model import SloppyModel
+
+
+@pytest.fixture
+async def gateway(tmp_path):
+    client = ModelClient(tmp_path)
+    gateway = Gateway(client)
+    yield gateway
+    await gateway.close()
+    await client.close()
+
+
+@pytest.fixture
+def sloppy():
+    with SloppyModel() as model:
+        yield model
+
+
+@pytest.fixture
+def api():
+    return "anthropic"
+
+
+@pytest.fixture
+def ledger():
+    return Ledger()
+
+
+@pytest.fixture
+async def line(gateway, sloppy, api):
+    return await gateway.open(endpoint(sloppy, api))
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession() as session:
+        yield session
+
+
+@pytest.fixture
+def post(http, line, api):
+    """Starts a main call on the line, unless the fields make it something else."""
+
+    def post(model=MODEL, line=line, **fields):
+        body = {"model": model, "stream": True, "tools": [{"name": "Read"}]} | fields
+        url = line.url + PATHS[api].format(model=model)
+        return http.post(url, json=body, headers={"x-api-key": line.token})
+
+    return post
+
+
+@pytest.fixture
+def ask(post):
+    """Makes a call, and gives its response with the body read."""
+
+    async def ask(**fields):
+        response = await post(**fields)
+        await response.read()
+        return response
+
+    return ask
