@@ -136,13 +136,11 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
 @pytest.mark.parametrize(
     "line",
     [
-        "    runtime: claude",
-        "    provider: login",
+        "    runtime: a2a",
         "    sandbox: required",
         "    network: none",
         "    network: [pypi.example]",
         "    mounts: [/opt]",
-        "    fallback: b",
         "    delegates: '*'",
         "    namespace: shop",
         "    sharedSession: true",
@@ -150,7 +148,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
         "    mcpServers: {x: {command: y, args: ['${secret:a}']}}",
         "auth: {apiKey: '${secret:a}'}",
         "database: ${DATABASE_URL}",
-        "runtimes: {x: {command: y}}",
         "channels: {telegram: {}}",
     ],
 )

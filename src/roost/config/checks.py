@@ -3,6 +3,7 @@
 They read plain data, so that their faults are reported together with wrong types.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,21 +14,17 @@ from roost.config.faults import Fault, Place, suggest
 from roost.config.presets import PRESETS
 from roost.core.agent import DEFAULT_NAMESPACE, RUNTIME_ALIASES, RUNTIMES
 from roost.core.base import Json
-from roost.core.provider import LOCAL, is_http_url
+from roost.core.provider import LOCAL, LOGIN, is_http_url
 
 NOT_BUILT = "not supported by this version of Roost. "
-UNBUILT_SECTIONS = ("runtimes", "channels")
+UNBUILT_SECTIONS = ("channels",)
+UNBUILT_RUNTIMES = ("a2a", "inbox")
 # An agent's setting, the values that are refused, and what to do about it.
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "runtime": (
-        lambda name: isinstance(name, str) and RUNTIME_ALIASES.get(name, name) not in RUNTIMES,
-        f"Use {' or '.join(RUNTIMES)}.",
-    ),
-    "provider": (lambda name: name == "login", "Name a provider with a key, or `local`."),
+    "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
     "sandbox": (lambda mode: mode == "required", "There is no sandbox; use auto or off."),
     "network": (lambda reach: reach != "public", "It needs a sandbox; use public."),
     "mounts": (bool, "It needs a sandbox; remove it."),
-    "fallback": (bool, "Remove it."),
     "delegates": (bool, "Remove it."),
     "namespace": (lambda name: name != DEFAULT_NAMESPACE, "Remove it."),
     "sharedSession": (lambda shared: shared is True, "Remove it."),
@@ -41,12 +38,15 @@ def faults(data: Json) -> Iterator[Fault]:
     for name, provider in providers.items():
         if isinstance(provider, dict):
             yield from _provider(name, provider)
-    yield from _secrets(data, ("providers", "auth"), ())
+    yield from _secrets(data, ("providers", "runtimes", "auth"), ())
+    runtimes = data["runtimes"] if isinstance(data.get("runtimes"), dict) else {}
+    yield from _runtime_names(runtimes)
+    listed = data["agents"] if isinstance(data.get("agents"), list) else []
+    agents = {index: agent for index, agent in enumerate(listed) if isinstance(agent, dict)}
+    yield from _fallbacks(agents)
     first_with: dict[str, int] = {}
-    for index, agent in enumerate(data["agents"] if isinstance(data.get("agents"), list) else []):
-        if not isinstance(agent, dict):
-            continue
-        yield from _agent(agent, providers, ("agents", index))
+    for index, agent in agents.items():
+        yield from _agent(agent, providers, runtimes, ("agents", index))
         if isinstance(name := agent.get("id"), str):
             # Ids name folders, and macOS tells neither case nor accent forms apart.
             first = first_with.setdefault(unicodedata.normalize("NFC", name).casefold(), index)
@@ -65,21 +65,58 @@ def as_written(value: Any) -> Any:
     return [as_written(item) for item in value] if isinstance(value, list) else value
 
 
-def _agent(agent: Json, providers: Json, place: Place) -> Iterator[Fault]:
+def _agent(agent: Json, providers: Json, runtimes: Json, place: Place) -> Iterator[Fault]:
     for key, (refused, advice) in UNBUILT.items():
         if key in agent and refused(agent[key]):
             yield Fault((*place, key), f"this value is {NOT_BUILT}{advice}")
     yield from _secrets(agent, ("env", "mcpServers", "webSearch"), place)
     name = agent.get("provider")
-    if isinstance(name, str) and name not in providers and name not in (*PRESETS, LOCAL, "login"):
-        why = f"not a known provider. {suggest(name, [*providers, *PRESETS, LOCAL])}"
+    if isinstance(name, str) and name not in providers and name not in (*PRESETS, LOCAL, LOGIN):
+        why = f"not a known provider. {suggest(name, [*providers, *PRESETS, LOCAL, LOGIN])}"
         yield Fault((*place, "provider"), why)
+    name, known = agent.get("runtime"), (*RUNTIMES, *RUNTIME_ALIASES, *UNBUILT_RUNTIMES)
+    if isinstance(name, str) and name not in runtimes and name not in known:
+        why = f"not a known runtime. {suggest(name, [*RUNTIMES, *runtimes])}"
+        yield Fault((*place, "runtime"), f"{why} Another ACP agent goes under `runtimes`.")
+
+
+def _runtime_names(runtimes: Json) -> Iterator[Fault]:
+    seen: dict[str, str] = {}
+    for name in runtimes:
+        place, meant = ("runtimes", name), RUNTIME_ALIASES.get(name, name)
+        if meant in ("builtin", *UNBUILT_RUNTIMES):
+            yield Fault(place, "this name is reserved. Choose another.")
+        elif not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+            yield Fault(place, "a name has up to 64 letters, digits, dots, - and _. Rename it.")
+        elif seen.setdefault(meant, name) != name:
+            yield Fault(place, f"this is another name for `{seen[meant]}`. Keep one.")
+
+
+def _fallbacks(agents: dict[int, Json]) -> Iterator[Fault]:
+    indexes = {one["id"]: index for index, one in agents.items() if isinstance(one.get("id"), str)}
+    leads_to: dict[int, int] = {}
+    for index, agent in agents.items():
+        if isinstance(name := agent.get("fallback"), str):
+            if name in indexes:
+                leads_to[index] = indexes[name]
+            else:
+                why = f"must name another agent. {suggest(name, indexes)}"
+                yield Fault(("agents", index, "fallback"), why)
+    for index in agents:
+        walked = []
+        while index in leads_to:
+            walked.append(index)
+            index = leads_to.pop(index)
+        if index in walked:
+            ring = " -> ".join(agents[i]["id"] for i in [*walked[walked.index(index) :], index])
+            why = f"must lead to another agent, not round in a circle ({ring}). Remove one."
+            yield Fault(("agents", index, "fallback"), why)
 
 
 def _provider(name: str, provider: Json) -> Iterator[Fault]:
     place = ("providers", name)
     preset, url = provider.get("preset"), provider.get("baseUrl")
-    if name in (LOCAL, "login"):
+    if name in (LOCAL, LOGIN):
         yield Fault(place, "this name is reserved. Choose another.")
     elif preset in (None, "custom"):
         adjusts_preset = preset is None and name in PRESETS and not url

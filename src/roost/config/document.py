@@ -161,4 +161,4 @@ class _Builder:
 
 def _is_process_setting(place: Place) -> bool:
     """False for the settings of a server or a model that happens to be called `env`."""
-    return place[0] == "agents" and len(place) in (4, 6)
+    return (place[0], len(place)) in (("agents", 4), ("agents", 6), ("runtimes", 4))

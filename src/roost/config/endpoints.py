@@ -5,17 +5,66 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from roost.config import signins, wires
 from roost.config.faults import Unavailable
 from roost.config.files import relative_to
+from roost.config.home import roost_home
 from roost.config.presets import PRESETS, Preset, makers_of
+from roost.config.programs import PROGRAMS, program_of
 from roost.config.variables import expand_settings, variable
-from roost.core.provider import LOCAL, STARTER_MODEL, Api, Endpoint, Provider, is_http_url
+from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Api, Endpoint, Provider, is_http_url
 
 OPENAGENT = "openagent"
 OPENAGENT_KEYS = ("OPENAGENT_API_KEY", "OPENAGENT_AUTH_TOKEN")
 OPENAGENT_APIS: dict[str, Api] = {"anthropic-messages": "anthropic", "openai-completions": "openai"}
 # The names for which open-agent-runtime speaks OpenAI's format.
 OPENAI_STYLE = re.compile("gpt-|o1|o3|o4|deepseek|qwen|yi-|glm|mistral|gemma", re.IGNORECASE)
+# Pi and OpenCode belong to no maker, and take any.
+MAKERS = {"claude": "anthropic", "codex": "openai", "grok": "xai", "gemini": "gemini"}
+
+
+def choose_for(
+    runtime: str, name: str | None, model: str | None, providers: dict[str, Provider]
+) -> tuple[Endpoint | None, str | None]:
+    """As `choose`, for a runtime that is a program. A named provider has to fit it."""
+    if name is None and program_of(runtime) not in PROGRAMS:
+        return None, model
+    name = name or _natural(runtime, model, providers)
+    if name == LOGIN:
+        api, token = wires.SPOKEN[program_of(runtime)][0], signins.plan_token(runtime)
+        return Endpoint(name=LOGIN, api=api, base_url="", auth_token=token), model
+    endpoint, model = choose(name, model, providers, Path())
+    return wires.adapt(endpoint, runtime, providers.get(name, Provider())), model
+
+
+def natural_presets(runtime: str) -> list[str]:
+    """Those whose key a coding agent takes without being told to."""
+    if maker := MAKERS.get(program_of(runtime)):
+        return [maker]
+    return [name for name in PRESETS if not wires.mismatch(runtime, name, Provider())]
+
+
+def _natural(runtime: str, model: str | None, providers: dict[str, Provider]) -> str:
+    natural = natural_presets(runtime)
+    makers = makers_of(model or "")
+    gateways = [name for name in natural if variable(PRESETS[name].url_variable)]
+    candidates = [*makers, *gateways] if makers else natural
+    fitting = [
+        name
+        for name in candidates
+        if not wires.mismatch(runtime, name, providers.get(name, Provider()))
+    ]
+    if ready := [name for name in fitting if name in providers or is_set_up(name)]:
+        return ready[0]
+    # A maker's sign-in reaches only that maker's models.
+    may_log_in = not makers or natural[0] in makers or program_of(runtime) not in MAKERS
+    if may_log_in and signins.source(roost_home(), runtime):
+        return LOGIN
+    ways = [f"set {key}" for name in fitting[:1] for key in PRESETS[name].key_variables[:1]]
+    ways += [signins.how_to_sign_in(runtime)] if may_log_in else []
+    lacks = "key and no sign-in" if may_log_in else f"provider for {model}"
+    advice = ", or ".join(["Name a `provider`", *ways])
+    raise Unavailable(f"Runtime {runtime} has no {lacks}. {advice}. Then restart Roost.")
 
 
 def choose(
@@ -32,8 +81,7 @@ def choose(
         provider = expand_settings(
             providers.get(name, Provider()), "base_url", "api_key", "auth_token"
         )
-    # A provider with its own address has a preset only if it asks, whatever it is called.
-    preset = PRESETS.get(provider.preset or (name if provider.base_url is None else ""))
+    preset = wires.preset_of(name, provider)
     endpoint = _endpoint(name, provider, preset)
     default = preset or PRESETS[endpoint.api.removesuffix("-responses")]
     return endpoint, model or default.model

@@ -1,15 +1,17 @@
 """Find the configuration, read it and make it ready to use."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from roost.config import document, endpoints, files, python_file
-from roost.config.faults import Fault, Source, printable
+from roost.config import document, endpoints, files, programs, python_file, signins
+from roost.config.faults import Fault, Source, Unavailable, printable
+from roost.config.home import roost_home
 from roost.config.resolve import resolve
 from roost.config.validate import validate
-from roost.core.agent import Agent
+from roost.core.agent import RUNTIMES, Agent
 from roost.core.config import Config, ResolvedConfig
-from roost.core.provider import LOCAL, STARTER_MODEL
+from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL
 
 STARTER_ID = "assistant"
 
@@ -34,15 +36,35 @@ def load(path: Path | None = None) -> ResolvedConfig:
     return replace(resolved, stamps={**resolved.stamps, found: stamp})
 
 
+def signed_in_runtime() -> str | None:
+    """The first coding agent that is both installed and signed in."""
+    home = roost_home()
+    for name in programs.PROGRAMS:
+        if signins.source(home, name):
+            with suppress(Unavailable):
+                programs.find(home, name, None)
+                return name
+    return None
+
+
 def _starter() -> ResolvedConfig:
-    provider = None if endpoints.environment_names_a_provider() else LOCAL
-    resolved = resolve(Config(agents=[Agent(id=STARTER_ID, provider=provider)]), Path.cwd())
+    runtime, provider = "builtin", None
+    if not endpoints.environment_names_a_provider():
+        runtime = signed_in_runtime() or runtime
+        provider = LOCAL if runtime == "builtin" else LOGIN
+    agent = Agent(id=STARTER_ID, runtime=runtime, provider=provider)
+    resolved = resolve(Config(agents=[agent]), Path.cwd())
     starter = resolved.agents[STARTER_ID]
     if provider == LOCAL:
         state = (
             f"uses {STARTER_MODEL}, a tiny model that runs on this machine. It only chats: it has "
             "no tools and is often wrong. For a real model, set a key such as ANTHROPIC_API_KEY "
             "or OPENAI_API_KEY, or run `roost init`."
+        )
+    elif provider == LOGIN:
+        state = (
+            f"is {RUNTIMES[runtime]}, with the sign-in from {signins.source(roost_home(), runtime)}"
+            ". Its runs draw on that plan, and Roost does not meter them."
         )
     elif starter.endpoint:
         state = f"uses {starter.agent.model} from {starter.endpoint.name}, set in the environment."

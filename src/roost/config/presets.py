@@ -19,6 +19,8 @@ class Preset(NamedTuple):
     url_variable: str | None = None
     token_variable: str | None = None
     free: bool = False
+    anthropic_path: tuple[str, str] | None = None
+    """The end of its address, and what replaces that to reach its Anthropic-compatible API."""
 
 
 # An agent that names neither provider nor model takes the first of these whose key is set.
@@ -58,6 +60,7 @@ PRESETS = {
         "deepseek-flash",
         "deepseek",
         names="deepseek",
+        anthropic_path=("/v1", "/anthropic"),
     ),
     "minimax": Preset(
         "anthropic",
@@ -82,6 +85,7 @@ PRESETS = {
         "glm-5.3",
         "zai",
         names="glm",
+        anthropic_path=("/paas/v4", "/anthropic"),
     ),
     "kimi": Preset(
         "openai",
@@ -90,6 +94,7 @@ PRESETS = {
         "kimi-k2.6",
         "moonshotai",
         names="kimi|moonshot",
+        anthropic_path=("/v1", "/anthropic"),
     ),
     "openrouter": Preset(
         "openai",
@@ -98,6 +103,7 @@ PRESETS = {
         "anthropic/claude-sonnet-4.6",
         "openrouter",
         names=r"[\w.-]+/",
+        anthropic_path=("/v1", ""),
     ),
     "xai": Preset("openai", "https://api.x.ai/v1", ("XAI_API_KEY",), "grok-4.3", "x-ai", "grok"),
     "ollama": Preset(
@@ -108,6 +114,7 @@ PRESETS = {
         None,
         url_variable="OLLAMA_BASE_URL",
         free=True,
+        anthropic_path=("/v1", ""),
     ),
 }
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from roost.core.budget import Usage
-from roost.core.provider import Endpoint, Price
+from roost.core.provider import LOGIN, Endpoint, Price
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -16,7 +16,7 @@ def price(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
         return _own_price(endpoint.prices[model], usage)
     if endpoint.free:
         return 0.0
-    if (found := _find(endpoint.price_list, model)) is None:
+    if endpoint.name == LOGIN or (found := _find(endpoint.price_list, model)) is None:
         return None
     from genai_prices import Usage as Tokens
 

@@ -2,30 +2,33 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from roost.config import checks, endpoints, files
-from roost.config.faults import Fault, Source, Unavailable, printable
-from roost.config.prices import price
+from roost.config import checks, endpoints, files, fit, wires
+from roost.config.faults import Fault, Source, Unavailable, printable, suggest
+from roost.config.presets import PRESETS
+from roost.config.programs import program_of
 from roost.config.variables import expand, expand_settings, variable
-from roost.core.agent import Agent, McpServer, WebSearch
-from roost.core.budget import Usage
+from roost.core.agent import RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
 from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig
-from roost.core.provider import LOCAL, STARTER_MODEL, is_http_url
+from roost.core.errors import RoostError
+from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Endpoint, Provider, is_http_url
 
 MAX_PROMPT_BYTES = 1024 * 1024
+MAX_CHOICE_CHARACTERS = 200
 
 
 def resolve(config: Config, folder: Path, source: Source | None = None) -> ResolvedConfig:
     """Relative paths start from `folder`. Raises `ConfigError`."""
     folder, source = folder.absolute(), source or Source()
-    if faults := list(checks.faults(checks.as_written(config))):
+    if faults := list(checks.faults(checks.as_written(config))) or list(_misfits(config)):
         raise source.error(faults)
     written = filter(None, (agent.system_prompt_file for agent in config.agents))
     prompts = [files.relative_to(folder, name) for name in written]
     stamps = {path: files.stamp(path) for path in prompts}
     agents = {agent.id: _agent(agent, config, folder) for agent in config.agents}
-    faults = list(_unpriced(config, agents))
+    faults = list(_unmetered(config, agents))
     try:
         key = variable("OPENAGENT_HTTP_API_KEY") or expand(config.auth.api_key or "").strip()
         config = config.model_copy(update={"auth": Auth(api_key=key or None)})
@@ -39,16 +42,99 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         if agent.model and (model := _model(agent)) != agent.model
     ]
     hidden = files.hidden(folder, filter(None, [source.path, *prompts]))
-    return ResolvedConfig(config, agents, source.path, hidden, notes, stamps)
+    return ResolvedConfig(config, agents, source.path, hidden, notes, stamps, folder)
+
+
+def vary(resolved: ResolvedConfig, agent_id: str, changes: dict[str, str]) -> ResolvedAgent:
+    """The agent with a session's `runtime`, `model` and `effort`. Raises `RoostError`."""
+    found = resolved.agents[agent_id]
+    chosen = {key: changes[key] for key in ("model", "effort") if key in changes}
+    for key, value in chosen.items():
+        if not 0 < len(value) <= MAX_CHOICE_CHARACTERS or not value.isprintable():
+            raise RoostError(f"`{key}` must be 1 to {MAX_CHOICE_CHARACTERS} visible characters.")
+    runtime = changes.get("runtime", found.agent.runtime_name)
+    runtime = RUNTIME_ALIASES.get(runtime, runtime)
+    if runtime == found.agent.runtime_name and not chosen:
+        return found
+    try:
+        if runtime != found.agent.runtime_name:
+            login = changes["runtime"] == "claude-code-cli"
+            found = _on_runtime(resolved, found, runtime, chosen.get("model"), login)
+        varied = replace(found, agent=found.agent.model_copy(update=chosen))
+        _check_varied(resolved, varied)
+    except Unavailable as error:
+        raise RoostError(printable(f"Agent {agent_id} cannot switch. {error}")) from None
+    return varied
+
+
+def _on_runtime(
+    resolved: ResolvedConfig, found: ResolvedAgent, runtime: str, model: str | None, login: bool
+) -> ResolvedAgent:
+    agent, config = found.agent, resolved.config
+    if not isinstance(agent.runtime, str):
+        raise Unavailable("Its runtime is a Python object.")
+    if runtime not in RUNTIMES and runtime not in config.runtimes:
+        known = [*RUNTIMES, *config.runtimes]
+        raise Unavailable(f"That is not a known runtime. {suggest(runtime, known)}")
+    settings = {"runtime": runtime, "command": None, "args": [], "provider": None, "model": model}
+    if runtime != "builtin":
+        settings |= dict.fromkeys(fit.TUNING)
+    lenders = (
+        other
+        for other in resolved.agents.values()
+        if other.agent.runtime == runtime and other.agent.namespace == agent.namespace
+        if not other.problem
+    )
+    endpoint = found.endpoint
+    if login:
+        endpoint, model = endpoints.choose_for(runtime, LOGIN, model, {})
+    elif endpoint and _can_keep(endpoint, agent.runtime, runtime, config):
+        endpoint, model = _keep(endpoint, runtime, config), agent.model
+    elif lender := next(lenders, None):
+        endpoint, model = lender.endpoint, lender.agent.model
+        settings["effort"] = lender.agent.effort
+    else:
+        endpoint, model = _choose(agent.model_copy(update=settings), config, resolved.folder)
+        settings["effort"] = None
+    settings |= {"provider": endpoint and endpoint.name, "model": model}
+    agent = agent.model_copy(update=settings)
+    return ResolvedAgent(agent, endpoint, found.problem, _launch(agent, config, resolved.folder))
+
+
+def _can_keep(endpoint: Endpoint, before: str, runtime: str, config: Config) -> bool:
+    if endpoint.name == LOGIN:
+        return program_of(before) == program_of(runtime)
+    if endpoint.name == endpoints.OPENAGENT and endpoint.name not in config.providers:
+        return not wires.mismatch(runtime, endpoint.name, Provider(api=endpoint.api))
+    return not fit.provider_misfit(runtime, endpoint.name, config)
+
+
+def _keep(endpoint: Endpoint, runtime: str, config: Config) -> Endpoint | None:
+    """By name where there is one, since the old runtime may have taken it off its own wire."""
+    if endpoint.name in config.providers or endpoint.name in PRESETS:
+        return endpoints.choose_for(runtime, endpoint.name, None, config.providers)[0]
+    return wires.adapt(endpoint, runtime, Provider(api=endpoint.api))
+
+
+def _check_varied(resolved: ResolvedConfig, varied: ResolvedAgent) -> None:
+    agent, endpoint, config = varied.agent, varied.endpoint, resolved.config
+    faults = [fault for fault in fit.misfits(agent, config) if fault.place != ("provider",)]
+    if _is_metered_or_a_program(varied):
+        faults += fit.unmetered(agent, endpoint, config.budget)
+    if faults:
+        raise Unavailable(f"`{(*faults[0].place, 'budget')[0]}`: {faults[0].text}")
+    # Any other name would have a caller choose what this machine downloads or opens.
+    if endpoint and endpoint.name == LOCAL:
+        local = [one.agent.model for one in resolved.agents.values() if one.endpoint == endpoint]
+        if agent.model not in local:
+            raise Unavailable("A local model has to be one that the configuration names.")
 
 
 def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
-    endpoint, problems = None, []
+    endpoint, launch, problems = None, None, []
     if isinstance(agent.runtime, str) or agent.provider:
         try:
-            endpoint, model = endpoints.choose(
-                agent.provider, _model(agent), config.providers, folder
-            )
+            endpoint, model = _choose(agent, config, folder)
             agent = agent.model_copy(update={"model": model})
         except Unavailable as error:
             problems.append(str(error))
@@ -61,12 +147,43 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
             agent = step(agent, folder)
         except Unavailable as error:
             problems.append(str(error))
-    return ResolvedAgent(agent, endpoint, printable(" ".join(problems)) or None)
+    try:
+        launch = _launch(agent, config, folder)
+    except Unavailable as error:
+        problems.append(str(error))
+    if endpoint and endpoint.name == LOGIN and agent.provider is None:
+        # Not an error in the file: on a machine with a key, the limit would hold.
+        problems += [
+            f"There is no key, and {x.text}" for x in fit.unmetered(agent, endpoint, config.budget)
+        ]
+    return ResolvedAgent(agent, endpoint, printable(" ".join(problems)) or None, launch)
+
+
+def _choose(agent: Agent, config: Config, folder: Path) -> tuple[Endpoint | None, str | None]:
+    if agent.is_program:
+        return endpoints.choose_for(agent.runtime, agent.provider, _model(agent), config.providers)
+    return endpoints.choose(agent.provider, _model(agent), config.providers, folder)
+
+
+def _launch(agent: Agent, config: Config, folder: Path) -> Launch | None:
+    entries = {RUNTIME_ALIASES.get(name, name): entry for name, entry in config.runtimes.items()}
+    launch = entries.get(agent.runtime) if agent.is_program else None
+    if agent.command:
+        launch = Launch(command=agent.command, args=agent.args, env=launch.env if launch else {})
+    elif launch and agent.args:
+        launch = launch.model_copy(update={"args": agent.args})
+    if launch is None:
+        return None
+    if "/" in launch.command:
+        launch = launch.model_copy(
+            update={"command": str(files.relative_to(folder, launch.command))}
+        )
+    return expand_settings(launch, "env")
 
 
 def _model(agent: Agent) -> str | None:
     """OPENAGENT_MODEL belongs with the other OPENAGENT_ variables: it spares a named provider."""
-    if agent.provider is None and isinstance(agent.runtime, str):
+    if agent.provider is None and agent.runtime == "builtin":
         return variable("OPENAGENT_MODEL") or agent.model or None
     return agent.model or None
 
@@ -104,6 +221,8 @@ def _find_cwd(agent: Agent, folder: Path) -> Agent:
 def _fill_variables(agent: Agent, folder: Path) -> Agent:
     agent = expand_settings(agent, "env", "mcp_servers", "web_search")
     servers = {name: _server(name, server, folder) for name, server in agent.mcp_servers.items()}
+    if agent.is_program:
+        return agent.model_copy(update={"mcp_servers": servers})
     search = agent.web_search or WebSearch(
         searxng_url=variable("SEARXNG_URL"), brave_key=variable("BRAVE_API_KEY")
     )
@@ -121,13 +240,21 @@ def _server(name: str, server: McpServer, folder: Path) -> McpServer:
     return server
 
 
-def _unpriced(config: Config, agents: dict[str, ResolvedAgent]) -> Iterator[Fault]:
-    for index, resolved in enumerate(agents.values()):
-        agent, endpoint = resolved.agent, resolved.endpoint
-        limited = agent.budget.counts_usd or config.budget.counts_usd
-        if limited and endpoint and agent.model and price(endpoint, agent.model, Usage()) is None:
-            yield Fault(
-                ("agents", index, "budget") if agent.budget.counts_usd else ("budget",),
-                f"a USD budget needs a price, and {agent.model} (agent {agent.id}) has none. "
-                "Give its provider `prices`, or limit `runTokens` instead.",
-            )
+def _misfits(config: Config) -> Iterator[Fault]:
+    for index, agent in enumerate(config.agents):
+        for place, text in fit.misfits(agent, config):
+            yield Fault(("agents", index, *place), text)
+
+
+def _unmetered(config: Config, agents: dict[str, ResolvedAgent]) -> Iterator[Fault]:
+    for index, found in enumerate(agents.values()):
+        agent, endpoint = found.agent, found.endpoint
+        by_chance = endpoint and endpoint.name == LOGIN and agent.provider is None
+        if _is_metered_or_a_program(found) and not by_chance:
+            for place, text in fit.unmetered(agent, endpoint, config.budget):
+                yield Fault(("agents", index, *place) if place else ("budget",), text)
+
+
+def _is_metered_or_a_program(found: ResolvedAgent) -> bool:
+    """Otherwise it has no endpoint because it is unavailable, or is a Python object."""
+    return bool(found.endpoint or (found.agent.is_program and not found.problem))

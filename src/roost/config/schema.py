@@ -28,11 +28,13 @@ def schema() -> Json:
     models.pop("HookGroup", None)
     agent, server = models["Agent"]["properties"], models["McpServer"]["properties"]
     agent.pop("hooks", None)
-    agent["runtime"]["enum"] = [*RUNTIMES, *RUNTIME_ALIASES]
+    agent["runtime"]["examples"] = [*RUNTIMES, *RUNTIME_ALIASES]  # `runtimes` can add any name
     agent["permissionMode"]["enum"] += MODE_ALIASES
     server["type"] = server["transport"]
-    server["args"]["items"] = VERBATIM
-    for texts in (agent["env"], server["env"], server["headers"]):
+    launch = models["Launch"]["properties"]
+    for process in (agent, server, launch):
+        process["args"]["items"] = VERBATIM
+    for texts in (agent["env"], server["env"], server["headers"], launch["env"]):
         texts["additionalProperties"] = VERBATIM
     return {"$schema": _ForYaml.schema_dialect, **generated, "patternProperties": {"^x-": {}}}
 

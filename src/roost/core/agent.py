@@ -8,10 +8,31 @@ from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGroup, as_tool
 from roost.core.policy import PermissionMode, Policy
+from roost.core.provider import LOGIN
 
 DEFAULT_NAMESPACE = "default"
-RUNTIMES = {"builtin": "Roost's own loop, with file, shell, web and MCP tools"}
-RUNTIME_ALIASES = {"http-api": "builtin"}
+RUNTIMES = {
+    "builtin": "Roost's own loop, with file, shell, web and MCP tools",
+    "claude": "Claude Code",
+    "codex": "Codex",
+    "grok": "Grok Build",
+    "pi": "Pi",
+    "opencode": "OpenCode",
+    "gemini": "Gemini CLI",
+    "grok-build-cli": "Grok Build, as a process for each turn",
+    "command": "Any program: the prompt goes in, and text comes out",
+}
+RUNTIME_ALIASES = {
+    "http-api": "builtin",
+    "claude-agent-sdk": "claude",
+    "claude-code": "claude",
+    "claude-acp": "claude",
+    "claude-code-cli": "claude",
+    "codex-sdk": "codex",
+    "grok-build": "grok",
+    "grok-build-acp": "grok",
+    "xai": "grok",
+}
 MAX_ID_BYTES = 128
 
 
@@ -57,9 +78,11 @@ class McpServer(Settings):
 class Launch(Settings):
     """How a runtime's program is started."""
 
-    command: str
+    command: str = Field(min_length=1)
+    """A name on PATH, or a path. One that starts with ./ is relative to the configuration."""
     args: list[str] = []
     env: dict[str, str] = Field({}, repr=False)
+    """Variables for the program."""
 
 
 class WebSearch(Settings):
@@ -87,8 +110,12 @@ class Agent(Settings):
     description: str = ""
     runtime: Annotated[Any, Field(json_schema_extra={"type": "string"})] = "builtin"
     """What performs a run. In Python it can also be an object that implements `Runtime`."""
+    command: str | None = None
+    """The program, for `runtime: command`."""
+    args: list[str] = []
+    """Its arguments. {prompt} stands for the prompt, which otherwise goes to standard input."""
     provider: str | None = None
-    """A name under `providers`, a preset, or `local`."""
+    """A name under `providers`, a preset, `local`, or `login`: a coding agent's own sign-in."""
     model: str | None = None
     """Default: the provider's."""
     effort: str | None = None
@@ -132,9 +159,19 @@ class Agent(Settings):
     mounts: list[str] = []
     budget: Budget = Budget()
     fallback: str | None = None
+    """The agent that takes the run when this one's quota is spent or its provider is down."""
     delegates: Literal["*"] | list[str] = []
     namespace: str = DEFAULT_NAMESPACE
     shared_session: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_login(cls, written: Any) -> Any:
+        if not isinstance(written, dict) or written.get("runtime") != "claude-code-cli":
+            return written
+        if written.get("provider") not in (None, LOGIN):
+            raise ValueError("claude-code-cli means `provider: login`. Use `runtime: claude`")
+        return {**written, "provider": LOGIN}
 
     @field_validator("id")
     @classmethod
@@ -167,6 +204,11 @@ class Agent(Settings):
     @property
     def runtime_name(self) -> str:
         return self.runtime if isinstance(self.runtime, str) else type(self.runtime).__name__
+
+    @property
+    def is_program(self) -> bool:
+        """Its runtime is another program: a coding agent or a command."""
+        return isinstance(self.runtime, str) and self.runtime != "builtin"
 
     @property
     def turn_limit(self) -> int:

@@ -58,6 +58,8 @@ class Config(Settings):
     budget: Budget = Budget()
     """The whole node's."""
     providers: dict[str, Provider] = {}
+    runtimes: dict[str, Launch] = {}
+    """More ACP agents by name, or another way to start one that Roost knows."""
     agents: list[Agent] = Field(min_length=1)
 
 
@@ -70,6 +72,7 @@ class ResolvedAgent:
     problem: str | None = None
     """Why the agent is unavailable, and how to mend it."""
     launch: Launch | None = None
+    """Its own `command`, or the entry under `runtimes` for its runtime."""
 
 
 @dataclass(frozen=True)
@@ -84,3 +87,5 @@ class ResolvedConfig:
     """What a person should be told at start-up, such as which model the starter agent uses."""
     stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict, compare=False)
     """The YAML and prompt files, each as it stood just before it was read."""
+    folder: Path = Path()
+    """Where its relative paths start."""

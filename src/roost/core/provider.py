@@ -9,6 +9,7 @@ from roost.core.base import Record, Settings
 
 Api = Literal["anthropic", "openai", "openai-responses", "gemini"]
 LOCAL = "local"
+LOGIN = "login"
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -50,7 +51,10 @@ class Provider(Settings):
 
 
 class Endpoint(Record):
-    """A provider with its preset and variables filled in. `local` gets its URL when it starts."""
+    """A provider with its preset and variables filled in.
+
+    `local` gets its URL when it starts. `login` has none, and its `auth_token` is a plan token.
+    """
 
     name: str
     api: Api

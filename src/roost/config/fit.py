@@ -1,0 +1,98 @@
+"""Settings that an agent's runtime or provider cannot honour. None is ever ignored."""
+
+from collections.abc import Iterator
+
+from roost.config import wires
+from roost.config.faults import Fault
+from roost.config.prices import price
+from roost.config.programs import PROGRAMS, program_of
+from roost.core.agent import Agent
+from roost.core.budget import Budget, Usage
+from roost.core.config import Config
+from roost.core.provider import LOCAL, LOGIN, Endpoint, Provider
+
+TUNING = ("thinking", "max_output_tokens", "context_window", "web_search")
+BUILTIN_ONLY = ("hooks", *TUNING)
+NOT_TAKEN = {
+    "command": (
+        "system_prompt",
+        "system_prompt_file",
+        "effort",
+        "tools",
+        "allowed_tools",
+        "disallowed_tools",
+        "mcp_servers",
+        "skills",
+    ),
+    "grok-build-cli": ("mcp_servers", "skills"),
+}
+
+
+def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
+    """What is wrong on any machine. Places start at the agent."""
+    runtime = agent.runtime
+    if runtime != "command":
+        for key in _set(agent, ("command", "args")):
+            yield Fault((key,), "only `runtime: command` takes this. See `runtimes` for others.")
+    if agent.provider and (why := provider_misfit(runtime, agent.provider, config)):
+        yield Fault(("provider",), why)
+    if not agent.is_program:
+        return
+    mend = "Remove it, or use `runtime: builtin`."
+    for key in _set(agent, (*BUILTIN_ONLY, *NOT_TAKEN.get(runtime, ()))):
+        yield Fault((key,), f"runtime {runtime} does not take this setting. {mend}")
+    if agent.functions:
+        yield Fault(("tools",), f"runtime {runtime} cannot call a Python function. {mend}")
+    if runtime == "command":
+        if not agent.command and "command" not in config.runtimes:
+            yield Fault(("runtime",), "`runtime: command` needs `command`, the program to run.")
+        if agent.model and not agent.provider:
+            yield Fault(("model",), "a command is given a model only with `provider`. Add one.")
+
+
+def provider_misfit(runtime: object, name: str, config: Config) -> str | None:
+    coding = isinstance(runtime, str) and program_of(runtime) in PROGRAMS
+    if name == LOGIN:
+        why = f"`login` is the sign-in of a coding agent ({', '.join(PROGRAMS)})."
+        return None if coding else f"{why} Use one of them, or name a provider with a key."
+    if not isinstance(runtime, str) or runtime == "builtin":
+        return None
+    if name == LOCAL:
+        return "`local` serves only `runtime: builtin`. For a model on this machine, use ollama."
+    return wires.mismatch(runtime, name, config.providers.get(name, Provider()))
+
+
+def unmetered(agent: Agent, endpoint: Endpoint | None, node: Budget) -> Iterator[Fault]:
+    """Limits that nothing could enforce. Places start at the agent; the node's budget has none."""
+    if endpoint and endpoint.name != LOGIN:
+        counts_usd = agent.budget.counts_usd or node.counts_usd
+        if counts_usd and agent.model and price(endpoint, agent.model, Usage()) is None:
+            yield Fault(
+                ("budget",) if agent.budget.counts_usd else (),
+                f"a USD budget needs a price, and {agent.model} (agent {agent.id}) has none. "
+                "Give its provider `prices`, or limit `runTokens` instead.",
+            )
+        return
+    how = "with `provider: login`" if endpoint else "with no `provider`"
+    why = (
+        f"cannot hold for agent {agent.id}: {how}, its model calls do not pass Roost. "
+        "Name a provider with a key, or remove the limit."
+    )
+    if agent.max_turns:
+        yield Fault(("maxTurns",), f"a limit on model calls {why}")
+    if _limits(agent.budget):
+        yield Fault(("budget",), f"a budget {why}")
+    elif endpoint and _limits(node):
+        yield Fault((), f"the node's budget {why}")
+
+
+def _limits(budget: Budget) -> bool:
+    return any(limit is not None for _, limit in budget)
+
+
+def _set(agent: Agent, names: tuple[str, ...]) -> Iterator[str]:
+    """The YAML keys of those that differ from their defaults."""
+    for name in names:
+        field = Agent.model_fields[name]
+        if getattr(agent, name) != field.default:
+            yield field.alias or name

@@ -1,0 +1,72 @@
+"""The real coding agents, installed once into .cache/ by Roost's own installer.
+
+`python tests/support/runtimes.py` installs them, and is the only step that uses the network.
+"""
+
+import fcntl
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from roost.config.faults import Unavailable
+from roost.config.programs import PROGRAMS, dotted, find_node, installed_in
+from roost.core.errors import RoostError
+from roost.runtimes.install import install, is_installed
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache"
+NODE = max(program.node for program in PROGRAMS.values())
+REASON = CACHE / "runtimes" / "not-installed.txt"
+
+
+def share_runtimes(roost_home, *names):
+    """Link Node and the named agents (default: all) into `roost_home`, or skip the test."""
+    names = names or PROGRAMS
+    if missing := [name for name in names if not is_installed(CACHE, name)]:
+        why = REASON.read_text() if REASON.exists() else "Run: python tests/support/runtimes.py"
+        pytest.skip(f"Not installed: {', '.join(missing)}. {why}")
+    home = Path(roost_home)
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    (home / "runtimes").mkdir(0o700, exist_ok=True)
+    for name in ("node", *names):
+        if not installed_in(home, name).exists():
+            installed_in(home, name).symlink_to(installed_in(CACHE, name))
+
+
+def install_all():
+    """Give what went wrong, if anything."""
+    REASON.parent.mkdir(parents=True, exist_ok=True)
+    with open(REASON.with_name(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        REASON.unlink(missing_ok=True)
+        try:
+            _node()
+            with ThreadPoolExecutor(3) as pool:
+                list(pool.map(lambda name: install(CACHE, name), PROGRAMS))
+        except (RoostError, OSError, subprocess.CalledProcessError) as error:
+            REASON.write_text(str(error))
+            return str(error)
+
+
+def _node():
+    """Tests change HOME and PATH, so the Node that they use always has a place in the cache."""
+    own = installed_in(CACHE, "node")
+    try:
+        node = find_node(CACHE, NODE, "The test suite")
+    except Unavailable as error:
+        if not shutil.which("micromamba"):
+            raise RoostError(f"{error} With micromamba on PATH, it is fetched for you.") from None
+        create = ["micromamba", "create", "-yq", "-p", CACHE / "node", "--override-channels"]
+        subprocess.run([*create, "-c", "conda-forge", f"nodejs>={dotted(NODE)}"], check=True)
+        node = CACHE / "node" / "bin" / "node"
+    if node.parent.parent != own:
+        own.unlink(missing_ok=True)
+        own.symlink_to(node.parent.parent)
+
+
+if __name__ == "__main__":
+    if problem := install_all():
+        print(f"Tests of the real coding agents will be skipped. {problem}", file=sys.stderr)
