@@ -1,12 +1,15 @@
 """Settings that an agent's runtime or provider cannot honour. None is ever ignored."""
 
+import os
+import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from roost.config import wires
 from roost.config.faults import Fault
 from roost.config.prices import price
 from roost.config.programs import PROGRAMS, program_of
-from roost.core.agent import Agent
+from roost.core.agent import PROMPT, Agent
 from roost.core.budget import Budget, Usage
 from roost.core.config import Config
 from roost.core.provider import LOCAL, LOGIN, Endpoint, Provider
@@ -26,6 +29,7 @@ NOT_TAKEN = {
     ),
     "grok-build-cli": ("mcp_servers", "skills"),
 }
+INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby")
 
 
 def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
@@ -44,10 +48,23 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
     if agent.functions:
         yield Fault(("tools",), f"runtime {runtime} cannot call a Python function. {mend}")
     if runtime == "command":
-        if not agent.command and "command" not in config.runtimes:
-            yield Fault(("runtime",), "`runtime: command` needs `command`, the program to run.")
-        if agent.model and not agent.provider:
-            yield Fault(("model",), "a command is given a model only with `provider`. Add one.")
+        yield from _command(agent, config)
+
+
+def _command(agent: Agent, config: Config) -> Iterator[Fault]:
+    entry = config.runtimes.get("command")
+    program, args = agent.command or "", agent.args
+    if entry and not program:
+        program, args = entry.command, args or entry.args
+    if not program:
+        yield Fault(("runtime",), "`runtime: command` needs `command`, the program to run.")
+    if agent.model and not agent.provider:
+        yield Fault(("model",), "a command is given a model only with `provider`. Add one.")
+    if INTERPRETER.fullmatch(os.path.basename(program)):
+        options = list(takewhile(lambda arg: arg.startswith("-"), args))
+        if PROMPT in "".join(args[len(options) : len(options) + 1]):
+            advice = f'Pass it after the script, as in [-c, \'echo "$1"\', sh, "{PROMPT}"].'
+            yield Fault(("args",), f"{program} would run the prompt as code. {advice}")
 
 
 def provider_misfit(runtime: object, name: str, config: Config) -> str | None:

@@ -11,6 +11,7 @@ from roost.config.presets import PRESETS
 from roost.config.programs import program_of
 from roost.config.variables import expand, expand_settings, variable
 from roost.core.agent import RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
+from roost.core.base import Json
 from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Endpoint, Provider, is_http_url
@@ -48,7 +49,7 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
 def vary(resolved: ResolvedConfig, agent_id: str, changes: dict[str, str]) -> ResolvedAgent:
     """The agent with a session's `runtime`, `model` and `effort`. Raises `RoostError`."""
     found = resolved.agents[agent_id]
-    chosen = {key: changes[key] for key in ("model", "effort") if key in changes}
+    chosen: dict[str, str] = {key: changes[key] for key in ("model", "effort") if key in changes}
     for key, value in chosen.items():
         if not 0 < len(value) <= MAX_CHOICE_CHARACTERS or not value.isprintable():
             raise RoostError(f"`{key}` must be 1 to {MAX_CHOICE_CHARACTERS} visible characters.")
@@ -76,7 +77,13 @@ def _on_runtime(
     if runtime not in RUNTIMES and runtime not in config.runtimes:
         known = [*RUNTIMES, *config.runtimes]
         raise Unavailable(f"That is not a known runtime. {suggest(runtime, known)}")
-    settings = {"runtime": runtime, "command": None, "args": [], "provider": None, "model": model}
+    settings: Json = {
+        "runtime": runtime,
+        "command": None,
+        "args": [],
+        "provider": None,
+        "model": model,
+    }
     if runtime != "builtin":
         settings |= dict.fromkeys(fit.TUNING)
     lenders = (
@@ -96,7 +103,7 @@ def _on_runtime(
     else:
         endpoint, model = _choose(agent.model_copy(update=settings), config, resolved.folder)
         settings["effort"] = None
-    settings |= {"provider": endpoint and endpoint.name, "model": model}
+    settings |= {"provider": endpoint.name if endpoint else None, "model": model}
     agent = agent.model_copy(update=settings)
     return ResolvedAgent(agent, endpoint, found.problem, _launch(agent, config, resolved.folder))
 

@@ -34,6 +34,7 @@ RUNTIME_ALIASES = {
     "xai": "grok",
 }
 MAX_ID_BYTES = 128
+PROMPT = "{prompt}"
 
 
 class McpServer(Settings):

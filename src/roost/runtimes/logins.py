@@ -23,7 +23,7 @@ def lend(home: Path, runtime: str, endpoint: Endpoint, agent_home: Path) -> dict
     if source is None:
         advice = signins.how_to_sign_in(name)
         raise RunFailed(f"{name} is not signed in. To sign in, {advice}.", "runtime_unavailable")
-    # These two replace the file when they renew it, which would break a link.
+    # These two can be told where the file is. Claude replaces it on renewal, breaking any link.
     if name == "claude":
         return {"CLAUDE_SECURESTORAGE_CONFIG_DIR": str(source.parent)}
     if name == "grok":

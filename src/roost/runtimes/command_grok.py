@@ -1,0 +1,197 @@
+"""One turn of `grok-build-cli`: Grok without a terminal, and its streaming JSON."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from roost.core.agent import Launch
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.errors import RunFailed
+from roost.core.events import (
+    Assistant,
+    Delta,
+    Event,
+    Init,
+    Notice,
+    PartialMessage,
+    ToolOutput,
+    ToolResult,
+    ToolStarted,
+)
+from roost.core.messages import Block, Message, Text, Thinking, ToolUse, clip
+from roost.core.policy import Access, Policy, Ruling
+from roost.core.runtime import Turn
+from roost.gateway.server import Line
+from roost.runtimes import logins
+
+MAX_LINE_BYTES = 32 * 1024 * 1024
+MAX_RESULT_CHARACTERS = 100_000
+# Roost's name for each tool that may be offered, Grok's name, and what the tool does.
+TOOLS: dict[str, tuple[str, Access]] = {
+    "Read": ("read_file", "read"),
+    "Glob": ("list_dir", "read"),
+    "Grep": ("grep", "read"),
+    "TodoWrite": ("todo_write", "read"),
+    "Edit": ("search_replace", "edit"),
+    "Write": ("write", "edit"),
+    "Bash": ("run_terminal_cmd", "other"),
+    "WebSearch": ("web_search", "other"),
+}
+NAMES = {own: name for name, (own, _) in TOOLS.items()} | {"run_terminal_command": "Bash"}
+# Grok offers these whatever `--tools` says. They reach MCP servers and subagents.
+NEVER_OFFERED = ("search_tool", "use_tool", "Agent")
+BACKENDS = {"openai": "chat_completions", "openai-responses": "responses", "anthropic": "messages"}
+SETTINGS = "[features]\ntelemetry = false\nturn_summary = false\ntitle_refresh = false\n"
+MODEL = """\
+[model.roost]
+model = {model}
+base_url = "{url}/v1"
+env_key = "XAI_API_KEY"
+api_backend = "{backend}"
+"""
+SPENT = re.compile(r"quota|rate.?limit|usage limit|\b(402|429)\b", re.IGNORECASE)
+
+
+def tools_that(ruling: Ruling, policy: Policy) -> list[str]:
+    return [
+        name
+        for name, (_, access) in TOOLS.items()
+        if policy.offers(name) and policy.rule(name, access) == ruling
+    ]
+
+
+class GrokTurn:
+    """Grok cannot ask here, so it is offered only the tools that would run without asking."""
+
+    def __init__(self, turn: Turn, home: Path, session: str | None) -> None:
+        self._turn = turn
+        self._home = home
+        # Sessions run side by side, each with its own gateway address in its settings.
+        self._folder = turn.home / ".grok-cli" / turn.session_id
+        # Asked for a session that it does not have, Grok would look for it online.
+        self.resumes = bool(session and any(self._folder.glob(f"sessions/*/{session}")))
+        self.session = session if self.resumes else str(uuid.uuid4())
+        self.failure: RunFailed | None = None
+        self._line = bytearray()
+        self._said: dict[str, list[str]] = {"thought": [], "text": []}
+        self._usage = Usage()
+        self._calls: dict[str, str] = {}
+        self._ended = False
+
+    def opening(self) -> Iterator[Event]:
+        yield Init(tools=tools_that("run", self._turn.policy))
+        if withheld := ", ".join(tools_that("ask", self._turn.policy)):
+            advice = "Add them to `allowedTools`, or use `runtime: grok`."
+            yield Notice(message=f"grok-build-cli cannot ask, so it lacks {withheld}. {advice}")
+
+    def prepare(self, launch: Launch, prompt: str, line: Line | None) -> tuple[Launch, str]:
+        """What to start, and its standard input."""
+        turn, agent = self._turn, self._turn.agent
+        assert turn.endpoint
+        env = {**launch.env, "GROK_HOME": str(self._folder), "GROK_DISABLE_AUTOUPDATER": "1"}
+        settings = SETTINGS
+        if line:
+            env |= {"GROK_MODELS_BASE_URL": f"{line.url}/v1", "XAI_API_KEY": line.token}
+            model = json.dumps(agent.model, ensure_ascii=False)
+            settings += MODEL.format(model=model, url=line.url, backend=BACKENDS[turn.endpoint.api])
+        else:
+            env |= logins.lend(self._home, "grok", turn.endpoint, turn.home)
+        turn.home.mkdir(0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        (self._folder / "config.toml").write_text(settings, encoding="utf-8")
+        (self._folder / "prompt.txt").write_text(prompt, encoding="utf-8")
+        offered = tools_that("run", turn.policy)
+        withheld = [own for name, (own, _) in TOOLS.items() if name not in offered]
+        options = {
+            "output-format": "streaming-json",
+            "prompt-file": self._folder / "prompt.txt",
+            "resume" if self.resumes else "session-id": self.session,
+            "tools": ",".join(own for own, _ in TOOLS.values()),  # an empty list would mean all
+            "disallowed-tools": ",".join([*withheld, *NEVER_OFFERED]),
+            "model": "roost" if line else agent.model,
+            "effort": agent.effort,
+            "rules": agent.system_prompt,
+        }
+        args = [f"--{name}={value}" for name, value in options.items() if value]
+        args = [*launch.args, "--verbatim", "--always-approve", *args]
+        return Launch(command=launch.command, args=args, env=env), ""
+
+    def read(self, chunk: bytes) -> Iterator[Event]:
+        """An empty chunk is the end."""
+        *ends, rest = (chunk or b"\n").split(b"\n")
+        for end in ends:
+            line, self._line = self._line + end, bytearray()
+            try:
+                yield from list(self._events(json.loads(line)))
+            except (ValueError, LookupError, TypeError, RecursionError):
+                continue  # a log line, or an update of a shape that is not known here
+        self._line += rest
+        if len(self._line) > MAX_LINE_BYTES:
+            why = "wrote a line of more than 32 MiB, and was stopped."
+            raise RunFailed(f"Agent {self._turn.agent.id} {why}", "output_too_large")
+        if not chunk and not self._ended and not self.failure:
+            why = "stopped before the end of its answer."
+            self.failure = RunFailed(f"Agent {self._turn.agent.id} {why}", "runtime_crashed")
+
+    def closing(self) -> Iterator[Event]:
+        if any(self._said.values()):
+            yield self._answer()
+
+    def _events(self, update: Json) -> Iterator[Event]:
+        match update:
+            case {"type": "text" | "thought" as kind, "data": str(text)}:
+                delta = Delta(type="text" if kind == "text" else "thinking", text=_whole(text))
+                self._said[kind].append(delta.text)
+                yield PartialMessage(partial=delta)
+            case {"type": "usage", "usage": dict(usage)}:
+                self._usage += Usage.model_validate(usage)
+            case {"type": "tool_call", "toolCallId": str(call), "toolName": str(own)}:
+                name = self._calls[call] = NAMES.get(own, own)
+                given = update.get("rawInput")
+                use = ToolUse(id=call, name=name, input=given if isinstance(given, dict) else {})
+                yield self._answer(use)
+                yield ToolStarted(tool_use_id=call, tool_name=name, input=use.input)
+            case {"type": "tool_call_update", "status": "completed" | "failed" as status}:
+                call, output = update["toolCallId"], _whole(_output(update.get("content")))
+                result = ToolOutput(
+                    tool_use_id=call,
+                    tool_name=self._calls.pop(call),
+                    output=clip(output, MAX_RESULT_CHARACTERS),
+                    is_error=status == "failed",
+                )
+                yield ToolResult(result=result)
+            case {"type": "error", "message": str(message)}:
+                code = "quota_exhausted" if SPENT.search(message) else "provider_error"
+                said = clip(_whole(message), 2000)
+                self.failure = RunFailed(f"Agent {self._turn.agent.id} failed: {said}", code)
+            case {"type": "end"}:
+                self._ended = True
+                if (reason := update.get("stopReason")) != "end_turn":
+                    yield Notice(message=f"Grok ended the turn early: {reason!a}.")
+
+    def _answer(self, *calls: ToolUse) -> Assistant:
+        thinking, text = ("".join(self._said[kind]) for kind in ("thought", "text"))
+        content: list[Block] = [Thinking(thinking=thinking)] if thinking else []
+        content += [Text(text=text), *calls] if text else calls
+        usage, self._usage, self._said = self._usage, Usage(), {"thought": [], "text": []}
+        return Assistant(message=Message(role="assistant", content=content), usage=usage)
+
+
+def _output(content: Any) -> str:
+    texts = []
+    for part in content if isinstance(content, list) else []:
+        match part:
+            case {"content": {"text": str(text)}}:
+                texts.append(text)
+            case {"type": "diff", "path": str(path)}:
+                texts.append(f"Changed {path}")
+    return "\n".join(texts)
+
+
+def _whole(text: str) -> str:
+    """JSON can hold half a surrogate pair, which an event cannot."""
+    return text.encode(errors="replace").decode()
