@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 from roost.config.prices import price
 from roost.config.watch import watch
-from roost.core.agent import Agent
 from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
-from roost.core.runtime import Runtime
 from roost.engine.engine import Engine
 from roost.engine.log import LogWriter
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
+from roost.engine.recovery import StoreLedger
 from roost.engine.workspaces import Workspaces
+from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
 from roost.identity.presence import HomeLock, Presence
 from roost.identity.tokens import new_token, owner_token
@@ -77,7 +77,9 @@ class Node:
             stack.push_async_callback(self._models.close)
             toolbox = Toolbox(launcher)
             stack.push_async_callback(toolbox.close)
-            self._builtin = BuiltinRuntime(self._models, toolbox)
+            hosts = Hosts(self.home, StoreLedger(database))
+            stack.push_async_callback(hosts.close)
+            await hosts.start()
             parts = Parts(
                 resolved=self.resolved,
                 home=self.home,
@@ -87,7 +89,8 @@ class Node:
                 queue=Queue(self.resolved.config.server.max_running),
                 launcher=launcher,
                 workspaces=Workspaces(self.home, launcher),
-                runtime_for=self._runtime_for,
+                builtin=BuiltinRuntime(self._models, toolbox),
+                hosts=hosts,
             )
             self._set_engine(Engine(parts))
             stack.callback(self._set_engine, None)
@@ -106,7 +109,7 @@ class Node:
 
     def announce(self, url: str, is_server: bool) -> Presence:
         """Let the command line find this process."""
-        presence = Presence.of_this_process(url, new_token(), is_server)
+        presence = Presence.of_this_process(url, new_token(), is_server, self.resolved.path)
         self.tokens.append(presence.token)
         self._lock.announce(presence)
         return presence
@@ -115,10 +118,6 @@ class Node:
         self._engine = engine
         if "api" in vars(self):
             self.api.state.engine = engine
-
-    def _runtime_for(self, agent: Agent) -> Runtime:
-        runtime: Runtime = self._builtin if agent.runtime == "builtin" else agent.runtime
-        return runtime
 
     def _accepted_tokens(self) -> list[str] | None:
         if not self._needs_token:
@@ -139,7 +138,11 @@ class Node:
     async def _warm_up(self) -> None:
         """Load prices and local models now, so that the first run does not wait for them."""
         for found in self.resolved.agents.values():
-            if found.endpoint and found.agent.model and not found.problem:
+            if (
+                found.endpoint
+                and found.agent.model
+                and not (found.problem or found.agent.is_program)
+            ):
                 await asyncio.to_thread(price, found.endpoint, found.agent.model, Usage())
                 try:
                     await self._models.prepare(found.endpoint, found.agent.model)

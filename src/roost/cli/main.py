@@ -1,28 +1,184 @@
-"""The commands."""
+"""The commands. Each imports what it needs when it is called, so that `--help` is quick."""
 
+import io
+import pkgutil
+import sys
+from datetime import datetime
+from importlib import import_module
 from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
-app = typer.Typer()
+from roost.cli import nouns
+from roost.cli.commands import AsJson, Config, request, route
+from roost.cli.output import one_line, out, print_json, say
+from roost.core.errors import ConfigError, RoostError
+
+# Typer's Rich help would take longer to load than all the rest.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
-@app.callback()
-def roost() -> None:
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        out(f"roost {version('roost')}")
+        raise typer.Exit
+
+
+@app.callback(epilog='Start with `roost run "Hello"`, or set up your own agent with `roost init`.')
+def roost(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """A self-hosted home for AI agents."""
 
 
 @app.command()
+def run(
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="Or - to read it from stdin.")],
+    agent: Annotated[
+        str | None,
+        typer.Option("--agent", "-a", metavar="ID", help="Needed when there are several."),
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option("--session", "-s", metavar="ID", help="Continue this session.")
+    ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Send a text file, image or PDF too. Repeatable."),
+    ] = None,
+    permission_mode: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODE", help="plan, dontAsk, default, acceptEdits, auto or bypassPermissions."
+        ),
+    ] = None,
+    approvals: Annotated[
+        Literal["wait", "deny"] | None,
+        typer.Option(help="Default: the agent's, else wait on a terminal and deny in a pipe."),
+    ] = None,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the run object.")] = False,
+) -> None:
+    """Send an agent a message, and show its answer.
+
+    Uses the running server, or works in-process when there is none. Ctrl-C cancels the run.
+    Exits with 0 only if the run completed.
+    """
+    import asyncio
+
+    from roost.cli.run import read_message, run
+    from roost.options import Options, to_request
+
+    options = Options(
+        session_id=session,
+        attachments=attach or [],
+        permission_mode=permission_mode,
+        approvals=approvals,
+    )
+    asked = to_request(read_message(message), options)
+    # Not uvloop, which would make the terminal non-blocking in order to read a prompt.
+    raise typer.Exit(asyncio.run(run(config, agent, asked, as_json)))
+
+
+@app.command()
 def serve(
-    config: Path | None = None, host: str | None = None, port: int | None = None, auth: bool = True
+    config: Config = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Default: server.host, or 127.0.0.1.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            "--port", "-p", min=0, max=65535, metavar="PORT", help="Default: server.port, or 3000."
+        ),
+    ] = None,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Ask for no token. Works on loopback only.")
+    ] = False,
 ) -> None:
     """Run the server."""
     import uvloop
 
     from roost.cli.serve import serve
 
-    uvloop.run(serve(config, host, port, auth))
+    uvloop.run(serve(config, host, port, auth=not no_auth))
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
+) -> None:
+    """Answer a few questions, and get an agents.yaml."""
+    from roost.cli.init import init
+
+    init(folder)
+
+
+@app.command()
+def doctor(config: Config = None) -> None:
+    """Check what works here, and say how to mend the rest."""
+    from roost.cli.doctor import doctor
+
+    raise typer.Exit(0 if doctor(config) else 1)
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Show whether a server is running, and what it is doing."""
+    import asyncio
+
+    from roost.cli.status import status
+
+    asyncio.run(status(as_json))
+
+
+@app.command()
+def stop() -> None:
+    """Stop the local server, and wait until it has gone."""
+    from roost.cli.status import stop
+
+    stop()
+
+
+@app.command()
+def usage(
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Default: the start of this month."
+        ),
+    ] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show tokens, cost and budgets."""
+    from roost.cli.usage import print_usage
+
+    report = request(config, "GET", route("/v1/usage", since=since and since.date()))
+    (print_json if as_json else print_usage)(report)
 
 
 def main() -> None:
-    app()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for module in pkgutil.iter_modules(nouns.__path__):
+        app.add_typer(import_module(f"{nouns.__name__}.{module.name}").app, name=module.name)
+    try:
+        app(prog_name="roost")
+    except ConfigError as error:
+        say(str(error), "red")  # It has a line for each fault.
+        sys.exit(1)
+    except (RoostError, OSError) as error:
+        say(f"Error: {one_line(str(error))}", "red")
+        sys.exit(1)

@@ -1,32 +1,105 @@
 """`roost serve`."""
 
-import asyncio
-import logging
-import signal
+import json
+import os
+import shlex
+import socket
 from pathlib import Path
 
 from roost.app import Node
+from roost.cli.home import take_turn
+from roost.cli.logs import log_to_stderr
+from roost.cli.output import one_line, out, say
 from roost.cli.serving import is_loopback, listen, serving
+from roost.cli.signals import first_signal
 from roost.config.home import roost_home
 from roost.config.load import load
+from roost.core.config import Config, ResolvedConfig
 from roost.core.errors import RoostError
-
-logger = logging.getLogger(__name__)
+from roost.engine.engine import GRACE_SECONDS
+from roost.identity.tokens import owner_token, owner_token_file
+from roost.transport import segment
 
 
 async def serve(config: Path | None, host: str | None, port: int | None, auth: bool) -> None:
-    resolved = load(config)
+    resolved, home = load(config), roost_home()
     server = resolved.config.server
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("roost").setLevel(resolved.config.logging.level.upper())
-    node = Node(resolved, roost_home(), needs_token=auth)
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    log_to_stderr(resolved.config.logging.level)
+    node = Node(resolved, home, needs_token=auth)
+    had_token = owner_token_file(home).exists()
     with listen(host or server.host, server.port if port is None else port) as listener:
         if not auth and not is_loopback(listener):
             raise RoostError("--no-auth works on loopback only. Drop it, or use --host 127.0.0.1.")
-        await node.start()
+        if other := await take_turn(node.start, lambda holder: holder.is_server):
+            raise RoostError(
+                f"Another Roost is using {home}, at {other.url}. Stop it with `roost stop`, "
+                "or set ROOST_HOME to another folder.",
+                "home_in_use",
+            )
+        stop = first_signal()
         async with serving(node, listener, is_server=True) as presence:
-            print(f"Roost is serving at {presence.url}", flush=True)
-            await stop.wait()
+            out(f"Roost is serving at {presence.url}", "bold")
+            _describe(resolved)
+            _warn(resolved.config, listener, auth)
+            _invite(resolved, presence.url, _credential(home, had_token) if auth else None)
+            await stop
+            say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
+            say("Press Ctrl-C again to exit at once.", "dim")
+
+
+def _describe(resolved: ResolvedConfig) -> None:
+    out(f"Configuration: {resolved.path or 'none'}")
+    out("Agents:")
+    width = max(map(len, resolved.agents))
+    for name, found in resolved.agents.items():
+        if found.problem:
+            out(f"  {name:<{width}}  unavailable: {one_line(found.problem)}", "red")
+        else:
+            provider = found.endpoint.name if found.endpoint else None
+            facts = filter(None, (found.agent.runtime_name, provider, found.agent.model))
+            out(f"  {name:<{width}}  {', '.join(facts)}")
+    for note in resolved.notes:
+        out(note, "yellow")
+    out("Agents are not sandboxed: a command that one runs can do all that your user can.")
+
+
+def _warn(config: Config, listener: socket.socket, auth: bool) -> None:
+    if not auth and config.cors and "*" in config.cors.origins:
+        say(
+            'Warning: with --no-auth and cors.origins "*", any web page that you open can run '
+            "your agents. Name the origins, or drop --no-auth.",
+            "yellow",
+        )
+    if not is_loopback(listener):
+        say(
+            f"Warning: listening on {listener.getsockname()[0]} over plain HTTP, so tokens and "
+            "messages cross the network unencrypted. Put an HTTPS proxy in front.",
+            "yellow",
+        )
+
+
+def _credential(home: Path, had_token: bool) -> str:
+    """Says where the owner's token is, and gives the shell words that read it."""
+    if os.environ.get("ROOST_OWNER_TOKEN", "").strip():
+        out("The owner's token is the value of ROOST_OWNER_TOKEN.")
+        return "$ROOST_OWNER_TOKEN"
+    path = owner_token_file(home)
+    if not had_token:
+        out(f"The owner's token, shown only this once: {owner_token(home)}", "bold")
+    out(f"The owner's token is kept in {path}")
+    return f"$(cat {shlex.quote(str(path))})"
+
+
+def _invite(resolved: ResolvedConfig, url: str, credential: str | None) -> None:
+    if credential is None:
+        out("No token is needed: every user of this machine can run your agents.")
+    words = ["curl -N"]
+    if credential:
+        words.append(f'-H "Authorization: Bearer {credential}"')
+    if ready := [name for name, found in resolved.agents.items() if not found.problem]:
+        body = shlex.quote(json.dumps({"message": "Hello"}))
+        words.append(f"-H 'Content-Type: application/json' -d {body}")
+        words.append(shlex.quote(f"{url}/v1/agents/{segment(ready[0])}/runs"))
+    else:
+        words.append(shlex.quote(f"{url}/v1/agents?all=true"))
+    out(f"\nTry it:\n  {' '.join(words)}\n")

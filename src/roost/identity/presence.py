@@ -22,10 +22,15 @@ class Presence:
     pid: int
     started: float
     """With `pid`, this tells the process from a later one that got the same id."""
+    config: str | None = None
+    """The file that it loaded, with links followed. None when it has none."""
 
     @classmethod
-    def of_this_process(cls, url: str, token: str, is_server: bool) -> "Presence":
-        return cls(url, token, is_server, os.getpid(), psutil.Process().create_time())
+    def of_this_process(
+        cls, url: str, token: str, is_server: bool, config: Path | None
+    ) -> "Presence":
+        loaded = os.path.realpath(config) if config else None
+        return cls(url, token, is_server, os.getpid(), psutil.Process().create_time(), loaded)
 
     @property
     def is_alive(self) -> bool:

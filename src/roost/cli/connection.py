@@ -1,0 +1,131 @@
+"""How a command reaches a node: a server, another command's node, or one of its own."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from roost.cli.home import take_turn
+from roost.cli.logs import log_to_stderr
+from roost.cli.output import say
+from roost.config.files import discover
+from roost.config.home import roost_home
+from roost.core.base import Json
+from roost.core.errors import RoostError
+from roost.identity.presence import Presence
+from roost.transport import RETRY_SECONDS, Target, Transport, find_server
+
+if TYPE_CHECKING:
+    from roost.app import Node
+
+T = TypeVar("T")
+MAX_HANDOVERS = 40
+
+
+class Connection(Transport):
+    """A command that `starts_runs` never borrows another's node, which may go at any moment."""
+
+    def __init__(self, config: Path | None, starts_runs: bool = False) -> None:
+        super().__init__(self._find)
+        self.has_server = bool(os.environ.get("ROOST_URL", "").strip())
+        self._config = config
+        self._starts_runs = starts_runs
+        self._node: Node | None = None
+        self._own: Target | None = None
+        self._stack = AsyncExitStack()
+
+    @property
+    def is_in_process(self) -> bool:
+        return self._own is not None
+
+    async def __aenter__(self) -> Self:
+        try:
+            if self.has_server and self._config:
+                raise RoostError("--config cannot apply to the server at ROOST_URL. Drop either.")
+            if not self.has_server and (holder := await take_turn(self._start, self._will_do)):
+                self._compare_config(holder)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+        await self._stack.aclose()
+
+    async def request(self, method: str, path: str, body: Json | None = None) -> Any:
+        request = super().request
+        return await self._outlasting(lambda: request(method, path, body))
+
+    async def page(self, path: str) -> tuple[list[Json], str | None]:
+        page = super().page
+        return await self._outlasting(lambda: page(path))
+
+    async def _outlasting(self, send: Callable[[], Awaitable[T]]) -> T:
+        """When a borrowed node goes, ask whoever holds the home next."""
+        for _ in range(MAX_HANDOVERS):
+            try:
+                return await send()
+            except RoostError as error:
+                if error.code == "unauthorized" and self.has_server:
+                    advice = "Set ROOST_TOKEN to a token of that server."
+                    raise RoostError(f"{error}. {advice}", error.code, error.status) from None
+                gone = error.code in ("unreachable", "shutting_down", "not_started")
+                if not gone or self.has_server or self._own:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+        return await send()
+
+    async def _find(self) -> Target:
+        if self.has_server:
+            return await find_server()
+        if not self._own and (holder := await take_turn(self._start, self._will_do)):
+            return Target(holder.url, holder.token)
+        assert self._own
+        return self._own
+
+    def _will_do(self, holder: Presence) -> bool:
+        conflict = self._config is not None and holder.config != self._wanted()
+        if not holder.is_server:
+            return not (conflict or self._starts_runs)
+        if conflict:
+            raise RoostError(
+                f"The running server uses {_name(holder.config)}, not {self._wanted()}. "
+                "Drop --config, run `roost stop`, or set ROOST_HOME to another folder.",
+                "other_config",
+            )
+        self.has_server = True
+        return True
+
+    def _wanted(self) -> str | None:
+        found = discover(self._config)
+        return os.path.realpath(found) if found else None
+
+    def _compare_config(self, holder: Presence) -> None:
+        if (wanted := self._wanted()) and wanted != holder.config:
+            say(f"The running Roost uses {_name(holder.config)}, not {wanted}.", "yellow")
+
+    async def _start(self) -> None:
+        from roost.app import Node
+        from roost.cli.serving import listen, serving
+        from roost.config.load import load
+
+        node = self._node = self._node or Node(load(self._config), roost_home())
+        _ = node.api  # Built first, so that the home is held unannounced only briefly.
+        listener = self._stack.enter_context(listen("127.0.0.1", 0))
+        try:
+            await node.start(lasting=False)
+        except RoostError:
+            await self._stack.aclose()
+            raise
+        log_to_stderr("warning")
+        presence = await self._stack.enter_async_context(serving(node, listener, is_server=False))
+        self._own = Target(presence.url, presence.token)
+        for note in node.resolved.notes if self._starts_runs else ():
+            say(note, "yellow")
+
+
+def _name(config: str | None) -> str:
+    return config or "the starter agent"

@@ -1,0 +1,37 @@
+"""Taking turns at ROOST_HOME, which one process holds at a time."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from roost.cli.output import say
+from roost.config.home import roost_home
+from roost.core.errors import RoostError
+from roost.identity.presence import Presence, find_presence
+
+# How long a holder may take to announce itself. One that never does is a program that embeds Roost.
+ANNOUNCE_SECONDS = 10
+
+
+async def take_turn(
+    start: Callable[[], Awaitable[None]], will_do: Callable[[Presence], bool]
+) -> Presence | None:
+    """Gives a holder that `will_do`, or else None once `start` has taken the home."""
+    deadline, told = None, False
+    while True:
+        if presence := find_presence(roost_home()):
+            if will_do(presence):
+                return presence
+            deadline = None
+        else:
+            try:
+                await start()
+                return None
+            except RoostError as error:
+                deadline = deadline or time.monotonic() + ANNOUNCE_SECONDS
+                if error.code != "home_in_use" or time.monotonic() > deadline:
+                    raise
+        if not told:
+            say(f"Waiting for another command to finish with {roost_home()}.", "dim")
+            told = True
+        await asyncio.sleep(0.1)

@@ -1,0 +1,91 @@
+"""`roost approvals`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roost.cli.calls import in_full
+from roost.cli.commands import AsJson, Config, Limit, connected, fetch, noun
+from roost.cli.output import local_time, one_line, out, print_json, say
+from roost.core.errors import RoostError
+
+if TYPE_CHECKING:
+    from roost.cli.connection import Connection
+    from roost.core.run import Decision
+
+app = noun("List and decide what runs are waiting for.")
+ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL")]
+
+
+@app.command("list")
+def list_approvals(limit: Limit = 30, config: Config = None, as_json: AsJson = False) -> None:
+    """List pending approvals and questions in full, the oldest first."""
+    approvals = fetch(config, "/v1/approvals", limit)
+    if as_json:
+        return print_json(approvals)
+    if not approvals:
+        say("No approvals are pending.")
+    # Not a table, which would cut off the end of the command that is to be allowed.
+    for number, approval in enumerate(approvals):
+        what = "question" if approval["kind"] == "question" else one_line(approval["toolName"])
+        out("\n" * bool(number) + f"{approval['approvalId']}  {what}", "bold")
+        for line, style in in_full(approval["input"]):
+            out(line, style)
+        out(f"  For run {approval['runId']}, until {local_time(approval['expiresAt'])}", "dim")
+
+
+@app.command()
+def allow(
+    approval_id: ApprovalId,
+    always: Annotated[
+        bool, typer.Option("--always", help="Allow this tool for the rest of the session.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Let a tool call run."""
+    _decide(config, approval_id, "allow_always" if always else "allow_once", None, "Allowed.")
+
+
+@app.command()
+def deny(
+    approval_id: ApprovalId,
+    reason: Annotated[str | None, typer.Argument(help="What the agent is told.")] = None,
+    config: Config = None,
+) -> None:
+    """Refuse a tool call, or decline a question."""
+    _decide(config, approval_id, "deny", reason, "Denied.")
+
+
+@app.command()
+def answer(
+    approval_id: ApprovalId,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    config: Config = None,
+) -> None:
+    """Answer a question."""
+    _decide(config, approval_id, "allow_once", text, "Answered.")
+
+
+def _decide(
+    config: Path | None, approval_id: str, decision: "Decision", text: str | None, done: str
+) -> None:
+    async def decide(connection: "Connection") -> None:
+        # To the API, an answer to a tool call would be an approval of it.
+        if text is not None and decision != "deny" and await _is_tool(connection, approval_id):
+            raise RoostError("That is a tool call, not a question. Use `allow` or `deny`.")
+        await connection.decide(approval_id, decision, text)
+        out(done)
+        if connection.is_in_process:
+            say("No server is running, so the run carries on at the next `roost serve`.")
+
+    connected(config, decide)
+
+
+async def _is_tool(connection: "Connection", approval_id: str) -> bool:
+    path: str | None = "/v1/approvals"
+    while path:
+        page, path = await connection.page(path)
+        if any(each["approvalId"] == approval_id and each["kind"] == "tool" for each in page):
+            return True
+    return False

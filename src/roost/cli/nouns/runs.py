@@ -1,0 +1,132 @@
+"""`roost runs`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roost.cli import output
+from roost.cli.calls import summary
+from roost.cli.commands import (
+    AgentFilter,
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    connected,
+    fetch,
+    noun,
+    print_list,
+    request,
+    route,
+)
+from roost.core.errors import RoostError
+
+if TYPE_CHECKING:
+    from roost.cli.connection import Connection
+
+app = noun("List, follow, cancel and repeat runs.")
+RunId = Annotated[str, typer.Argument(metavar="RUN")]
+
+
+@app.command("list")
+def list_runs(
+    agent: AgentFilter = None,
+    session: Annotated[
+        str | None, typer.Option("--session", "-s", metavar="ID", help="Only this session's.")
+    ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            help="queued, running, waiting, completed, failed, cancelled or expired.",
+        ),
+    ] = None,
+    limit: Limit = 30,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the newest first."""
+    runs = fetch(config, "/v1/runs", limit, agentId=agent, sessionId=session, state=state)
+    print_list(runs, as_json, "No runs.", ("RUN", "AGENT", "STATE", "STARTED", "COST"), _row)
+
+
+@app.command()
+def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
+    """Show a run and its answer."""
+    run = request(config, "GET", route("/v1/runs/{}", run_id))
+    if as_json:
+        return output.print_json(run)
+    output.print_fields(
+        {
+            "Run": run["runId"],
+            "Session": run["sessionId"],
+            "Agent": run["agentId"],
+            "State": run["state"],
+            "Error": run["error"] and f"{run['error']} ({run['code']})",
+            "Retry of": run["retryOf"],
+            "Started": output.local_time(run["createdAt"]),
+            "Time": output.duration(run["durationMs"]),
+            "Tokens": output.tokens(run["usage"]),
+            "Cost": output.money(run["costUsd"]),
+            "Approvals": ", ".join(approval["approvalId"] for approval in run["approvals"]),
+            "Denied": "; ".join(summary(call["toolName"], call["input"]) for call in run["denied"]),
+        }
+    )
+    if run["text"]:
+        output.out(f"\n{run['text']}")
+
+
+@app.command()
+def follow(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
+    """Show a run from its start until it ends. Ctrl-C leaves it running."""
+    from roost.cli.watch import Watcher, exit_code
+    from roost.core.run import UNFINISHED
+
+    async def watch(connection: "Connection") -> int:
+        run = await connection.get_run(run_id)
+        if run.state in UNFINISHED and connection.is_in_process:
+            raise RoostError("The run is paused, as no server runs. `roost serve` carries it on.")
+        return exit_code(await Watcher(connection, as_json).watch(run_id))
+
+    raise typer.Exit(connected(config, watch))
+
+
+@app.command()
+def cancel(run_id: RunId, config: Config = None) -> None:
+    """Cancel a run, and end the processes that it started."""
+    run = connected(config, lambda connection: connection.cancel(run_id))
+    output.out(f"Run {run.run_id} is {run.state}.")
+
+
+@app.command()
+def retry(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
+    """Send a run's message again, in its session, and show the new run."""
+    _repeat(config, route("/v1/runs/{}/retry", run_id), None, as_json)
+
+
+@app.command()
+def reassign(
+    run_id: RunId,
+    agent_id: Annotated[str, typer.Argument(metavar="AGENT")],
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a run's message to another agent, and show the new run."""
+    _repeat(config, route("/v1/runs/{}/reassign", run_id), {"agentId": agent_id}, as_json)
+
+
+def _repeat(config: Path | None, path: str, body: Item | None, as_json: bool) -> None:
+    from roost.cli.watch import Watcher
+
+    async def submit(connection: "Connection") -> str:
+        return str((await connection.request("POST", path, body))["runId"])
+
+    _, code = connected(config, lambda c: Watcher(c, as_json).own(submit(c)), starts_runs=True)
+    raise typer.Exit(code)
+
+
+def _row(run: Item) -> list[object]:
+    started, cost = output.local_time(run["createdAt"]), output.money(run["costUsd"])
+    return [run["runId"], run["agentId"], run["state"], started, cost]

@@ -1,0 +1,81 @@
+"""`roost sessions`."""
+
+from typing import Annotated
+
+import typer
+
+from roost.cli.calls import summary
+from roost.cli.commands import (
+    AgentFilter,
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    fetch,
+    noun,
+    print_list,
+    request,
+    route,
+)
+from roost.cli.output import columns, local_time, one_line, out, print_fields, print_json
+
+app = noun("List, show and delete sessions.")
+SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
+
+
+@app.command("list")
+def list_sessions(
+    agent: AgentFilter = None, limit: Limit = 30, config: Config = None, as_json: AsJson = False
+) -> None:
+    """List sessions, the latest first."""
+    sessions = fetch(config, "/v1/sessions", limit, agentId=agent)
+    print_list(sessions, as_json, "No sessions.", ("SESSION", "AGENT", "UPDATED", "SUMMARY"), _row)
+
+
+@app.command()
+def show(session_id: SessionId, config: Config = None, as_json: AsJson = False) -> None:
+    """Show a session and its conversation."""
+    transcript = request(config, "GET", route("/v1/sessions/{}", session_id))
+    if as_json:
+        return print_json(transcript)
+    session = transcript["metadata"]
+    print_fields(
+        {
+            "Session": session["id"],
+            "Agent": session["agentId"],
+            "Model": session["model"],
+            "Folder": session["cwd"],
+            "Started": local_time(session["createdAt"]),
+            "Updated": local_time(session["updatedAt"]),
+        }
+    )
+    for message in transcript["messages"]:
+        if any(block["type"] != "tool_result" for block in message["content"]):
+            out()
+            out(session["owner" if message["role"] == "user" else "agentId"], "bold")
+        for block in message["content"]:
+            _print_block(block)
+
+
+@app.command()
+def delete(session_id: SessionId, config: Config = None) -> None:
+    """Delete a session, with its runs and its clone of the workspace."""
+    request(config, "DELETE", route("/v1/sessions/{}", session_id))
+    out(f"Deleted session {session_id}.")
+
+
+def _row(session: Item) -> list[object]:
+    return [session["id"], session["agentId"], local_time(session["updatedAt"]), session["summary"]]
+
+
+def _print_block(block: Item) -> None:
+    match block["type"]:
+        case "text":
+            out(block["text"].strip())
+        case "file":
+            out(one_line(f"Attached file {block['name']}"), "dim")
+        case "tool_use":
+            out(one_line(f"● {summary(block['name'], block['input'])}", columns()), "cyan")
+        case "tool_result":
+            result = one_line(block["content"], max(20, columns() - 2))
+            out(f"  {result}", "red" if block["is_error"] else "dim")

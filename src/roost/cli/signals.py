@@ -1,0 +1,20 @@
+"""Stopping gracefully at the first signal, and at once at the second."""
+
+import asyncio
+import os
+import signal
+
+
+def first_signal() -> asyncio.Future[int]:
+    """Gives the exit code that stands for it. The handlers last as long as the event loop."""
+    loop = asyncio.get_running_loop()
+    first: asyncio.Future[int] = loop.create_future()
+
+    def handle(code: int) -> None:
+        if first.done():
+            os._exit(code)  # To the next start this is a crash, which loses nothing.
+        first.set_result(code)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, handle, 128 + number)
+    return first

@@ -1,0 +1,164 @@
+"""Requests and event streams over HTTP, under both `Client` and the command line."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import aiohttp
+
+from roost.config.home import roost_home
+from roost.core.base import Json
+from roost.core.errors import RoostError
+from roost.core.events import Event, Logged
+from roost.core.run import Decision, Run, RunRequest
+from roost.identity.presence import find_presence
+
+RECONNECT_SECONDS = 60
+RETRY_SECONDS = 0.25
+# The server sends a heartbeat every 15 seconds.
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
+MAX_EVENT_BYTES = 2**27
+
+
+class Target(NamedTuple):
+    url: str
+    token: str | None
+
+
+class Unreachable(RoostError):
+    def __init__(self, message: str, connected: bool = False) -> None:
+        super().__init__(message, "unreachable", 503)
+        self.connected = connected
+        """Whether the request may have arrived."""
+
+
+class Transport:
+    """`locate` is asked before each request, since a restarted server has a new token."""
+
+    def __init__(self, locate: Callable[[], Awaitable[Target]]) -> None:
+        self._locate = locate
+        connector = aiohttp.TCPConnector(limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=TIMEOUT)
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def request(self, method: str, path: str, body: Json | None = None) -> Any:
+        async with self._open(method, path, body, {}) as answer:
+            return await answer.json()
+
+    async def page(self, path: str) -> tuple[list[Json], str | None]:
+        """One page of a list, and the path of the next."""
+        async with self._open("GET", path, None, {}) as answer:
+            link = answer.headers.get("Link", "").partition(">")[0].partition("?")[2]
+            return await answer.json(), f"{path.partition('?')[0]}?{link}" if link else None
+
+    async def get_run(self, run_id: str) -> Run:
+        return Run.model_validate(await self.request("GET", f"/v1/runs/{segment(run_id)}"))
+
+    async def cancel(self, run_id: str) -> Run:
+        return Run.model_validate(await self.request("POST", f"/v1/runs/{segment(run_id)}/cancel"))
+
+    async def decide(self, approval_id: str, decision: Decision, answer: str | None = None) -> None:
+        body = {"decision": decision, "answer": answer}
+        await self.request("POST", f"/v1/approvals/{segment(approval_id)}", body)
+
+    async def submit(self, agent_id: str, request: RunRequest, key: str | None = None) -> str:
+        """Gives the run's id. A request that may have arrived is sent again, under the same key."""
+        path = f"/v1/agents/{segment(agent_id)}/runs"
+        # Not `background`, which would make a run wait for approvals that nobody may see.
+        body = request.model_dump(exclude_none=True) | {"stream": "block"}
+        headers = {"Idempotency-Key": key or str(uuid.uuid4())}
+        deadline = None
+        while True:
+            try:
+                async with self._open("POST", path, body, headers) as answer:
+                    return answer.headers["X-Run-ID"]
+            except Unreachable as error:
+                if deadline is None and error.connected:
+                    deadline = time.monotonic() + RECONNECT_SECONDS
+                if deadline is None or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def follow(self, run_id: str, mode: str = "raw") -> AsyncGenerator[Event, None]:
+        """Every event once, through a restart of the server."""
+        path, last, heard = f"/v1/runs/{segment(run_id)}/events?stream={mode}", 0, time.monotonic()
+        while True:
+            try:
+                async with self._open("GET", path, None, {"Last-Event-ID": str(last)}) as answer:
+                    while frame := await answer.content.readuntil(
+                        b"\n\n", max_size=MAX_EVENT_BYTES
+                    ):
+                        heard = time.monotonic()
+                        if frame.endswith(b"\n\n") and not frame.startswith(b":"):
+                            event = _parse(frame)
+                            last = event.id
+                            yield event
+                            if event.type == "done":
+                                return
+            except RoostError as error:
+                if error.status < 500:
+                    raise
+            if time.monotonic() - heard > RECONNECT_SECONDS:
+                raise Unreachable(f"The server went away. Run {run_id} carries on when it is back.")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, body: Json | None, headers: dict[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url, token = await self._locate()
+        if token:
+            headers = {"Authorization": f"Bearer {token}", **headers}
+        try:
+            async with self._session.request(
+                method, url + path, json=body, headers=headers
+            ) as answer:
+                if not answer.ok:
+                    raise await _refusal(answer)
+                yield answer
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+            raise RoostError(f"{url} is not an address such as http://127.0.0.1:3000") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            never = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            connected = isinstance(error, aiohttp.ClientConnectionError) and not never
+            raise Unreachable(f"No Roost answers at {url}: {error}", connected) from None
+
+
+async def find_server(url: str | None = None, token: str | None = None) -> Target:
+    """What is not given comes from ROOST_URL and ROOST_TOKEN, or else from the local server."""
+    url = url or os.environ.get("ROOST_URL", "").strip()
+    token = token or os.environ.get("ROOST_TOKEN", "").strip()
+    if url:
+        return Target(url.rstrip("/"), token)
+    if presence := find_presence(roost_home()):
+        return Target(presence.url, token or presence.token)
+    raise Unreachable("No server is running. Start one with `roost serve`, or set ROOST_URL.")
+
+
+def segment(value: str) -> str:
+    """An id as one part of a path."""
+    if value in ("", ".", ".."):  # These would name another route.
+        raise RoostError(f"Invalid request: {value!r} is not an id")
+    return quote(value, safe="", errors="replace")
+
+
+def _parse(frame: bytes) -> Event:
+    fields = dict(line.split(": ", 1) for line in frame.decode().strip().split("\n"))
+    return Logged(int(fields["id"]), fields["event"], fields["data"]).parse()
+
+
+async def _refusal(answer: aiohttp.ClientResponse) -> RoostError:
+    body = await answer.json() if answer.content_type == "application/json" else None
+    if isinstance(body, dict) and "code" in body:
+        return RoostError(body.get("error", ""), body["code"], answer.status)
+    message = f"{answer.url.origin()} answered {answer.status} {answer.reason}. Is it a Roost?"
+    if answer.status >= 500:
+        return Unreachable(message)
+    return RoostError(message, "unreachable", answer.status)
