@@ -58,22 +58,21 @@ async def _pass_answer(
     while True:
         try:
             lines = scanner.feed(await content.readany())
+            if content.at_eof():
+                lines += scanner.finish()
+                break
         except (ProviderError, *CONNECTION_ERRORS) as error:
-            failure = _as_failure(endpoint, error)
-            scanner.finish()
-            tab.end(entry, failure)
+            tab.end(entry, None if scanner.ended else _as_failure(endpoint, error))
             if incoming.transport and not scanner.ended:
                 incoming.transport.close()  # A clean end would pass for a whole answer.
-            return out
-        if content.at_eof():
-            lines += scanner.finish()
-            tab.end(entry, errors.unfinished(endpoint) if not scanner.ended else None)
-            await out.write_eof(lines)
             return out
         if scanner.ended or scanner.error:
             tab.note(entry)
         if lines:
             await out.write(lines)  # Waits for a slow agent, and so does the provider.
+    tab.end(entry, None if scanner.ended else errors.unfinished(endpoint))
+    await out.write_eof(lines)
+    return out
 
 
 def _as_failure(endpoint: Endpoint, error: Exception) -> ProviderError:

@@ -12,7 +12,7 @@ from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.provider import Api
 from roost.gateway.meter import BYTES_A_TOKEN
-from roost.providers.loose import as_object, as_text, parse
+from roost.providers.loose import as_object, as_text
 
 MAX_BODY_BYTES = 32 << 20
 MAX_MODEL_NAME = 256
@@ -139,11 +139,13 @@ def _fields(body: bytes) -> Json:
 
 
 def _asking_for_usage(body: bytes) -> bytes:
-    fields = parse(body)
-    fields["stream_options"] = as_object(fields.get("stream_options")) | {"include_usage": True}
-    # A lone surrogate goes back to the escape that it came as.
-    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")
+    try:
+        fields = json.loads(body)
+        fields["stream_options"] = as_object(fields.get("stream_options")) | {"include_usage": True}
+        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise RoostError("The request's body is nested too deeply.") from None
+    return text.encode(errors="backslashreplace")  # A lone surrogate goes back to its escape.
 
 
 def _estimate(body: bytes) -> int:
@@ -164,6 +166,7 @@ def _headers(incoming: web.BaseRequest, token: str) -> dict[str, str]:
     kept = {"accept-encoding": "identity"}
     for name, value in incoming.headers.items():
         name = name.lower()
-        if (name in _HEADERS or name.startswith(_HEADER_PREFIXES)) and token not in value:
+        is_known = name in _HEADERS or name.startswith(_HEADER_PREFIXES)
+        if is_known and value.isascii() and token not in value:
             kept[name] = f"{kept[name]},{value}" if name in kept else value
     return kept

@@ -95,6 +95,8 @@ class Scanner:
         for answer in answers:
             self._read(answer)
         self.ended = self.closed = bool(answers)
+        if not answers and rest.lstrip()[:1] not in (b"", b"{", b"["):
+            self.error = errors.not_an_api(self._endpoint, rest)
         return rest if answers and not self.error else hide(rest, self._secrets)
 
     def _whole_lines(self, chunk: bytes) -> bytes:
@@ -124,7 +126,8 @@ class Scanner:
     def _read(self, event: Json) -> None:
         self._usage = WIRES[self._api].read_usage(event, self.usage)
         if (reported := errors.error_in(event)) is not None:
-            self.error = self.error or errors.from_event(self._endpoint, reported)
+            if not self.error and not self.closed:
+                self.error = errors.from_event(self._endpoint, reported)
         elif event.get("type") in _LAST_EVENTS:
             self.ended = self.closed = True
         elif reason := _stop_reason(event):

@@ -31,7 +31,8 @@ class Entry:
     """None for a count of tokens, which is free."""
     scanner: Scanner
     charged: Usage | None = None
-    judged: bool = False
+    failed: bool = False
+    answered: bool = False
 
 
 class Tab:
@@ -135,13 +136,13 @@ class Tab:
         self._used += more
 
     def _judge(self, entry: Entry, failure: RunFailed | None) -> None:
-        if entry.judged or entry.rank != self._main_rank or self._stop:
+        if entry.failed or entry.rank != self._main_rank or self._stop:
             return
-        entry.judged = True
-        self.failure = failure
         if failure is None:
-            self._failures = 0
+            if not entry.answered:
+                entry.answered, self.failure, self._failures = True, None, 0
             return
+        entry.failed, self.failure = True, failure
         self._turns -= 1
         self._failures += 1
         if failure.code == "quota_exhausted" or self._failures >= FAILURES_IN_A_ROW:
@@ -159,7 +160,7 @@ class Tab:
 def _usage(ticket: Ticket, scanner: Scanner) -> Usage:
     """The provider's figures, and an estimate for what it did not report."""
     reported = scanner.usage
-    if reported and scanner.ended:
+    if reported and reported.output_tokens and scanner.ended:
         return reported
     guess = ticket.guess(scanner.text_bytes())
     if reported:
