@@ -1,0 +1,1 @@
+"""Coding agents, all through one client of the Agent Client Protocol."""

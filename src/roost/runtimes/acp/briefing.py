@@ -1,0 +1,78 @@
+"""What an agent is told: its standing instructions, and each prompt."""
+
+import base64
+import hashlib
+import mimetypes
+import os
+import uuid
+from pathlib import Path
+
+from roost.core.base import Json
+from roost.core.messages import File, Text, as_text
+from roost.core.runtime import Turn
+from roost.runtimes.acp.profiles.base import Profile
+from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.runtimes.skills import Skill
+
+MAX_NOTES_BYTES = 40_000
+WORD_JOINER = "\u2060"
+
+
+def system_prompt(turn: Turn, profile: Profile, skills: list[Skill]) -> str:
+    parts = [turn.agent.system_prompt or ""]
+    if skills:
+        listing = [f"- {s.id} ({s.folder / 'SKILL.md'}): {s.description}" for s in skills]
+        parts.append("\n".join(["When one of these skills fits, read its file first.", *listing]))
+    workspace = Workspace.of(turn)
+    for name in profile.notes:
+        path = turn.workspace / name
+        if workspace.admits(path) and path.is_file() and os.access(path, os.R_OK):
+            with path.open("rb") as file:
+                notes = file.read(MAX_NOTES_BYTES).decode("utf-8-sig", "replace")
+            parts.append(f"The workspace's {name} says:\n\n{notes}")
+            break
+    return "\n\n".join(filter(None, parts)).encode(errors="replace").decode()
+
+
+def attachments_of(turn: Turn) -> Path:
+    return turn.home / ".roost" / "attachments" / turn.session_id
+
+
+def blocks(turn: Turn, profile: Profile) -> list[Json]:
+    """The message. A file that the agent cannot take in a prompt is saved for it to read."""
+    content = []
+    for block in turn.message.content:
+        if not isinstance(block, File):
+            content.append(text(block.text if isinstance(block, Text) else as_text(block)))
+        elif block.media_type.startswith("image/"):
+            content.append({"type": "image", "mimeType": block.media_type, "data": block.data})
+        elif block.media_type == "application/pdf" and profile.reads_pdf:
+            uri = _save(turn, block).as_uri()
+            resource = {"uri": uri, "mimeType": block.media_type, "blob": block.data}
+            content.append({"type": "resource", "resource": resource})
+        else:
+            where = f"The attached file {block.name} is at {_save(turn, block)}"
+            content.append(text(f"<attachment>{where}</attachment>"))
+    return content
+
+
+def text(said: str) -> Json:
+    """An agent would take a leading slash as a command, and some commands turn the asking off."""
+    return {"type": "text", "text": WORD_JOINER + said if said.lstrip().startswith("/") else said}
+
+
+def _save(turn: Turn, file: File) -> Path:
+    data = base64.b64decode(file.data)
+    suffix = mimetypes.guess_extension(file.media_type) or ""
+    path = attachments_of(turn) / (hashlib.sha256(data).hexdigest()[:16] + suffix)
+    write(path, data)
+    return path
+
+
+def write(path: Path, data: bytes) -> None:
+    """Whole or not at all, since another process of the agent may be reading it."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    draft.touch(0o600, exist_ok=False)
+    draft.write_bytes(data)
+    draft.replace(path)

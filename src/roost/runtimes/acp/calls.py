@@ -1,0 +1,169 @@
+"""A tool call as an agent reports it, put in Roost's words."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from roost.core.base import Json
+from roost.core.events import Artifact
+from roost.core.messages import clip
+from roost.core.policy import Access
+from roost.core.runtime import Call, Turn, Verdict
+from roost.providers.loose import as_object, as_objects, as_text
+from roost.runtimes.acp.briefing import attachments_of
+from roost.runtimes.acp.profiles.base import TOOL_OF_KIND, Profile
+from roost.runtimes.builtin.tools.base import ToolError
+from roost.runtimes.builtin.tools.edit import _changed
+from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.runtimes.skills import Skill
+
+MAX_OUTPUT_CHARACTERS = 30_000
+ACCESS: dict[str, Access] = {
+    "Read": "read",
+    "Glob": "read",
+    "Grep": "read",
+    "Edit": "edit",
+    "Write": "edit",
+}
+# These touch nothing. A question is put to the person when the agent comes to ask it.
+HARMLESS = ("TodoWrite", "AskUserQuestion")
+PATH_KEYS = ("file_path", "path", "notebook_path", "target_directory", "dir_path")
+RENAMED = {
+    "filePath": "file_path",
+    "target_file": "file_path",
+    "oldString": "old_string",
+    "newString": "new_string",
+    "replaceAll": "replace_all",
+}
+
+
+@dataclass(eq=False)
+class Report:
+    """All that an agent has said of one call so far, and what Roost has done about it."""
+
+    id: str
+    fields: Json = field(default_factory=dict)
+    printed: str = ""
+    call: Call | None = None
+    """As it stands in the log."""
+    verdict: Verdict | None = None
+    is_asked: bool = False
+    is_started: bool = False
+    is_finished: bool = False
+
+    def add(self, update: Json) -> None:
+        meta = as_object(update.get("_meta"))
+        if update.get("sessionUpdate") == "tool_call":
+            self.fields.setdefault("firstTitle", update.get("title"))
+        merged = as_object(self.fields.get("_meta")) | meta
+        self.fields |= {key: value for key, value in update.items() if value is not None}
+        self.fields["_meta"] = merged
+        for key in ("terminal_output", "terminal_output_delta"):
+            if more := as_text(as_object(meta.get(key)).get("data")):
+                self.printed = clip(self.printed + more, 2 * MAX_OUTPUT_CHARACTERS)
+
+    @property
+    def diffs(self) -> list[Json]:
+        return [c for c in as_objects(self.fields.get("content")) if c.get("type") == "diff"]
+
+    @property
+    def output(self) -> str:
+        raw = self.fields.get("rawOutput")
+        blocks = [as_object(c.get("content")) for c in as_objects(self.fields.get("content"))]
+        blocks += as_objects(as_object(as_object(raw).get("result")).get("content"))
+        shown = "\n".join(filter(None, map(_text, blocks)))
+        text = as_text(raw) or self.printed or shown
+        if not blocks and not text and raw:
+            text = json.dumps(raw, ensure_ascii=False)
+        return clip(text, MAX_OUTPUT_CHARACTERS)
+
+    def artifacts(self, turn: Turn) -> list[Artifact]:
+        artifacts = []
+        for diff in self.diffs:
+            name = as_text(diff.get("path")).removeprefix(f"{turn.workspace}/")
+            shown = _changed("", name, as_text(diff.get("oldText")), as_text(diff.get("newText")))
+            if shown.artifact:
+                artifacts.append(shown.artifact.model_copy(update={"tool_use_id": self.id}))
+        return artifacts
+
+
+def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill]) -> Call:
+    own, raw = profile.describe(report.fields, turn.agent)
+    kind = as_text(report.fields.get("kind"))
+    if own in profile.tools or own.startswith("mcp__"):
+        name = profile.tools.get(own, own)
+    else:
+        # Of the known agents, only a tool with no name at all is taken at its word.
+        by_kind = None if own and profile.tools else TOOL_OF_KIND.get(kind)
+        name = by_kind or own or as_text(report.fields.get("firstTitle")) or "Tool"
+    given = as_object(raw)
+    if name in ACCESS:
+        given = {RENAMED.get(key, key): value for key, value in given.items()}
+        if "path" in given and name not in ("Glob", "Grep"):
+            given.setdefault("file_path", given.pop("path"))
+    places = [*as_objects(report.fields.get("locations")), *report.diffs]
+    paths = [given[key] for key in PATH_KEYS if given.get(key)] + [p.get("path") for p in places]
+    if not isinstance(raw, dict):
+        given = _stand_in(report, paths)
+    if name in ("Glob", "Grep") and not paths and "pattern" in given:
+        paths = ["."]
+    call = Call(id=report.id, tool_name=name, input=given)
+    if name in HARMLESS and own in profile.tools:
+        return call.model_copy(update={"access": "read"})
+    if name not in ACCESS or not paths or not all(map(_is_plain, paths)):
+        return call
+    if name == "Read":
+        for skill in skills:
+            if _are_in(skill.folder, turn.hidden, [turn.workspace / path for path in paths]):
+                return call.model_copy(update={"tool_name": "Skill", "access": "read"})
+        if _are_in(attachments_of(turn), [], [turn.workspace / path for path in paths]):
+            return call.model_copy(update={"access": "read"})
+    if _are_in(turn.workspace, turn.hidden, paths) and not _strays(call, turn, paths):
+        return call.model_copy(update={"access": ACCESS[name]})
+    return call
+
+
+def _stand_in(report: Report, paths: list[object]) -> Json:
+    """For a call whose input is not reported: whoever approves it has to see what it does."""
+    given: Json = {"description": as_text(report.fields.get("title"))}
+    if paths:
+        given["file_path"] = paths[0]
+    if report.diffs:
+        keys = ("path", "oldText", "newText")
+        given["changes"] = [{key: diff.get(key) for key in keys} for diff in report.diffs]
+    return given
+
+
+def _is_plain(path: object) -> bool:
+    """Agents differ in what they make of `~/x`, `@x`, `$X`, `file:///x` and outer spaces."""
+    return isinstance(path, str) and not re.search(r"^[\s~@$\"']|^\w+://|\s$", path)
+
+
+def _are_in(folder: Path, hidden: list[Path], paths: list[str] | list[Path]) -> bool:
+    rules = Workspace(folder, hidden)
+    try:
+        for path in paths:
+            # Some agents drop `link/..` from a path before the system can follow the link.
+            for reading in (str(path), os.path.normpath(path)):
+                rules.resolve(reading, writing=True)
+    except ToolError:
+        return False
+    return True
+
+
+def _strays(call: Call, turn: Turn, paths: list[str]) -> bool:
+    """A search can reach further than the folder that it starts from."""
+    if call.tool_name == "Glob":
+        pattern = as_text(call.input.get("pattern")).removeprefix(f"{turn.workspace}/")
+        return bool(re.search(r"(^|[{,])[/~]|\.\.", pattern))
+    if call.tool_name != "Grep":
+        return False
+    rules = Workspace.of(turn)
+    folders = tuple(os.path.join(rules.resolve(path), "").casefold() for path in paths)
+    return any(hidden.startswith(folders) for hidden in rules.hidden)
+
+
+def _text(block: Json) -> str:
+    return "[image]" if block.get("type") == "image" else as_text(block.get("text"))

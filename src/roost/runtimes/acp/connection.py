@@ -1,0 +1,192 @@
+"""JSON-RPC over an agent's pipes.
+
+The protocol's Python SDK gives each message a task of its own and takes a second to import. Here
+every message goes into one inbox, so a response never overtakes the updates before it.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+
+from pydantic_core import to_json
+
+from roost.core.base import Json
+from roost.core.errors import RunFailed
+from roost.providers import loose
+
+MAX_LINE_BYTES = 32 << 20
+MAX_UNREAD = 256
+QUOTED_BYTES = 2000
+EXIT_POLL_SECONDS = 0.5
+METHOD_NOT_FOUND = -32601
+
+# A message, the reason why no more will come, or something that is due in its turn.
+Item = Json | RunFailed | Callable[[], Awaitable[None]]
+
+
+class Connection:
+    def __init__(self, name: str, child: asyncio.subprocess.Process) -> None:
+        assert child.stdin and child.stdout and child.stderr
+        self.name = name
+        self.child = child
+        self.is_broken = False
+        self._stdin = child.stdin
+        self._inbox: asyncio.Queue[Item] | None = asyncio.Queue()
+        self._has_room = asyncio.Event()
+        self._ids = itertools.count(1)
+        self._said = b""
+        self._skipped: set[str] = set()
+        self._tasks = [
+            asyncio.create_task(self._read_errors(child.stderr)),
+            asyncio.create_task(self._read(child.stdout)),
+            asyncio.create_task(self._watch()),
+        ]
+
+    def listen(self) -> None:
+        """Start with an empty inbox, so that nothing from before a prompt counts as its answer."""
+        self.ignore()
+        self._inbox = asyncio.Queue()
+        if self.is_broken:
+            self.post(self.fault(self._ending()))
+
+    def ignore(self) -> None:
+        """Between runs, updates are dropped and requests are refused."""
+        inbox, self._inbox = self._inbox, None
+        self._has_room.set()
+        while inbox and not inbox.empty():
+            self.post(inbox.get_nowait())
+
+    def post(self, item: Item) -> None:
+        if self._inbox is not None:
+            self._inbox.put_nowait(item)
+        elif isinstance(item, dict):
+            self.refuse(item)
+
+    def post_later(self, seconds: float, item: Item) -> None:
+        """Into this run's inbox, and never into the next one's."""
+        assert self._inbox is not None
+        asyncio.get_running_loop().call_later(seconds, self._inbox.put_nowait, item)
+
+    async def receive(self) -> Item:
+        assert self._inbox is not None
+        self._has_room.set()
+        return await self._inbox.get()
+
+    async def call(self, method: str, params: Json) -> Json:
+        """The whole response to a request. What arrives before it is dropped."""
+        return await self.response(self.request(method, params))
+
+    async def response(self, number: int) -> Json:
+        return await self.skip_to(lambda message: answers(message, number))
+
+    async def notified(self, method: str) -> None:
+        """Wait for a notification, unless it has come since the start."""
+        if method not in self._skipped:
+            await self.skip_to(lambda message: message.get("method") == method)
+
+    async def skip_to(self, is_wanted: Callable[[Json], bool]) -> Json:
+        while True:
+            item = await self.receive()
+            if isinstance(item, RunFailed) and self.is_broken:
+                raise item
+            if isinstance(item, dict):
+                if is_wanted(item):
+                    return item
+                self._skipped.add(loose.as_text(item.get("method")))
+                self.refuse(item)
+
+    def request(self, method: str, params: Json) -> int:
+        number = next(self._ids)
+        self.send(id=number, method=method, params=params)
+        return number
+
+    def refuse(self, message: Json) -> None:
+        """Leave no request waiting. Other messages need no answer."""
+        if "method" not in message or "id" not in message:
+            return
+        if message["method"] == "session/request_permission":
+            self.send(id=message["id"], result={"outcome": {"outcome": "cancelled"}})
+        else:
+            error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
+            self.send(id=message["id"], error=error)
+
+    def send(self, **message: object) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(to_json({"jsonrpc": "2.0", **message}) + b"\n")
+
+    def fault(self, what: str) -> RunFailed:
+        """An error that names the agent and quotes its stderr."""
+        text = self._said.decode(errors="replace").strip()
+        said = "".join(c for c in text if c.isprintable() or c == "\n")
+        quote = f"Its stderr ends: {said}" if said else "Its stderr is empty."
+        return RunFailed(f"{self.name} {what}. {quote}", "runtime_crashed")
+
+    def close(self) -> None:
+        self.is_broken = True
+        self.ignore()
+        self._stdin.close()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _read(self, stdout: asyncio.StreamReader) -> None:
+        line = bytearray()
+        while chunk := await stdout.read(1 << 16):
+            for count, piece in enumerate(chunk.split(b"\n")):
+                if count:
+                    self._take(line)
+                    line.clear()
+                line += piece
+                if len(line) > MAX_LINE_BYTES:
+                    return self._break(f"wrote a line of over {MAX_LINE_BYTES >> 20} MiB")
+            while self._inbox and self._inbox.qsize() > MAX_UNREAD:
+                self._has_room.clear()
+                await self._has_room.wait()
+        # Its last words and its status follow in a moment.
+        exited = asyncio.ensure_future(self.child.wait())
+        await asyncio.wait([self._tasks[0], exited], timeout=EXIT_POLL_SECONDS)
+        exited.cancel()
+        self._break(self._ending())
+
+    def _take(self, line: bytearray) -> None:
+        # Noise with no newline of its own ends up in front of a message.
+        noise, brace, rest = bytes(line).partition(b"{")
+        try:
+            message = loose.tidy(loose.parse(brace + rest))
+        except ValueError as error:
+            self._keep(bytes(line[:QUOTED_BYTES]) + b"\n" if line.strip() else b"")
+            # One of the two sides would wait for ever for the answer.
+            if not noise.strip() and b'"jsonrpc"' in rest and b'"id"' in rest:
+                self._break(f"wrote a message that cannot be read ({error})")
+        else:
+            self.post(message)
+
+    async def _read_errors(self, stderr: asyncio.StreamReader) -> None:
+        while chunk := await stderr.read(1 << 16):
+            self._keep(chunk)
+
+    def _keep(self, said: bytes) -> None:
+        self._said = (self._said + said)[-QUOTED_BYTES:]
+
+    async def _watch(self) -> None:
+        """A process that the agent left behind can hold its pipes open."""
+        while self.child.returncode is None:
+            await asyncio.sleep(EXIT_POLL_SECONDS)
+        await asyncio.sleep(EXIT_POLL_SECONDS)
+        while self._inbox and not self._inbox.empty():
+            await asyncio.sleep(EXIT_POLL_SECONDS)
+        self._break(self._ending())
+
+    def _ending(self) -> str:
+        status = self.child.returncode
+        if status is None:
+            return "closed its output"
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    def _break(self, what: str) -> None:
+        if not self.is_broken:
+            self.is_broken = True
+            self.post(self.fault(what))
+
+
+def answers(message: Json, number: int) -> bool:
+    return "method" not in message and message.get("id") == number

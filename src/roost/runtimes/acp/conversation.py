@@ -1,0 +1,162 @@
+"""Opening a conversation with an agent (ACP calls it a session), and setting it up."""
+
+import asyncio
+import contextlib
+
+from roost.core.base import Json
+from roost.core.errors import RunFailed
+from roost.providers.loose import as_object, as_objects, as_text
+from roost.runtimes.acp import failures
+from roost.runtimes.acp.connection import Connection
+from roost.runtimes.acp.profiles.base import Profile, Setup, Start, mcp_entry
+
+PROTOCOL_VERSION = 1
+START_SECONDS = 120
+MCP_SECONDS = 30
+REPLAY_SECONDS = 0.2
+CLIENT = {
+    "protocolVersion": PROTOCOL_VERSION,
+    "clientInfo": {"name": "roost", "version": "1"},
+    "clientCapabilities": {"elicitation": {"form": {}}, "session": {"notices": {}}},
+}
+
+
+class Conversation:
+    def __init__(self, connection: Connection, profile: Profile, start: Start, setup: Setup):
+        self.connection = connection
+        self.profile = profile
+        self.start = start
+        self.setup = setup
+        self.id = ""
+        self.is_new = True
+        """The agent has no history of this session."""
+        self.choices: dict[str, list[str]] = {}
+        self.warnings = list(setup.warnings)
+        self._state: Json = {}
+
+    async def open(self, resume: str | None) -> None:
+        seconds = min(START_SECONDS, self.start.turn.agent.timeout_seconds * 0.9)
+        try:
+            async with asyncio.timeout(seconds):
+                await self._open(resume)
+                await self._set_model()
+                await self._set_effort()
+                await self._set_mode()
+        except TimeoutError:
+            raise self.connection.fault(f"did not start within {seconds:g} seconds") from None
+
+    async def _open(self, resume: str | None) -> None:
+        hello = await self._call("initialize", CLIENT)
+        if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
+            raise self.connection.fault(f"speaks version {version} of ACP, and Roost version 1")
+        can = as_object(hello.get("agentCapabilities"))
+        can_also = as_object(can.get("sessionCapabilities"))
+        turn = self.start.turn
+        servers = [mcp_entry(*named) for named in turn.agent.mcp_servers.items()]
+        params = {"cwd": str(turn.workspace), "mcpServers": servers, **self.setup.session}
+        if resume and ("resume" in can_also or can.get("loadSession")):
+            method = "session/resume" if "resume" in can_also else "session/load"
+            response = await self.connection.call(method, params | {"sessionId": resume})
+            if "error" not in response:
+                self.id, self.is_new = resume, False
+                self._state = as_object(response.get("result"))
+                if method == "session/load":
+                    await self._skip_replay()
+        if self.is_new:
+            self._state = await self._call("session/new", params)
+            self.id = as_text(self._state.get("sessionId"))
+            if not self.id:
+                raise self.connection.fault("gave its new session no id")
+            if resume:
+                lost = "could not load its conversation, and goes on from a recap"
+                self.warnings.append(f"{self.connection.name} {lost}.")
+        if servers and (ready := self.profile.mcp_ready):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(MCP_SECONDS):
+                    await self.connection.notified(ready)
+        if "title" in can_also:
+            # Or it would ask a model for one.
+            await self.connection.call(
+                "session/set_title", {"sessionId": self.id, "title": "Roost"}
+            )
+
+    async def _skip_replay(self) -> None:
+        """Some agents go on replaying the history after they have said that they are done."""
+        with contextlib.suppress(TimeoutError):
+            while True:
+                async with asyncio.timeout(REPLAY_SECONDS):
+                    self.connection.refuse(await self.connection.skip_to(lambda message: True))
+
+    async def _set_model(self) -> None:
+        wanted, option = self.profile.model_id(self.start), self._option("model")
+        listed = as_object(self._state.get("models"))
+        known = _values(option) or _ids(listed.get("availableModels"), "modelId")
+        if known and not self.start.url:
+            self.choices["model"] = known
+        if not wanted:
+            return
+        if wanted not in known:
+            wanted = next((model for model in known if model.endswith(f"/{wanted}")), wanted)
+        if option:
+            await self._choose(option, "model", wanted)
+        elif listed and listed.get("currentModelId") != wanted:
+            await self._set("session/set_model", {"modelId": wanted}, f"model {wanted}", known)
+
+    async def _set_effort(self) -> None:
+        wanted, option = self.start.turn.agent.effort, self._option("thought_level")
+        if option:
+            self.choices["effort"] = _values(option)
+        if wanted and option:
+            await self._choose(option, "effort", wanted)
+        elif wanted:
+            unused = f"has no effort levels for this model, so effort {wanted} is not applied"
+            self.warnings.append(f"{self.connection.name} {unused}.")
+
+    async def _set_mode(self) -> None:
+        option, listed = self._option(self.profile.mode_option), as_object(self._state.get("modes"))
+        known = _values(option) or _ids(listed.get("availableModes"), "id")
+        modes = [mode for mode in self.profile.modes if mode in known]
+        if modes:
+            self.choices["mode"] = modes
+        wanted = self.start.turn.mode or next(iter(self.profile.modes), "")
+        if self.start.turn.mode and wanted not in modes:
+            raise self._lacks(f"mode {wanted}", modes)
+        if wanted in modes and option:
+            await self._choose(option, "mode", wanted)
+        elif wanted in modes and listed.get("currentModeId") != wanted:
+            await self._set("session/set_mode", {"modeId": wanted}, f"mode {wanted}", modes)
+
+    def _option(self, category: str) -> Json:
+        options = as_objects(self._state.get("configOptions"))
+        return next((o for o in options if category in (o.get("category"), o.get("id"))), {})
+
+    async def _choose(self, option: Json, noun: str, value: str) -> None:
+        if option.get("currentValue") != value:
+            params = {"configId": option.get("id"), "value": value}
+            await self._set("session/set_config_option", params, f"{noun} {value}", _values(option))
+
+    async def _set(self, method: str, params: Json, what: str, known: list[str]) -> None:
+        response = await self.connection.call(method, {"sessionId": self.id, **params})
+        if "error" in response:
+            raise self._lacks(what, known)
+        self._state |= as_object(response.get("result"))
+
+    def _lacks(self, what: str, known: list[str]) -> RunFailed:
+        others = f" It has: {', '.join(known[:30])}." if known else ""
+        return RunFailed(f"{self.connection.name} has no {what}.{others}", "invalid_config")
+
+    async def _call(self, method: str, params: Json) -> Json:
+        response = await self.connection.call(method, params)
+        if "error" in response:
+            raise failures.of_error(self.connection, self.start.turn, method, response["error"])
+        return as_object(response.get("result"))
+
+
+def _values(option: Json) -> list[str]:
+    entries = as_objects(option.get("options"))
+    grouped = [entry for group in entries for entry in as_objects(group.get("options"))]
+    return _ids([*entries, *grouped], "value")
+
+
+def _ids(entries: object, key: str) -> list[str]:
+    return [name for entry in as_objects(entries) if (name := as_text(entry.get(key)))]

@@ -1,0 +1,49 @@
+"""What an agent's own error means. With a gateway, the gateway's account comes first."""
+
+import json
+import re
+
+from roost.config.signins import SIGN_INS, how_to_sign_in
+from roost.core.errors import RunFailed
+from roost.core.runtime import Turn
+from roost.providers.errors import classify
+from roost.providers.loose import as_object, as_text
+from roost.runtimes.acp.connection import Connection
+
+AUTH_REQUIRED = -32000
+MAX_DETAIL = 1000
+_SPENT = r"usage.?limit|hit your .{0,20}limit|limit reached|exceeded your .{0,20}quota|\b402\b"
+_SIGNED_OUT = (
+    r"\b401\b|unauthorized|authentication|/login\b|not (logged|signed) in|token.{0,20}expired"
+)
+_DOWN = (
+    r"\b(429|50[0234]|529)\b|rate.?limit|overloaded|server.?error|high demand"
+    r"|connection (error|refused|failed)|unable to connect|error sending request|fetch failed"
+)
+
+
+def of_error(connection: Connection, turn: Turn, method: str, error: object) -> RunFailed:
+    """For a JSON-RPC error."""
+    fields = as_object(error)
+    said = as_text(fields.get("message")) or json.dumps(error)
+    if data := fields.get("data"):
+        said += f" {json.dumps(data, ensure_ascii=False)}"
+    # Gemini CLI gives the HTTP status as the code.
+    status = 401 if fields.get("code") == AUTH_REQUIRED else fields.get("code")
+    found = of_words(connection, turn, said, str(status))
+    return found or connection.fault(f"failed in {method}: {said[:MAX_DETAIL].rstrip('.')}")
+
+
+def of_words(connection: Connection, turn: Turn, said: str, status: str = "") -> RunFailed | None:
+    """None when the words are not about the provider."""
+    said, runtime = said[:MAX_DETAIL].strip().rstrip("."), turn.agent.runtime_name
+    words, report = f"{status} {said}".lower(), f"{connection.name} reports: {said}."
+    if re.search(_SPENT, words) or classify(0, {}, words) == "quota":
+        return RunFailed(report, "quota_exhausted")
+    if re.search(_SIGNED_OUT, words):
+        if runtime in SIGN_INS and turn.endpoint and turn.endpoint.name == "login":
+            report += f" To sign in, {how_to_sign_in(runtime)}."
+        return RunFailed(report, "provider_error")
+    if re.search(_DOWN, words):
+        return RunFailed(report, "provider_error", provider_down=True)
+    return None

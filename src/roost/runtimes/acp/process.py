@@ -1,0 +1,120 @@
+"""One agent process, which serves one session."""
+
+import asyncio
+import shutil
+import uuid
+from pathlib import Path
+
+import psutil
+from pydantic_core import to_json
+
+from roost.core.agent import Launch
+from roost.core.errors import RunFailed
+from roost.core.runtime import Turn
+from roost.gateway.server import Gateway, Line
+from roost.runtimes.acp import briefing
+from roost.runtimes.acp.connection import Connection
+from roost.runtimes.acp.conversation import Conversation
+from roost.runtimes.acp.profiles import profile_of
+from roost.runtimes.acp.profiles.base import Setup, Start
+from roost.runtimes.catalog import locate
+from roost.runtimes.logins import lend
+from roost.runtimes.skills import Skill
+from roost.sandbox.launcher import Launcher
+
+
+def settings_of(turn: Turn, skills: list[Skill]) -> object:
+    """All that a process is started with. When it changes, the process is started again."""
+    listed = [(skill.folder, skill.description) for skill in skills]
+    places = turn.workspace, turn.home
+    return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, listed
+
+
+class AgentProcess:
+    conversation: Conversation
+    """Set by `start`."""
+
+    def __init__(self, turn: Turn, skills: list[Skill], launcher: Launcher) -> None:
+        self.session_id = turn.session_id
+        self.settings = settings_of(turn, skills)
+        self.profile = profile_of(turn.agent)
+        self.line: Line | None = None
+        self.is_reusable = False
+        """It is between prompts, and nothing has gone wrong."""
+        self._skills = skills
+        self._launcher = launcher
+        self._connection: Connection | None = None
+        self._tag = f"{turn.session_id}.{uuid.uuid4().hex[:8]}"
+        self._folder = turn.home / ".roost" / "processes" / self._tag
+
+    @property
+    def is_alive(self) -> bool:
+        """Asks the system, because the event loop hears of an exit a moment later."""
+        if self._connection is None or self._connection.is_broken:
+            return False
+        try:
+            return psutil.Process(self._connection.child.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    async def open_line(self, turn: Turn, gateway: Gateway) -> None:
+        if turn.endpoint and turn.endpoint.name != "login":
+            self.line = await gateway.open(turn.endpoint)
+
+    async def start(self, turn: Turn, home: Path, resume: str | None) -> None:
+        name = f"{self.profile.title or turn.agent.runtime_name} (agent {turn.agent.id})"
+        try:
+            start, setup, launch = await asyncio.to_thread(self._prepare, turn, home)
+            child = await self._launcher.start(
+                [launch.command, *launch.args],
+                tag=self._tag,
+                cwd=turn.workspace,
+                home=turn.home,
+                env=launch.env,
+                stdin=asyncio.subprocess.PIPE,
+            )
+        except (OSError, ValueError) as error:
+            raise RunFailed(f"{name} cannot be started: {error}", "runtime_unavailable") from None
+        self._connection = Connection(name, child)
+        self.conversation = Conversation(self._connection, self.profile, start, setup)
+        await self.conversation.open(resume)
+
+    async def stop(self) -> None:
+        if self._connection:
+            self._connection.close()
+        if self.line:
+            await self.line.close()
+        await self._launcher.end(self._tag)
+        await asyncio.to_thread(shutil.rmtree, self._folder, True)
+
+    def _prepare(self, turn: Turn, home: Path) -> tuple[Start, Setup, Launch]:
+        runtime = turn.agent.runtime_name
+        launch = locate(home, runtime, turn.launch)
+        turn.home.mkdir(0o700, parents=True, exist_ok=True)
+        signed_in = {}
+        if turn.endpoint and not self.line:
+            signed_in = lend(home, runtime, turn.endpoint, turn.home)
+        for left_by_a_crash in self._folder.parent.glob(f"{turn.session_id}.*"):
+            shutil.rmtree(left_by_a_crash, True)
+        attachments = briefing.attachments_of(turn)
+        for folder in (self._folder, attachments):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        start = Start(
+            turn=turn,
+            folder=self._folder,
+            url=self.line.url if self.line else None,
+            token=self.line.token if self.line else "",
+            system_prompt=briefing.system_prompt(turn, self.profile, self._skills),
+            lent=[attachments, *(skill.folder for skill in self._skills)],
+            has_skills=bool(self._skills),
+        )
+        setup = self.profile.setup(start)
+        for path, content in setup.files.items():
+            briefing.write(path, content.encode() if isinstance(content, str) else to_json(content))
+        for path, target in setup.links.items():
+            (target.parent if target.suffix else target).mkdir(0o700, parents=True, exist_ok=True)
+            path.symlink_to(target)
+        env = launch.env | turn.agent.env | setup.env | signed_in
+        if "PATH" in turn.agent.env:
+            env["PATH"] += f":{launch.env['PATH']}"
+        return start, setup, Launch(command=launch.command, args=launch.args + setup.args, env=env)

@@ -1,0 +1,34 @@
+"""One small profile for each coding agent."""
+
+from roost.core.agent import Agent
+from roost.core.policy import Policy
+from roost.runtimes.acp.profiles.base import Custom, Profile
+from roost.runtimes.acp.profiles.claude import Claude
+from roost.runtimes.acp.profiles.codex import Codex
+from roost.runtimes.acp.profiles.gemini import Gemini
+from roost.runtimes.acp.profiles.grok import Grok
+from roost.runtimes.acp.profiles.opencode import OpenCode
+from roost.runtimes.acp.profiles.pi import Pi
+
+PROFILES: dict[str, type[Profile]] = {
+    "claude": Claude,
+    "codex": Codex,
+    "grok": Grok,
+    "pi": Pi,
+    "opencode": OpenCode,
+    "gemini": Gemini,
+}
+
+
+def profile_of(agent: Agent) -> Profile:
+    return PROFILES.get(agent.runtime_name, Custom)()
+
+
+def unasked(agent: Agent) -> list[str]:
+    """What runs without Roost being asked, as sentences."""
+    return profile_of(agent).unasked(agent)
+
+
+def unenforceable(agent: Agent, policy: Policy) -> str | None:
+    """Why the policy cannot hold for this agent, and how to mend that."""
+    return profile_of(agent).unenforceable(agent, policy)

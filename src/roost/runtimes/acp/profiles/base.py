@@ -1,0 +1,173 @@
+"""What may differ between agents. The defaults are for one that follows the protocol."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from roost.config.prices import context_window
+from roost.core.agent import Agent, McpServer
+from roost.core.base import Json
+from roost.core.policy import Policy
+from roost.core.runtime import Turn
+from roost.providers.loose import as_text
+
+RETRIES = 2
+DEFAULT_WINDOW = 128_000
+TOKEN_VARIABLE = "ROOST_GATEWAY_TOKEN"
+TOOL_OF_KIND = {
+    "read": "Read",
+    "edit": "Edit",
+    "delete": "Edit",
+    "move": "Edit",
+    "search": "Grep",
+    "execute": "Bash",
+    "fetch": "WebFetch",
+}
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a profile is given to set up one process."""
+
+    turn: Turn
+    folder: Path
+    """For the settings of this process alone. It goes when the process does."""
+    url: str | None
+    """The gateway's. None when the agent uses its own sign-in."""
+    token: str
+    system_prompt: str
+    lent: list[Path]
+    """Folders outside the workspace that it may read: its skills and attachments."""
+    has_skills: bool
+
+    def offers(self, tool: str) -> bool:
+        """A skill is a file, so the tool for reading comes with skills too."""
+        return self.turn.policy.offers(tool) or (tool == "Read" and self.has_skills)
+
+    @property
+    def context_window(self) -> int:
+        agent, endpoint = self.turn.agent, self.turn.endpoint
+        known = context_window(endpoint, agent.model) if endpoint and agent.model else None
+        return agent.context_window or known or DEFAULT_WINDOW
+
+    @property
+    def mcp_seconds(self) -> int:
+        servers = self.turn.agent.mcp_servers.values()
+        return round(max((server.timeout_seconds for server in servers), default=300)) or 1
+
+
+@dataclass
+class Setup:
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    files: dict[Path, str | Json] = field(default_factory=dict)
+    links: dict[Path, Path] = field(default_factory=dict)
+    """To what outlasts the process. A target with no suffix is a folder, and is made."""
+    session: Json = field(default_factory=dict)
+    """More parameters for making or loading the conversation."""
+    first_message: str = ""
+    """Goes before the first prompt of a conversation."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Profile:
+    title = ""
+    tools: dict[str, str] = {}
+    """The agent's tools that are offered, and Roost's name for each."""
+    modes: tuple[str, ...] = ("default", "plan")
+    """Those that leave the asking alone. The first is the one it starts in."""
+    mode_option = "mode"
+    notes: tuple[str, ...] = ()
+    """A repository's instructions, which the agent skips along with the repository's settings."""
+    refusal = 402
+    """The HTTP status after which it does not try a model call again."""
+    asks_first = False
+    """Every call that runs is preceded by a request for permission."""
+    describes_late = False
+    """A request for permission can come before the call's input."""
+    cancels_tools = False
+    """A cancel ends the processes of a running tool."""
+    reads_pdf = False
+    mcp_ready = ""
+    """The notification that its MCP servers are connected, if it does not wait for them itself."""
+
+    def setup(self, start: Start) -> Setup:
+        setup = Setup()
+        if start.system_prompt:
+            setup.first_message = f"<instructions>\n{start.system_prompt}\n</instructions>"
+        if model := start.turn.agent.model:
+            setup.env |= {f"{maker}_MODEL": model for maker in ("ANTHROPIC", "OPENAI", "GEMINI")}
+        if start.url:
+            setup.env |= {
+                "ANTHROPIC_BASE_URL": start.url,
+                "ANTHROPIC_API_KEY": start.token,
+                "OPENAI_BASE_URL": f"{start.url}/v1",
+                "OPENAI_API_KEY": start.token,
+                "GOOGLE_GEMINI_BASE_URL": start.url,
+                "GEMINI_API_KEY": start.token,
+            }
+        return setup
+
+    def offered(self, start: Start) -> list[str]:
+        """The agent's own names for the tools that the model is to see."""
+        return [own for own, tool in self.tools.items() if start.offers(tool)]
+
+    def model_id(self, start: Start) -> str | None:
+        """The model as the agent's own selector names it."""
+        return start.turn.agent.model
+
+    def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
+        """The agent's name for the tool, and its input. `call` is the sum of its reports."""
+        return as_text(call.get("name")), call.get("rawInput")
+
+    def asked_about(self, call: Json) -> Json:
+        """The report of a call that comes with a request for permission, in the usual form."""
+        return call
+
+    def complaint(self, update: Json) -> str | None:
+        """The error in an update, for an agent that ends a failed turn as if all were well."""
+        return None
+
+    def is_aside(self, update: Json) -> bool:
+        """Whether an update is text that is no part of the answer."""
+        return False
+
+    def unasked(self, agent: Agent) -> list[str]:
+        return []
+
+    def unenforceable(self, agent: Agent, policy: Policy) -> str | None:
+        return None
+
+
+class Custom(Profile):
+    def unasked(self, agent: Agent) -> list[str]:
+        return [
+            f"{agent.runtime_name} decides for itself what it asks about. "
+            "Permission modes and tool lists apply only to the calls that it asks about."
+        ]
+
+
+def mcp_entry(name: str, server: McpServer) -> Json:
+    """A server as the protocol describes it."""
+    if server.transport == "stdio":
+        stdio = {"command": server.command, "args": server.args}
+        return {"name": name, **stdio, "env": _pairs(server.env)}
+    remote = {"type": server.transport, "url": server.url}
+    return {"name": name, **remote, "headers": _pairs(server.headers)}
+
+
+def _pairs(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def toml(tables: dict[str, Json]) -> str:
+    """Flat tables. For strings, numbers, booleans and lists of them, JSON's spelling is TOML's."""
+    lines = []
+    for name, table in tables.items():
+        lines.append(f"[{name}]" if name else "")
+        lines += [f"{key} = {quoted(value)}" for key, value in table.items() if value is not None]
+    return "\n".join(lines) + "\n"
+
+
+def quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,74 @@
+"""Claude Code, through claude-agent-acp."""
+
+from roost.core.base import Json
+from roost.providers.loose import as_object
+from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start
+
+
+class Claude(Profile):
+    title = "Claude Code"
+    tools = {
+        "Read": "Read",
+        "Write": "Write",
+        "Edit": "Edit",
+        "NotebookEdit": "Edit",
+        "Glob": "Glob",
+        "Grep": "Grep",
+        "Bash": "Bash",
+        "WebFetch": "WebFetch",
+        "WebSearch": "WebSearch",
+        "TodoWrite": "TodoWrite",
+        "AskUserQuestion": "AskUserQuestion",
+        "Agent": "Agent",
+    }
+    notes = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+    asks_first = True
+    cancels_tools = True
+
+    def setup(self, start: Start) -> Setup:
+        agent = start.turn.agent
+        env = {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+            "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+            "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+            "CLAUDE_CODE_ENABLE_TASKS": "0",
+            "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
+            "DISABLE_AUTOUPDATER": "1",
+            "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+            "ENABLE_TOOL_SEARCH": "false",
+            "MCP_TOOL_TIMEOUT": str(start.mcp_seconds * 1000),
+        }
+        if agent.model:
+            env["ANTHROPIC_MODEL"] = agent.model
+        if agent.max_output_tokens:
+            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(agent.max_output_tokens)
+        if start.url:
+            env |= {"ANTHROPIC_BASE_URL": start.url, "ANTHROPIC_AUTH_TOKEN": start.token}
+            # Another provider may have no other model for subagents and side requests.
+            for size in ("HAIKU", "SONNET", "OPUS") if agent.model else ():
+                env[f"ANTHROPIC_DEFAULT_{size}_MODEL"] = str(agent.model)
+        options: Json = {
+            "settingSources": [],
+            "strictMcpConfig": True,
+            "settings": {"permissions": {"ask": ["*"]}, "disableAutoMode": "disable"},
+            "allowDangerouslySkipPermissions": False,
+            "tools": self.offered(start),
+            "disallowedTools": [t for t in start.turn.policy.disallowed if t.startswith("mcp__")],
+            # Or `@/some/file` in a message would be read with nobody asked.
+            "verbatimPrompts": True,
+            "promptSuggestions": False,
+            "title": "Roost",
+        }
+        if agent.thinking:
+            options["thinking"] = agent.thinking.model_dump(exclude_none=True)
+        session: Json = {"_meta": {"claudeCode": {"options": options}}}
+        if start.system_prompt:
+            content = [{"type": "text", "text": start.system_prompt}]
+            session["systemPrompt"] = {"mode": "append", "content": content}
+        return Setup(env=env, session=session)
+
+    def is_aside(self, update: Json) -> bool:
+        """What a subagent says comes again as the result of its call."""
+        meta = as_object(as_object(update.get("_meta")).get("claudeCode"))
+        return "toolCallId" not in update and bool(meta.get("parentToolUseId"))

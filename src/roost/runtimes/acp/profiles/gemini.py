@@ -1,0 +1,94 @@
+"""Gemini CLI."""
+
+import hashlib
+
+from roost.core.agent import Agent
+from roost.core.base import Json
+from roost.providers.loose import as_object, as_text
+from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start, toml
+
+INPUT_IN_TITLE = {"run_shell_command": "command", "glob": "pattern", "grep_search": "pattern"}
+
+
+class Gemini(Profile):
+    title = "Gemini CLI"
+    tools = {
+        "read_file": "Read",
+        "write_file": "Write",
+        "replace": "Edit",
+        "glob": "Glob",
+        "list_directory": "Glob",
+        "grep_search": "Grep",
+        "run_shell_command": "Bash",
+        "web_fetch": "WebFetch",
+        "google_web_search": "WebSearch",
+        "write_todos": "TodoWrite",
+    }
+    notes = ("GEMINI.md", "AGENTS.md")
+    asks_first = True
+    reads_pdf = True
+
+    def setup(self, start: Start) -> Setup:
+        turn, folder = start.turn, start.folder
+        # It reads standing instructions from its home only, so each text has a name of its own.
+        prompt = f"roost-{hashlib.sha256(start.system_prompt.encode()).hexdigest()[:16]}.md"
+        auth = "gemini-api-key" if start.url else "oauth-personal"
+        settings: Json = {
+            "security": {"auth": {"selectedType": auth}, "disableYoloMode": True},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {
+                "enableAutoUpdate": False,
+                "maxAttempts": RETRIES + 1,
+                "sessionRetention": {"enabled": False},
+                "plan": {"modelRouting": False},
+                "topicUpdateNarration": False,
+            },
+            "context": {"fileName": [prompt], "includeDirectories": list(map(str, start.lent))},
+            "advanced": {"ignoreLocalEnv": True},
+            "hooksConfig": {"enabled": False},
+            "skills": {"enabled": False},
+            "experimental": {"enableAgents": False},
+        }
+        setup = Setup(args=["--admin-policy", str(folder / "policy.toml")])
+        if turn.agent.model:
+            setup.args += [f"--model={turn.agent.model}"]
+        # Only a trusted folder gets MCP servers, and its own settings would then count too.
+        has_settings = (turn.workspace / ".gemini").exists()
+        trusted = bool(turn.agent.mcp_servers) and not has_settings
+        if turn.agent.mcp_servers and has_settings:
+            setup.warnings.append(
+                "Gemini CLI gets no MCP servers here, because it would also obey the workspace's "
+                ".gemini folder. Remove the folder, or use another runtime."
+            )
+        setup.env = {
+            "GEMINI_CLI_SYSTEM_SETTINGS_PATH": str(folder / "settings.json"),
+            "GEMINI_CLI_TRUST_WORKSPACE": "true" if trusted else "false",
+            "GEMINI_CLI_NO_RELAUNCH": "true",
+            "NO_BROWSER": "true",
+        }
+        if start.url:
+            setup.env |= {"GOOGLE_GEMINI_BASE_URL": start.url, "GEMINI_API_KEY": start.token}
+        setup.files = {
+            folder / "settings.json": settings,
+            folder / "policy.toml": self._policy(start),
+            turn.home / ".gemini" / prompt: start.system_prompt,
+        }
+        return setup
+
+    def _policy(self, start: Start) -> str:
+        # A rule with no pattern lets commands that look harmless run unasked.
+        ask = {"decision": "ask_user", "priority": 999}
+        rules: list[Json] = [{"toolName": "*", "decision": "deny", "priority": 990}]
+        for tool in (*self.offered(start), "mcp_*"):
+            rules.append({"toolName": tool, **ask, "priority": 995})
+            rules.append({"toolName": tool, **ask, "argsPattern": "."})
+        return "".join(toml({"[rule]": rule}) for rule in rules)
+
+    def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
+        """It reports no input, so a title has to stand in."""
+        meta = as_object(as_object(call.get("_meta")).get("gemini-cli"))
+        if mcp := as_object(meta.get("mcp")):
+            return f"mcp__{mcp.get('server_name')}__{mcp.get('tool_name')}", None
+        name = as_text(call.get("toolCallId")).partition("__")[0]
+        given = {INPUT_IN_TITLE[name]: call.get("title")} if name in INPUT_IN_TITLE else None
+        return (name if name in self.tools else as_text(call.get("name"))), given

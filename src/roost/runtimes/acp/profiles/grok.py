@@ -1,0 +1,91 @@
+"""Grok Build."""
+
+from roost.core.agent import Agent
+from roost.core.base import Json
+from roost.providers.loose import as_object, as_text
+from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start, quoted, toml
+
+BACKENDS = {"openai": "chat_completions", "openai-responses": "responses", "anthropic": "messages"}
+FEATURES_OFF = (
+    "auto_wake",
+    "campaigns",
+    "codebase_indexing",
+    "feedback",
+    "image_gen",
+    "managed_config",
+    "session_recap",
+    "telemetry",
+    "title_refresh",
+    "turn_summary",
+    "video_gen",
+)
+
+
+class Grok(Profile):
+    title = "Grok Build"
+    tools = {
+        "read_file": "Read",
+        "write": "Write",
+        "search_replace": "Edit",
+        "list_dir": "Glob",
+        "grep": "Grep",
+        "run_terminal_command": "Bash",
+        "get_command_or_subagent_output": "Bash",
+        "kill_command_or_subagent": "Bash",
+        "web_fetch": "WebFetch",
+        "todo_write": "TodoWrite",
+        "ask_user_question": "AskUserQuestion",
+    }
+    notes = ("AGENTS.md", "CLAUDE.md")
+    asks_first = True
+    cancels_tools = True
+    mcp_ready = "_x.ai/mcp_initialized"
+
+    def setup(self, start: Start) -> Setup:
+        turn, lasting = start.turn, start.turn.home / ".grok"
+        model = turn.agent.model
+        config: dict[str, Json] = {
+            "features": dict.fromkeys(FEATURES_OFF, False) | {"web_fetch": True},
+            "models": {"default": model, "max_retries": RETRIES},
+            "permission": {"ask": ["*"]},
+            "cli": {"use_leader": False},
+            "subagents": {"enabled": False},
+        }
+        env = {
+            "GROK_HOME": str(start.folder),
+            "GROK_DISABLE_AUTOUPDATER": "1",
+            "GROK_FOLDER_TRUST": "1",
+            "GROK_ASK_USER_QUESTION_TIMEOUT_ENABLED": "0",
+        }
+        if start.url and turn.endpoint:
+            url = f"{start.url}/v1"
+            env["XAI_API_KEY"] = start.token
+            # With these, its built-in models have no other way out either.
+            for name in ("MODELS", "XAI_API", "CLI_CHAT_PROXY"):
+                env[f"GROK_{name}_BASE_URL"] = url
+            config[f"model.{quoted(model)}"] = {
+                "model": model,
+                "base_url": url,
+                "env_key": "XAI_API_KEY",
+                "api_backend": BACKENDS[turn.endpoint.api],
+                "context_window": turn.agent.context_window,
+                "max_completion_tokens": turn.agent.max_output_tokens,
+                "reasoning_efforts": [turn.agent.effort] if turn.agent.effort else None,
+            }
+        # An empty list would mean all of them, and a profile has an older name for the shell.
+        tools = [own.replace("terminal_command", "terminal_cmd") for own in self.offered(start)]
+        profile = {"name": "roost", "description": "Roost", "tools": tools or ["search_tool"]}
+        meta = {"agentProfile": profile, "rules": start.system_prompt or None}
+        return Setup(
+            env=env,
+            files={start.folder / "config.toml": toml(config)},
+            links={start.folder / "sessions": lasting / "sessions"},
+            session={"_meta": meta},
+        )
+
+    def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
+        name = as_text(as_object(as_object(call.get("_meta")).get("x.ai/tool")).get("name"))
+        given = as_object(call.get("rawInput"))
+        if name == "use_tool":
+            return f"mcp__{given.get('tool_name')}", given.get("tool_input")
+        return name, {key: value for key, value in given.items() if key != "variant"}

@@ -1,0 +1,97 @@
+"""OpenCode."""
+
+from roost.core.agent import Agent
+from roost.core.base import Json
+from roost.providers.loose import as_text
+from roost.runtimes.acp.profiles.base import TOKEN_VARIABLE, Profile, Setup, Start
+
+PACKAGES = {
+    "anthropic": ("@ai-sdk/anthropic", "/v1"),
+    "openai": ("@ai-sdk/openai-compatible", "/v1"),
+    "openai-responses": ("@ai-sdk/openai", "/v1"),
+    "gemini": ("@ai-sdk/google", "/v1beta"),
+}
+SWITCHED_OFF = (
+    "AUTOUPDATE",
+    "CLAUDE_CODE",
+    "EXTERNAL_SKILLS",
+    "LSP_DOWNLOAD",
+    "MODELS_FETCH",
+    "PROJECT_CONFIG",
+)
+DEFAULT_OUTPUT_TOKENS = 16_000
+
+
+class OpenCode(Profile):
+    title = "OpenCode"
+    tools = {
+        "read": "Read",
+        "write": "Write",
+        "edit": "Edit",
+        "apply_patch": "Edit",
+        "glob": "Glob",
+        "grep": "Grep",
+        "bash": "Bash",
+        "webfetch": "WebFetch",
+        "websearch": "WebSearch",
+        "todowrite": "TodoWrite",
+    }
+    modes = ("build", "plan")
+    notes = ("AGENTS.md", "CLAUDE.md")
+    asks_first = True
+    describes_late = True
+    cancels_tools = True
+
+    def setup(self, start: Start) -> Setup:
+        turn, offered = start.turn, self.offered(start)
+        # One permission, `edit`, stands for all the tools that write.
+        offered += ["edit"] if "write" in offered else []
+        # A subagent's requests for permission do not reach the client.
+        denied = [own for own in (*self.tools, "task", "skill") if own not in offered]
+        prompt, settings = start.folder / "instructions.md", start.folder / "opencode.json"
+        config: Json = {
+            "autoupdate": False,
+            "share": "disabled",
+            "snapshot": False,
+            # Both run programs that the repository chooses.
+            "formatter": False,
+            "lsp": False,
+            "permission": {"*": "ask", **dict.fromkeys(denied, "deny")},
+            "agent": {"title": {"disable": True}},
+            "instructions": [str(prompt)],
+            "experimental": {
+                "mcp_timeout": start.mcp_seconds * 1000,
+                "continue_loop_on_deny": True,
+            },
+        }
+        env = {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
+        env["OPENCODE_CONFIG"] = str(settings)
+        if start.url and turn.endpoint:
+            package, path = PACKAGES[turn.endpoint.api]
+            output = turn.agent.max_output_tokens or DEFAULT_OUTPUT_TOKENS
+            model = {
+                "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]},
+                "limit": {"context": start.context_window, "output": output},
+                "reasoning": bool(turn.agent.effort),
+            }
+            options = {"baseURL": start.url + path, "apiKey": f"{{env:{TOKEN_VARIABLE}}}"}
+            provider = {"npm": package, "options": options, "models": {turn.agent.model: model}}
+            config |= {"enabled_providers": ["roost"], "provider": {"roost": provider}}
+            config["model"] = config["small_model"] = self.model_id(start)
+            # Its default plugins are what signs in.
+            env |= {TOKEN_VARIABLE: start.token, "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
+        return Setup(env=env, files={settings: config, prompt: start.system_prompt})
+
+    def model_id(self, start: Start) -> str | None:
+        return f"roost/{start.turn.agent.model}" if start.url else start.turn.agent.model
+
+    def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
+        name = as_text(call.get("firstTitle"))
+        for server in sorted(agent.mcp_servers, key=len, reverse=True):
+            if name not in self.tools and name.startswith(f"{server}_"):
+                return f"mcp__{server}__{name[len(server) + 1 :]}", call.get("rawInput")
+        return name, call.get("rawInput")
+
+    def asked_about(self, call: Json) -> Json:
+        """The rest describes the rule that made it ask, and not the call."""
+        return {key: call[key] for key in ("toolCallId", "locations", "content") if key in call}

@@ -1,0 +1,117 @@
+"""Pi, through pi-acp. It never asks by itself, so it gets an extension that does."""
+
+import contextlib
+
+from roost.core.base import Json
+from roost.providers import loose
+from roost.runtimes.acp.profiles.base import RETRIES, TOKEN_VARIABLE, Profile, Setup, Start
+
+APIS = {
+    "anthropic": ("anthropic-messages", ""),
+    "openai": ("openai-completions", "/v1"),
+    "openai-responses": ("openai-responses", "/v1"),
+    "gemini": ("google-generative-ai", "/v1beta"),
+}
+EXTENSION = """\
+export default function (pi) {
+  pi.on("tool_call", async (call, { ui, signal }) => {
+    const about = { toolCallId: call.toolCallId, name: call.toolName, rawInput: call.input };
+    if (!(await ui.confirm(call.toolName, JSON.stringify(about), { signal }))) {
+      return { block: true, reason: "The call was refused." };
+    }
+  });
+  pi.on("message_end", ({ message }, { ui }) => {
+    if (message.stopReason === "error") ui.notify(message.errorMessage, "error");
+  });
+}
+"""
+
+
+class Pi(Profile):
+    title = "Pi"
+    tools = {
+        "read": "Read",
+        "write": "Write",
+        "edit": "Edit",
+        "find": "Glob",
+        "ls": "Glob",
+        "grep": "Grep",
+        "bash": "Bash",
+    }
+    modes = ()
+    asks_first = True
+    cancels_tools = True
+
+    def setup(self, start: Start) -> Setup:
+        turn, folder, lasting = start.turn, start.folder, start.turn.home / ".pi/agent"
+        settings: Json = {
+            "quietStartup": True,
+            "defaultProjectTrust": "never",
+            "defaultTools": self.offered(start),
+            "enableInstallTelemetry": False,
+            # Its own retries talk in the answer. Those of the provider's SDK do not.
+            "retry": {"enabled": False, "provider": {"maxRetries": RETRIES}},
+            "sessionDir": str(lasting / "sessions"),
+            "skills": ["!**"],
+        }
+        setup = Setup(session={"mcpServers": []})
+        setup.env = {
+            "PI_CODING_AGENT_DIR": str(folder),
+            "PI_OFFLINE": "1",
+            "PI_SKIP_VERSION_CHECK": "1",
+            "PI_TELEMETRY": "0",
+        }
+        setup.files = {
+            folder / "settings.json": settings,
+            folder / "extensions/roost.js": EXTENSION,
+            folder / "APPEND_SYSTEM.md": start.system_prompt,
+            folder / "mcp.json": {"mcpServers": _servers(start)},
+        }
+        if start.url and turn.endpoint:
+            api, path = APIS[turn.endpoint.api]
+            model = {
+                "id": turn.agent.model,
+                "input": ["text", "image"],
+                "reasoning": bool(turn.agent.effort),
+                "contextWindow": start.context_window,
+            }
+            if turn.agent.max_output_tokens:
+                model["maxTokens"] = turn.agent.max_output_tokens
+            provider = {"baseUrl": start.url + path, "api": api, "apiKey": f"${TOKEN_VARIABLE}"}
+            providers = {"roost": provider | {"models": [model]}}
+            setup.files[folder / "models.json"] = {"providers": providers}
+            setup.env[TOKEN_VARIABLE] = start.token
+            settings |= {"defaultProvider": "roost", "defaultModel": turn.agent.model}
+        else:
+            setup.links[folder / "auth.json"] = lasting / "auth.json"
+        return setup
+
+    def model_id(self, start: Start) -> str | None:
+        return f"roost/{start.turn.agent.model}" if start.url else start.turn.agent.model
+
+    def asked_about(self, call: Json) -> Json:
+        with contextlib.suppress(ValueError):
+            about = loose.as_text(loose.as_object(call.get("rawInput")).get("message"))
+            return loose.as_object(loose.tidy(loose.parse(about)))
+        return call
+
+    def complaint(self, update: Json) -> str | None:
+        meta = loose.as_object(loose.as_object(update.get("_meta")).get("piAcp"))
+        if meta.get("notify") != {"level": "error"}:
+            return None
+        return loose.as_text(loose.as_object(update.get("content")).get("text"))
+
+
+def _servers(start: Start) -> Json:
+    servers: Json = {}
+    for name, server in start.turn.agent.mcp_servers.items():
+        stdio = {"command": server.command, "args": server.args, "env": _literal(server.env)}
+        remote = {"url": server.url, "headers": _literal(server.headers)}
+        common = {"exposure": "direct", "timeout": server.timeout_seconds}
+        servers[name] = (remote if server.url else stdio) | common
+    return servers
+
+
+def _literal(values: dict[str, str]) -> dict[str, str]:
+    """Pi would expand `$NAME` in a value, and run one that starts with `!`."""
+    return {name: text.replace("$", "$$").replace("!", "$!") for name, text in values.items()}

@@ -1,0 +1,90 @@
+"""The runtime of every agent that speaks ACP."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+
+from roost.core.base import Json
+from roost.core.events import Event, Init, Notice
+from roost.core.messages import File
+from roost.core.runtime import Context, Turn
+from roost.gateway.server import Gateway
+from roost.runtimes.acp import briefing, recovery
+from roost.runtimes.acp.conversation import Conversation
+from roost.runtimes.acp.journal import Journal
+from roost.runtimes.acp.pool import Pool
+from roost.runtimes.acp.process import AgentProcess, settings_of
+from roost.runtimes.acp.prompt import Prompt
+from roost.runtimes.builtin.tools.base import encodable
+from roost.runtimes.builtin.tools.skill import find_skills
+from roost.runtimes.skills import Skill
+from roost.sandbox.launcher import Launcher
+
+
+class AcpRuntime:
+    def __init__(self, home: Path, launcher: Launcher, gateway: Gateway) -> None:
+        self._home = home
+        self._launcher = launcher
+        self._gateway = gateway
+        self._pool = Pool()
+
+    async def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
+        journal = Journal(turn, context)
+        if journal.state.is_answered:
+            return
+        await recovery.settle_open_calls(journal)
+        skills, warnings = await find_skills(turn) if turn.policy.offers("Skill") else ([], [])
+        resume = journal.state.conversation
+        warm = await self._pool.take(turn.session_id, settings_of(turn, skills), resume)
+        process = warm or AgentProcess(turn, skills, self._launcher)
+        try:
+            with ExitStack() as stack:
+                if not warm:
+                    await process.open_line(turn, self._gateway)
+                line, refusal = process.line, process.profile.refusal
+                tab = stack.enter_context(line.serving(turn, context, refusal)) if line else None
+                if not warm:
+                    await process.start(turn, self._home, resume)
+                    warnings += process.conversation.warnings
+                yield _init(process.conversation, skills)
+                for warning in warnings:
+                    yield Notice(message=encodable(warning))
+                content = await _content(turn, process.conversation, journal)
+                prompt = Prompt(turn, process, skills, journal, tab)
+                async with aclosing(prompt.send(content)) as events:
+                    async for event in events:
+                        yield event
+        finally:
+            await self._pool.give_back(process)
+
+    async def close(self) -> None:
+        """Stops the idle processes. One that is in a run is stopped when the run ends."""
+        await self._pool.close()
+
+
+def _init(conversation: Conversation, skills: list[Skill]) -> Init:
+    profile, turn = conversation.profile, conversation.start.turn
+    tools = dict.fromkeys(profile.tools[own] for own in profile.offered(conversation.start))
+    return Init(
+        tools=[*filter(turn.policy.offers, tools), *["Skill"] * bool(skills)],
+        skills=[skill.id for skill in skills],
+        mcp_servers=[{"name": name, "status": "configured"} for name in turn.agent.mcp_servers],
+        choices=conversation.choices,
+    )
+
+
+async def _content(turn: Turn, conversation: Conversation, journal: Journal) -> list[Json]:
+    before = []
+    after = [briefing.text(recovery.continuation(journal))] if journal.is_resumed else []
+    if not conversation.is_new and journal.is_resumed:
+        return after
+    if conversation.is_new:
+        before.append(conversation.setup.first_message)
+        if turn.has_past or turn.checkpoints:
+            before.append(await journal.context.recap())
+    if any(isinstance(block, File) for block in turn.message.content):
+        message = await asyncio.to_thread(briefing.blocks, turn, conversation.profile)
+    else:
+        message = briefing.blocks(turn, conversation.profile)
+    return [*map(briefing.text, filter(None, before)), *message, *after]

@@ -1,0 +1,127 @@
+"""An agent's updates, as the events that the built-in loop would have made."""
+
+from collections import Counter
+
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.events import Assistant, Delta, Event, PartialMessage, ToolDelta, ToolStarted
+from roost.core.messages import Block, Message, Text, Thinking, ToolUse
+from roost.core.runtime import Call, Turn
+from roost.gateway.tab import Tab
+from roost.providers.loose import as_text
+from roost.runtimes.acp.calls import Report, translate
+from roost.runtimes.acp.journal import Journal
+from roost.runtimes.acp.profiles.base import Profile
+from roost.runtimes.acp.recovery import result
+from roost.runtimes.builtin.history import INTERRUPTED, NOT_RUN
+from roost.runtimes.skills import Skill
+
+
+class Transcript:
+    """Its methods change the journal's state, and give the events to write along with it."""
+
+    def __init__(
+        self, turn: Turn, profile: Profile, skills: list[Skill], journal: Journal, tab: Tab | None
+    ) -> None:
+        self.is_empty = True
+        self._turn = turn
+        self._profile = profile
+        self._skills = skills
+        self._state = journal.state
+        self._tab = tab
+        self._said: list[tuple[bool, list[str]]] = []
+        self._reports: dict[str, Report] = {}
+        self._ids: Counter[str] = Counter()
+
+    @property
+    def open_reports(self) -> list[Report]:
+        return [report for report in self._reports.values() if not report.is_finished]
+
+    @property
+    def unfinished_text(self) -> str:
+        return "".join("".join(pieces) for is_thought, pieces in self._said if not is_thought)
+
+    def say(self, text: str, is_thought: bool) -> Event:
+        self.is_empty = False
+        if not self._said or self._said[-1][0] != is_thought:
+            self._said.append((is_thought, []))
+        self._said[-1][1].append(text)
+        return PartialMessage(partial=Delta(type="thinking" if is_thought else "text", text=text))
+
+    def report(self, update: Json, is_news: bool = False) -> Report:
+        """With `is_news`, the id of a finished call means another call."""
+        key = as_text(update.get("toolCallId"))
+        if key not in self._reports or (is_news and self._reports[key].is_finished):
+            self._reports[key] = Report(self.fresh_id(key))
+        self._reports[key].add(update)
+        return self._reports[key]
+
+    def fresh_id(self, given: str) -> str:
+        """An approval is found by its call's id, so none may come twice in a run."""
+        given = given.replace("~", "-") or "call"
+        self._ids[given] += 1
+        if self._turn.attempt == self._ids[given] == 1:
+            return given
+        return f"{given}~{self._turn.attempt}.{self._ids[given]}"
+
+    def translate(self, report: Report) -> Call:
+        return translate(report, self._turn, self._profile, self._skills)
+
+    def announce(self, report: Report, call: Call | None = None) -> list[Event]:
+        if report.call:
+            return []
+        self.is_empty = False
+        report.call = call = call or self.translate(report)
+        self._state.started[call.id] = call
+        delta = PartialMessage(partial=ToolDelta(tool_name=call.tool_name, tool_use_id=call.id))
+        return [delta, *self.flush(ToolUse(id=call.id, name=call.tool_name, input=call.input))]
+
+    def start(self, report: Report) -> list[Event]:
+        if report.is_started or report.is_finished:
+            return []
+        events, report.is_started = self.announce(report), True
+        call = report.call
+        assert call
+        if call.kind == "question":
+            return events
+        return [
+            *events,
+            ToolStarted(tool_use_id=call.id, tool_name=call.tool_name, input=call.input),
+        ]
+
+    def finish(self, report: Report, cut_short: bool = False) -> list[Event]:
+        if report.is_finished:
+            return []
+        is_error = cut_short or report.fields.get("status") == "failed"
+        refusal = report.verdict if report.verdict and not report.verdict.allowed else None
+        # An agent that says it ran a refused call is taken at its word.
+        is_refused = refusal is not None and is_error
+        has_run = not is_error or not (refusal or cut_short or self._profile.asks_first)
+        events = self.start(report) if has_run else self.announce(report)
+        report.is_finished = True
+        call = report.call
+        assert call
+        self._state.started.pop(call.id, None)
+        self._state.asked.pop(call.id, None)
+        if refusal and is_refused:
+            return [*events, result(call, refusal.text)]
+        if cut_short:
+            return [*events, result(call, INTERRUPTED if report.is_started else NOT_RUN)]
+        artifacts = [] if is_error else report.artifacts(self._turn)
+        events += [result(call, report.output, is_error), *artifacts]
+        report.fields, report.printed = {}, ""
+        return events
+
+    def flush(self, *more: Block, usage: Usage | None = None) -> list[Event]:
+        """What was said since the last `assistant` event."""
+        content: list[Block] = [
+            Thinking(thinking="".join(pieces)) if is_thought else Text(text="".join(pieces))
+            for is_thought, pieces in self._said
+        ]
+        self._said = []
+        if not content and not more:
+            return []
+        usage = self._tab.take_usage() if self._tab else usage or Usage()
+        return [
+            Assistant(message=Message(role="assistant", content=[*content, *more]), usage=usage)
+        ]
