@@ -26,3 +26,10 @@ class Settings(CamelRecord):
     """Something a person writes, so an unknown key or a wrong type is an error."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Body(Settings):
+    """Something a caller sends."""
+
+    # Any length limit also makes pydantic refuse half a surrogate pair, which cannot be stored.
+    model_config = ConfigDict(str_max_length=2**26)

@@ -26,3 +26,8 @@ class RunFailed(RoostError):
     def __init__(self, message: str, code: str, provider_down: bool = False) -> None:
         super().__init__(message, code, 502)
         self.provider_down = provider_down
+
+
+def crashed(agent_id: str, error: BaseException) -> RunFailed:
+    cause = f"The runtime of {agent_id} crashed: {type(error).__name__}: {error}"
+    return RunFailed(cause, "runtime_crashed")

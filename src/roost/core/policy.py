@@ -57,3 +57,31 @@ class Policy(Record):
             return self
         allowed = [] if is_stricter(mode, self.mode) else self.allowed
         return self.model_copy(update={"mode": mode, "allowed": allowed})
+
+    def within(self, outer: "Policy") -> "Policy":
+        """No looser than `outer`, for an agent that takes over another's run."""
+        mode = outer.mode if is_stricter(outer.mode, self.mode) else self.mode
+        is_free = outer.mode == "bypassPermissions"
+        offered = self.offered if outer.offered is None else outer.offered
+        if self.offered is not None and outer.offered is not None:
+            offered = _common(self.offered, outer.offered)
+        return Policy(
+            mode=mode,
+            allowed=self.allowed if is_free else _common(self._unasked, outer.allowed),
+            disallowed=[*self.disallowed, *outer.disallowed],
+            offered=offered,
+        )
+
+    @property
+    def _unasked(self) -> list[str]:
+        return ["*"] if self.mode == "bypassPermissions" else self.allowed
+
+
+def _common(these: list[str], those: list[str]) -> list[str]:
+    """Patterns that match only what both lists match."""
+
+    def covered(pattern: str, by: list[str]) -> bool:
+        is_glob = bool(set(pattern) & set("*?["))
+        return pattern in by or "*" in by or (not is_glob and matches(pattern, by))
+
+    return [p for p in these if covered(p, those)] + [p for p in those if covered(p, these)]

@@ -3,11 +3,11 @@
 import base64
 import binascii
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from roost.core.base import CamelRecord, Json, Settings
+from roost.core.base import Body, CamelRecord, Json
 from roost.core.budget import RunBudget, Usage
 from roost.core.errors import RoostError
 from roost.core.policy import PermissionMode
@@ -15,6 +15,7 @@ from roost.core.policy import PermissionMode
 State = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"]
 Decision = Literal["allow_once", "allow_always", "deny"]
 UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
+Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
 OWNER = "owner"
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
@@ -26,7 +27,7 @@ def too_large(message: str) -> RoostError:
     return RoostError(message, "too_large", 413)
 
 
-class Attachment(Settings):
+class Attachment(Body):
     name: str = Field("attachment", max_length=255)
     media_type: str | None = Field(None, max_length=255)
     """Default: guessed from the name."""
@@ -45,7 +46,7 @@ class Attachment(Settings):
         return data
 
 
-class RunOptions(Settings):
+class RunOptions(Body):
     permission_mode: PermissionMode | None = None
     approvals: Literal["wait", "deny"] | None = None
     budget: RunBudget | None = None
@@ -65,7 +66,6 @@ class RunRequest(RunOptions):
             raise RoostError("Invalid request: message is required")
         if len(message) > MAX_MESSAGE_CHARACTERS:
             raise too_large(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters at most")
-        message.encode()  # Half a surrogate pair could be neither stored nor sent.
         return message
 
     @field_validator("attachments", mode="before")
@@ -74,6 +74,16 @@ class RunRequest(RunOptions):
         if isinstance(attachments, list) and len(attachments) > MAX_ATTACHMENTS:
             raise too_large(f"A message may have {MAX_ATTACHMENTS} attachments at most")
         return attachments
+
+
+class SessionChanges(Body):
+    """What a session does differently from its agent. Null goes back to the agent's own."""
+
+    runtime: Name | None = None
+    model: Name | None = None
+    mode: Name | None = None
+    effort: Name | None = None
+    permission_mode: PermissionMode | None = None
 
 
 class Approval(CamelRecord):
@@ -96,6 +106,8 @@ class Run(CamelRecord):
     run_id: str
     session_id: str
     agent_id: str
+    fallback_agent_id: str | None = None
+    """The agent that took the run over, if one did."""
     state: State
     text: str
     """The last thing that the agent said."""
@@ -125,6 +137,12 @@ class Session(CamelRecord):
     cwd: str
     runtime: str
     model: str | None
+    mode: str | None = None
+    effort: str | None = None
+    permission_mode: str | None = None
+    """These three are null unless they were set for this session."""
+    choices: dict[str, list[str]]
+    """What `mode`, `model` and `effort` can be, as the runtime last said."""
     message_count: int
     created_at: datetime
     updated_at: datetime

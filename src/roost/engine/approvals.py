@@ -50,9 +50,9 @@ class Approvals:
         ruling = self._rule(call)
         if ruling == "refuse":
             return Verdict(allowed=False, text=self._why_refused(call))
-        # What was asked before a restart is still the person's to decide.
+        # What was asked before a restart or a broken link is still the person's to decide.
         approval = None
-        if self._run.attempt > 1:
+        if ruling == "ask" or self._run.state != "queued":
             approval = await self._log.commit(lambda c: approvals.of_call(c, self._run.id, call.id))
         if approval is None and ruling == "run":
             return Verdict(allowed=True)

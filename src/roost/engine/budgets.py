@@ -5,10 +5,12 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
+from roost.config.prices import price
 from roost.core.agent import Agent
 from roost.core.base import Json
-from roost.core.budget import Amount, Budget, RunBudget
-from roost.core.config import Config
+from roost.core.budget import Amount, Budget, RunBudget, Usage
+from roost.core.config import Config, ResolvedAgent
+from roost.core.provider import LOGIN
 from roost.store import runs, spend
 
 WARN_AT = 0.8
@@ -87,6 +89,20 @@ def agent_limits(agent: Agent) -> list[Limit]:
 
 def node_limits(config: Config) -> list[Limit]:
     return limits_of("The node's", config.budget, {})
+
+
+def unmeterable(resolved: ResolvedAgent, limits: list[Limit]) -> str | None:
+    """Why one of these budgets could not hold for this agent."""
+    endpoint, model = resolved.endpoint, resolved.agent.model or ""
+    if endpoint is None:
+        return None
+    for limit in limits:
+        if endpoint.name == LOGIN:
+            return f"{limit.name} cannot hold: with provider login no model call passes Roost."
+        if limit.unit == "usd" and price(endpoint, model, Usage()) is None:
+            advice = "Use runTokens, or add the model to its provider's prices."
+            return f"{limit.name} cannot hold: {model} has no known price. {advice}"
+    return None
 
 
 def spent_in_period(connection: Connection, limit: Limit) -> float:

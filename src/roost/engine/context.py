@@ -13,6 +13,7 @@ from roost.engine.approvals import Approvals
 from roost.engine.log import RunLog
 from roost.engine.recap import recap
 from roost.engine.recorder import Recorder
+from roost.store import runs
 from roost.store.checkpoints import Checkpoints
 from roost.store.pages import AnyRow
 
@@ -28,6 +29,9 @@ class RunContext:
         limits: list[budgets.Limit],
     ) -> None:
         self.approvals = approvals
+        self.host: str | None = run.host
+        self.cursor: int = run.host_cursor
+        self.leaving = False
         self._run = run
         self._log = log
         self._recorder = recorder
@@ -41,15 +45,29 @@ class RunContext:
             self._recorder.progress.denied[call.id] = DeniedCall(
                 tool_use_id=call.id, tool_name=call.tool_name, input=call.input, reason=verdict.text
             )
+            self._recorder.save()
         return verdict
 
-    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+    def record(self, event: Event) -> None:
+        self._recorder.record(event)
+
+    def keep(self, entry: Json, *events: Event, replace: bool) -> None:
         data, session = to_json(entry), self._run.session_id
         for event in events:
             self._recorder.record(event)
         if replace:
             self._log.defer(lambda c: self._checkpoints.clear(c, session))
-        await self._log.commit(lambda c: self._checkpoints.add(c, session, self._run.id, data))
+        self._log.defer(lambda c: self._checkpoints.add(c, session, self._run.id, data))
+
+    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+        self.keep(entry, *events, replace=replace)
+        await self._log.flush()
+
+    async def advance(self, host: str, cursor: int) -> None:
+        self.host, self.cursor = host, cursor
+        await self._log.commit(
+            lambda c: runs.change(c, self._run.id, host=host, host_cursor=cursor)
+        )
 
     async def recap(self) -> str:
         return await self._log.commit(lambda c: recap(c, self._run))

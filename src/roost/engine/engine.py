@@ -11,8 +11,8 @@ from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.events import Logged
 from roost.core.run import UNFINISHED, Decision, Run, RunOptions, RunRequest
-from roost.engine import approvals
-from roost.engine.attempt import Attempt
+from roost.engine import approvals, recovery
+from roost.engine.active import ActiveRun
 from roost.engine.parts import Parts
 from roost.engine.submission import Submission, from_request
 from roost.store import events, runs
@@ -32,7 +32,7 @@ class Engine:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self.started = time.monotonic()
-        self._attempts: dict[str, Attempt] = {}
+        self._active: dict[str, ActiveRun] = {}
         self._accepting: set[asyncio.Task[AnyRow]] = set()
         self._recovering = asyncio.Lock()
         self._recovered_all = False
@@ -48,19 +48,19 @@ class Engine:
         if self._recovered_all:
             return
         async with self._recovering:
-            ours = set(self._attempts)
-            claimed = await self.parts.database.write(lambda c: _claim(c, session_id, ours))
+            ours = set(self._active)
+            claimed = await self.parts.database.write(lambda c: recovery.claim(c, session_id, ours))
             for run, last_id, crashed in claimed:
-                self._watch(Attempt(self.parts, run, last_id, crashed))
+                self._watch(ActiveRun(self.parts, run, last_id, crashed))
             self._recovered_all = session_id is None
 
     async def close(self, grace: float = GRACE_SECONDS) -> None:
         self._stopping = True
         self.parts.queue.resize(0)
         await asyncio.gather(*self._accepting, return_exceptions=True)
-        for attempt in self._attempts.values():
-            attempt.stop(grace)
-        if tasks := [attempt.task for attempt in self._attempts.values()]:
+        for active in self._active.values():
+            active.stop(grace)
+        if tasks := [active.task for active in self._active.values()]:
             # A runtime that ignores its cancellation is left as a crash would leave it.
             await asyncio.wait(tasks, timeout=grace + GRACE_SECONDS)
         self._heartbeat.cancel()
@@ -69,14 +69,14 @@ class Engine:
         self, sender: str, agent_id: str, request: RunRequest, attended: bool, key: str | None
     ) -> AnyRow:
         """Returns once the run is committed. With a `key`, the same request makes one run."""
-        resolved = self.parts.ready_agent(agent_id)
+        resolved = self.parts.agent(agent_id)
         return await self._accept(from_request(resolved, sender, request, attended, key))
 
     async def retry(self, sender: str, run_id: str, agent_id: str | None = None) -> AnyRow:
         """Send a run's message again: in its session, or to another agent in a new one."""
         parts = self.parts
         run = await self.find(run_id)
-        resolved = parts.ready_agent(agent_id or run.agent_id)
+        resolved = parts.agent(agent_id or run.agent_id)
         if run.state in UNFINISHED and agent_id is None:
             raise RoostError("The run has not ended. Cancel it first.", "run_unfinished", 409)
         message = await parts.database.read(
@@ -86,6 +86,7 @@ class Engine:
         options = RunOptions.model_validate(run.options)
         submission = Submission(resolved, sender, message, options, session_id, retry_of=run_id)
         if run.state in UNFINISHED:
+            await submission.check(parts)
             await self.cancel(run_id)
         return await self._accept(submission)
 
@@ -94,16 +95,16 @@ class Engine:
 
         An empty batch is a heartbeat. A follower that falls behind reads from the database.
         """
-        attempt = self._attempts.get(run.id)
+        active = self._active.get(run.id)
         while True:
-            batch = attempt.log.recent(after) if attempt else None
+            batch = active.log.recent(after) if active else None
             if batch is None:
                 batch = await self._read_events(run.number, after)
             if not batch:
-                if attempt is None or attempt.log.closed:
+                if active is None or active.log.closed:
                     return
-                await attempt.log.changed()
-                batch = attempt.log.recent(after) or []
+                await active.log.changed()
+                batch = active.log.recent(after) or []
             after = batch[-1].id if batch else after
             yield batch
 
@@ -112,13 +113,13 @@ class Engine:
 
     async def get(self, run_id: str, wait: float = 0) -> Run:
         """With `wait`, returns early when the run ends or waits on a person."""
-        attempt = self._attempts.get(run_id)
-        seen = attempt.log.committed_id if attempt else 0
+        active = self._active.get(run_id)
+        seen = active.log.committed_id if active else 0
         run = await self.parts.database.read(lambda c: runs.view(c, runs.find(c, run_id)))
-        if not (wait and attempt and run.state in ("queued", "running")):
+        if not (wait and active and run.state in ("queued", "running")):
             return run
         with suppress(TimeoutError):
-            async with asyncio.timeout(wait), aclosing(self.follow(attempt.run, seen)) as batches:
+            async with asyncio.timeout(wait), aclosing(self.follow(active.run, seen)) as batches:
                 async for batch in batches:
                     if any(event.type == "approval" for event in batch):
                         break
@@ -126,8 +127,8 @@ class Engine:
 
     async def outcome(self, run_id: str) -> Run:
         """Wait for the run to end, however long it takes."""
-        if attempt := self._attempts.get(run_id):
-            await asyncio.wait([attempt.task])
+        if active := self._active.get(run_id):
+            await asyncio.wait([active.task])
         run = await self.get(run_id)
         if run.state in UNFINISHED:
             raise Stopping
@@ -135,11 +136,15 @@ class Engine:
 
     async def cancel(self, run_id: str) -> Run:
         run = await self.parts.database.write(lambda c: _request_cancel(c, run_id))
-        await self.recover(run.session_id)
-        if attempt := self._attempts.get(run_id):
-            attempt.cancel()
-            await asyncio.wait([attempt.task], timeout=GRACE_SECONDS)
+        await self.interrupt(run.session_id, run_id)
         return await self.get(run_id)
+
+    async def interrupt(self, session_id: str, run_id: str) -> None:
+        """End a run whose cancel is stored."""
+        await self.recover(session_id)
+        if active := self._active.get(run_id):
+            active.cancel()
+            await asyncio.wait([active.task], timeout=GRACE_SECONDS)
 
     async def decide(
         self, by: str, approval_id: str, decision: Decision, answer: str | None = None
@@ -147,11 +152,12 @@ class Engine:
         approval = await self.parts.database.write(
             lambda c: approvals.decide(c, approval_id, decision, answer, by)
         )
-        if attempt := self._attempts.get(approval.run_id):
-            attempt.notify(approval_id)
+        if active := self._active.get(approval.run_id):
+            active.notify(approval_id)
         return approval
 
     async def _accept(self, submission: Submission) -> AnyRow:
+        await submission.check(self.parts)
         if submission.session_id:
             await self.recover(submission.session_id)
         if self._stopping:
@@ -179,12 +185,12 @@ class Engine:
 
         run, is_new = await self.parts.database.write(store)
         if is_new:
-            self._watch(Attempt(self.parts, run))
+            self._watch(ActiveRun(self.parts, run))
         return run
 
-    def _watch(self, attempt: Attempt) -> None:
-        self._attempts[attempt.run.id] = attempt
-        attempt.task.add_done_callback(lambda _: self._attempts.pop(attempt.run.id))
+    def _watch(self, active: ActiveRun) -> None:
+        self._active[active.run.id] = active
+        active.task.add_done_callback(lambda _: self._active.pop(active.run.id))
 
     async def _read_events(self, run: int, after: int) -> list[Logged]:
         return await self.parts.database.read(lambda c: events.after(c, run, after))
@@ -192,30 +198,8 @@ class Engine:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            for attempt in self._attempts.values():
-                attempt.log.wake()
-
-
-def _claim(
-    connection: Connection, session_id: str | None, ours: set[str]
-) -> list[tuple[AnyRow, int, bool]]:
-    claimed = []
-    for run in runs.unfinished(connection, session_id):
-        if run.id in ours:
-            continue
-        crashed = run.working and run.state == "running"
-        runs.change(
-            connection,
-            run.id,
-            attempt=run.attempt + (run.state != "queued"),
-            crashes=run.crashes + crashed,
-            working=False,
-            held_usd=0,
-            held_tokens=0,
-        )
-        last_id = events.last_id(connection, run.number)
-        claimed.append((runs.find(connection, run.id), last_id, crashed))
-    return claimed
+            for active in self._active.values():
+                active.log.wake()
 
 
 def _request_cancel(connection: Connection, run_id: str) -> AnyRow:

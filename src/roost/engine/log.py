@@ -30,6 +30,7 @@ class _Batch:
     jobs: list[Job[Any]] = field(default_factory=list)
     waiters: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
     """By the position of the job whose result they want."""
+    ends_attempt: bool = False
 
 
 class RunLog:
@@ -63,6 +64,11 @@ class RunLog:
         self._batch.jobs.append(job)
         self._writer.schedule(self, urgent=True)
         return future
+
+    def commit_next_attempt(self, job: Job[T]) -> asyncio.Future[T]:
+        """`job` raises the run's attempt by one, and this log goes on as that attempt."""
+        self._batch.ends_attempt = True
+        return self.commit(job)
 
     def flush(self) -> asyncio.Future[None]:
         return self.commit(lambda _: None)
@@ -106,7 +112,10 @@ class RunLog:
                 waiter.set_exception(results)
             else:
                 waiter.set_result(results[position])
-        if batch.events and not isinstance(results, Exception):
+        if isinstance(results, Exception):
+            return
+        self.attempt += batch.ends_attempt
+        if batch.events:
             self._recent.append(batch.events)
             self.committed_id = batch.events[-1].id
             self.wake()

@@ -14,6 +14,7 @@ from roost.core.progress import MESSAGE_TYPES, as_message
 from roost.core.run import Approval, Run, Session
 from roost.engine import budgets
 from roost.engine.engine import Engine
+from roost.runtimes import traits
 from roost.store import approvals, events, runs, sessions, spend
 from roost.store.pages import AnyRow, Page
 
@@ -31,6 +32,8 @@ class AgentStatus(CamelRecord):
     permission_mode: str
     approvals: Literal["wait", "deny"] | None
     sandboxed: bool
+    caveats: list[str]
+    """Which of Roost's protections do not hold for this agent, besides the sandbox."""
     tool_count: int
     """The length of `allowedTools`."""
 
@@ -73,15 +76,14 @@ class UsageReport(CamelRecord):
 
 
 def health(engine: Engine) -> Health:
-    agents = engine.parts.resolved.agents.values()
+    agents = _agents(engine)
     ready = sum(not found.problem for found in agents)
     status: Literal["ok", "degraded"] = "ok" if ready == len(agents) else "degraded"
     return Health(status=status, agents=ready, uptime=_uptime(engine))
 
 
 def list_agents(engine: Engine, unavailable_too: bool) -> list[AgentStatus]:
-    agents = engine.parts.resolved.agents.values()
-    return [_status(found) for found in agents if unavailable_too or not found.problem]
+    return [_status(found) for found in _agents(engine) if unavailable_too or not found.problem]
 
 
 def get_agent(engine: Engine, agent_id: str) -> AgentStatus:
@@ -175,6 +177,10 @@ async def usage(engine: Engine, since: date | None) -> UsageReport:
     return await engine.parts.database.read(read)
 
 
+def _agents(engine: Engine) -> list[ResolvedAgent]:
+    return [engine.parts.agent(agent_id) for agent_id in engine.parts.resolved.agents]
+
+
 def _status(found: ResolvedAgent) -> AgentStatus:
     agent = found.agent
     return AgentStatus(
@@ -190,6 +196,7 @@ def _status(found: ResolvedAgent) -> AgentStatus:
         permission_mode=agent.permission_mode,
         approvals=agent.approvals,
         sandboxed=False,
+        caveats=traits.caveats(found),
         tool_count=len(agent.allowed_tools),
     )
 

@@ -1,16 +1,18 @@
 """What the engine works with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from roost.core.agent import Agent
+from roost.config.resolve import vary
+from roost.core.base import Json
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.errors import NotFound, RoostError
 from roost.core.runtime import Runtime
 from roost.engine.log import LogWriter
 from roost.engine.queue import Queue
 from roost.engine.workspaces import Workspaces
+from roost.host.hosts import Hosts
+from roost.runtimes import traits
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Database
@@ -27,15 +29,22 @@ class Parts:
     queue: Queue
     launcher: Launcher
     workspaces: Workspaces
-    runtime_for: Callable[[Agent], Runtime]
+    builtin: Runtime
+    hosts: Hosts
 
-    def agent(self, agent_id: str) -> ResolvedAgent:
-        if found := self.resolved.agents.get(agent_id.removeprefix("default:")):
-            return found
-        raise NotFound("agent")
+    def agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
+        """The agent as it is now, with a session's `changes`."""
+        agent_id = agent_id.removeprefix("default:")
+        if agent_id not in self.resolved.agents:
+            raise NotFound("agent")
+        varied = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
+        found = vary(self.resolved, agent_id, varied) if varied else self.resolved.agents[agent_id]
+        # Not part of loading, since a runtime can be installed while the server runs.
+        problem = found.problem or traits.problem(self.home, found)
+        return replace(found, problem=problem) if problem else found
 
-    def ready_agent(self, agent_id: str) -> ResolvedAgent:
-        found = self.agent(agent_id)
+    def ready_agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
+        found = self.agent(agent_id, changes)
         if found.problem:
             raise RoostError(f"Agent unavailable: {found.problem}", "agent_unavailable", 503)
         return found

@@ -26,7 +26,7 @@ class Recorder:
         self.message: Message | None = None
         self.facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
         """What the engine adds to the `init` event."""
-        self._run = run
+        self.run = run
         self._log = log
         self._working_since: float | None = None
 
@@ -36,11 +36,13 @@ class Recorder:
             return
         self._log.append((init or Init()).model_copy(update=self.facts))
         if self.message:
-            self.record(User(message=_without_data(self.message), sender=self._run.owner))
+            self.record(User(message=_without_data(self.message), sender=self.run.owner))
 
     def record(self, event: Event) -> None:
         if isinstance(event, Init):
             self.open(event)
+            if choices := event.choices:
+                self._log.defer(lambda c: sessions.change(c, self.run.session_id, choices=choices))
             return
         self.open()
         self._log.append(event)
@@ -50,7 +52,8 @@ class Recorder:
 
     def charge(self, charge: Charge, held: Amount) -> None:
         self.progress.add_charge(charge)
-        self._log.defer(lambda c: spend.add_charge(c, self._run, charge))
+        run = self.run
+        self._log.defer(lambda c: spend.add_charge(c, run, charge))
         self.save(held_usd=held.usd, held_tokens=held.tokens)
 
     def start_clock(self) -> None:
@@ -62,14 +65,8 @@ class Recorder:
 
     def save(self, **columns: object) -> None:
         self._tick()
-        progress = self.progress
-        columns |= {
-            "progress": progress.model_dump_json(),
-            "spent_usd": progress.priced_usd,
-            "spent_tokens": progress.usage.total,
-            "message_count": progress.messages,
-        }
-        self._log.defer(lambda c: runs.change(c, self._run.id, **columns))
+        columns |= runs.progress_columns(self.progress)
+        self._log.defer(lambda c: runs.change(c, self.run.id, **columns))
 
     def end(self, state: State, failure: RoostError | None) -> None:
         self.stop_clock()
@@ -83,8 +80,8 @@ class Recorder:
                 subtype="cancelled"
                 if state == "cancelled"
                 else SUBTYPES.get(progress.code, "error"),
-                run_id=self._run.id,
-                session_id=self._run.session_id,
+                run_id=self.run.id,
+                session_id=self.run.session_id,
                 state=state,
                 code=progress.code,
                 is_error=state != "completed",
@@ -102,7 +99,7 @@ class Recorder:
             self.record(Error(error=progress.error))
         self.record(Done())
         self.save(state=state, working=False, held_usd=0, held_tokens=0)
-        self._log.defer(lambda c: sessions.change(c, self._run.session_id, updated_at=time.time()))
+        self._log.defer(lambda c: sessions.change(c, self.run.session_id, updated_at=time.time()))
 
     def _tick(self) -> None:
         if self._working_since is not None:

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from roost.config.prices import price
-from roost.core.budget import Usage
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
 from roost.core.run import Attachment, RunOptions, RunRequest
 from roost.engine.parts import Parts
+from roost.engine.terms import terms_of
 from roost.store import runs, sessions, spend
 from roost.store.pages import AnyRow
 
@@ -34,14 +33,15 @@ class Submission:
     fingerprint: str | None = None
     retry_of: str | None = None
 
-    def __post_init__(self) -> None:
-        budget, endpoint = self.options.budget, self.resolved.endpoint
-        model = self.resolved.agent.model or ""
-        if budget and budget.counts_usd and endpoint and price(endpoint, model, Usage()) is None:
-            raise RoostError(
-                f"Invalid request: {model} has no known price, so budget.runUsd cannot hold. "
-                "Use runTokens, or add the model to its provider's prices."
-            )
+    async def check(self, parts: Parts) -> None:
+        """Refuse now what could only fail later."""
+        agent, session_id, changes = self.resolved.agent, self.session_id, {}
+        if session_id is not None:
+            session = await parts.database.read(lambda c: sessions.find(c, session_id))
+            if (session.namespace, session.agent_id) != (agent.namespace, agent.id):
+                raise NotFound("session")
+            changes = session.changes
+        terms_of(parts, agent.id, agent.id, changes, self.options)
 
     def earlier(self, connection: Connection) -> AnyRow | None:
         """The run that this same request already made."""
@@ -54,8 +54,11 @@ class Submission:
         return run
 
     def store(self, connection: Connection, parts: Parts) -> AnyRow:
-        agent, run_id = self.resolved.agent, str(uuid.uuid4())
-        session_id = self._continue(connection) or self._new_session(connection, parts)
+        agent, run_id, now = self.resolved.agent, str(uuid.uuid4()), time.time()
+        if session_id := self.session_id:
+            sessions.change(connection, sessions.find(connection, session_id).id, updated_at=now)
+        else:
+            session_id = self._new_session(connection, parts, now)
         run = runs.add(
             connection,
             {
@@ -65,27 +68,20 @@ class Submission:
                 "namespace": agent.namespace,
                 "agent_id": agent.id,
                 "owner": self.owner,
+                "performer": agent.id,
                 "retry_of": self.retry_of,
                 "idempotency_key": self.idempotency_key,
                 "fingerprint": self.fingerprint,
                 "options": self.options.model_dump(exclude_none=True),
-                "created_at": time.time(),
+                "created_at": now,
             },
         )
         parts.checkpoints.add_message(connection, session_id, run_id, self.message)
         spend.count_run(connection, run, agent.model or "")
         return run
 
-    def _continue(self, connection: Connection) -> str | None:
-        if self.session_id is not None:
-            session, agent = sessions.find(connection, self.session_id), self.resolved.agent
-            if (session.namespace, session.agent_id) != (agent.namespace, agent.id):
-                raise NotFound("session")
-            sessions.change(connection, session.id, updated_at=time.time())
-        return self.session_id
-
-    def _new_session(self, connection: Connection, parts: Parts) -> str:
-        agent, session_id, now = self.resolved.agent, str(uuid.uuid4()), time.time()
+    def _new_session(self, connection: Connection, parts: Parts, now: float) -> str:
+        agent, session_id = self.resolved.agent, str(uuid.uuid4())
         opening = self.message.text.lstrip()[:SUMMARY_CHARACTERS]
         sessions.add(
             connection,
@@ -98,7 +94,10 @@ class Submission:
                 "cwd": str(parts.workspaces.path(agent, self.owner, session_id)),
                 "runtime": agent.runtime_name,
                 "model": agent.model,
+                "changes": {},
+                "choices": {},
                 "always_allowed": [],
+                "checkpoints_of": f"{agent.id}/{agent.runtime_name}",
                 "created_at": now,
                 "updated_at": now,
             },

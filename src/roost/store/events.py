@@ -18,7 +18,7 @@ _AFTER = _AFTER.order_by(events.c.id)
 
 
 def attempts(connection: Connection, numbers: list[int]) -> dict[int, int]:
-    return dict(connection.execute(_ATTEMPTS, {"numbers": numbers}).tuples().all())
+    return dict(connection.execute(_ATTEMPTS, {"numbers": numbers}).all())
 
 
 def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:

@@ -19,6 +19,7 @@ _FRESH = {
     "state": "queued",
     "attempt": 1,
     "working": False,
+    "host_cursor": 0,
     "crashes": 0,
     "cancel_requested": False,
     "progress": "{}",
@@ -49,6 +50,22 @@ def change(connection: Connection, run_id: str, **values: object) -> None:
     connection.execute(_UPDATE, {"run": run_id, **values})
 
 
+def progress_columns(progress: Progress) -> Json:
+    return {
+        "progress": progress.model_dump_json(),
+        "spent_usd": progress.priced_usd,
+        "spent_tokens": progress.usage.total,
+        "message_count": progress.messages,
+    }
+
+
+def next_attempt(connection: Connection, run_id: str, crashed: bool, **values: object) -> AnyRow:
+    run = find(connection, run_id)
+    values |= {"host": None, "host_cursor": 0, "held_usd": 0, "held_tokens": 0, "working": False}
+    change(connection, run_id, attempt=run.attempt + 1, crashes=run.crashes + crashed, **values)
+    return find(connection, run_id)
+
+
 def unfinished(connection: Connection, session_id: str | None) -> Sequence[AnyRow]:
     query = select(runs).where(runs.c.state.in_(UNFINISHED)).order_by(runs.c.number)
     if session_id:
@@ -70,6 +87,7 @@ def view(connection: Connection, row: AnyRow) -> Run:
         run_id=row.id,
         session_id=row.session_id,
         agent_id=row.agent_id,
+        fallback_agent_id=None if row.performer == row.agent_id else row.performer,
         state=row.state,
         text=progress.text,
         usage=progress.usage,

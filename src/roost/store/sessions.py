@@ -60,4 +60,4 @@ def remove(connection: Connection, session_id: str) -> None:
 
 
 def _view(row: AnyRow) -> Session:
-    return Session.model_validate(row, from_attributes=True)
+    return Session.model_validate({**row.changes, **row._mapping})

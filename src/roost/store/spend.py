@@ -38,7 +38,8 @@ def spent_usd(connection: Connection, scope: Json, since: date) -> float:
 
 
 def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
-    query = select(func.sum(runs.c.held_usd)).filter_by(**scope)
+    columns = {"performer" if name == "agent_id" else name: value for name, value in scope.items()}
+    query = select(func.sum(runs.c.held_usd)).filter_by(**columns)
     others = (runs.c.state.in_(("running", "waiting")), runs.c.id != except_run)
     return connection.scalar(query.where(*others)) or 0.0
 
@@ -52,5 +53,5 @@ def totals(connection: Connection, by: list[str], since: date | None = None) -> 
 
 
 def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
-    who = {"namespace": run.namespace, "agent_id": run.agent_id, "owner": run.owner}
+    who = {"namespace": run.namespace, "agent_id": run.performer, "owner": run.owner}
     connection.execute(_ADD, {"day": str(today()), **who, "model": model, **_ZERO, **counts})

@@ -38,7 +38,11 @@ sessions = Table(
     Column("cwd", Text, nullable=False),
     Column("runtime", Text, nullable=False),
     Column("model", Text),
+    Column("changes", JSON, nullable=False),
+    Column("choices", JSON, nullable=False),
     Column("always_allowed", JSON, nullable=False),
+    # The agent and runtime that wrote its checkpoints. No other can read them.
+    Column("checkpoints_of", Text),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Index("sessions_by_update", "updated_at", "id"),
@@ -53,6 +57,8 @@ runs = Table(
     Column("namespace", Text, nullable=False),
     Column("agent_id", Text, nullable=False),
     Column("owner", Text, nullable=False),
+    # The agent that does the work and pays for it: `agent_id`, or its fallback.
+    Column("performer", Text, nullable=False),
     Column("parent_run_id", Text),
     Column("root_run_id", Text, nullable=False),
     Column("retry_of", Text),
@@ -63,6 +69,9 @@ runs = Table(
     Column("attempt", Integer, nullable=False),
     # Set while an attempt is under way, so that start-up can tell a crash from a shutdown.
     Column("working", Boolean, nullable=False),
+    # The host that has this attempt, and how far the log has its frames.
+    Column("host", Text),
+    Column("host_cursor", BigInteger, nullable=False),
     Column("crashes", Integer, nullable=False),
     Column("cancel_requested", Boolean, nullable=False),
     Column("progress", Text, nullable=False),

@@ -6,9 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from roost.core.base import Json
-from roost.core.run import Session
+from roost.core.run import Session, SessionChanges
 from roost.doors.http.common import Limit, engine_of, paged
 from roost.engine import operations
+from roost.engine.switching import switch
 
 router = APIRouter()
 
@@ -56,6 +57,11 @@ async def list_sessions(
 @router.get("/v1/sessions/{session_id}")
 async def get_session(request: Request, session_id: str) -> operations.Transcript:
     return await operations.get_session(engine_of(request), session_id)
+
+
+@router.patch("/v1/sessions/{session_id}")
+async def change_session(request: Request, session_id: str, body: SessionChanges) -> Session:
+    return await switch(engine_of(request), session_id, body)
 
 
 @router.delete("/v1/sessions/{session_id}")

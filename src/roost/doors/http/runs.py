@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from roost.core.base import Json, Settings
+from roost.core.base import Body, Json
 from roost.core.errors import RoostError
 from roost.core.run import Approval, Decision, Run, RunRequest, State
 from roost.doors.http.common import MAX_INTEGER, Cursor, Limit, engine_of, paged
@@ -28,11 +28,11 @@ class RunBody(RunRequest):
     """Answer at once, with 202 and the run."""
 
 
-class ReassignBody(Settings):
+class ReassignBody(Body):
     agent_id: str
 
 
-class DecisionBody(Settings):
+class DecisionBody(Body):
     decision: Decision
     answer: str | None = Field(None, max_length=100_000)
     """The answer to a question, or the reason for a refusal."""

@@ -1,0 +1,179 @@
+"""An unfinished run in this process, from its place in the queue to its end or a shutdown."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from roost.core.errors import RoostError, RunFailed, crashed
+from roost.core.events import Notice, Resumed
+from roost.core.run import State
+from roost.engine import approvals
+from roost.engine.context import RunContext
+from roost.engine.log import RunLog, Superseded
+from roost.engine.parts import Parts
+from roost.engine.preparation import prepare
+from roost.engine.recorder import Recorder
+from roost.engine.shift import Shift
+from roost.host.follower import HostLost
+from roost.host.protocol import attempt_key
+from roost.store import runs
+from roost.store.pages import AnyRow
+
+logger = logging.getLogger(__name__)
+MAX_CRASHES = 3
+# A runtime that yields faster than the disk writes is held back after this many events.
+MAX_UNCOMMITTED = 2000
+
+
+class ActiveRun:
+    def __init__(self, parts: Parts, run: AnyRow, last_id: int = 0, crashed: bool = False) -> None:
+        self.run = run
+        self.log = RunLog(parts.writer, run.number, run.attempt, last_id)
+        self._parts = parts
+        self._crashed = crashed
+        self._recorder = Recorder(run, self.log)
+        self._place = parts.queue.join(run.session_id)
+        self._shift = Shift(parts.queue, self._place, self._recorder, self._on_wait)
+        self._context: RunContext | None = None
+        self._has_waited = run.state != "queued"
+        self._cancelled = False
+        self._stopping = False
+        # Only `_work` is ever cancelled, so nothing interrupts the tidying up after it.
+        self._work = asyncio.create_task(self._perform())
+        self.task = asyncio.create_task(self._supervise())
+        if run.cancel_requested:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._interrupt()
+
+    def stop(self, grace: float) -> None:
+        """Leave the run for the next start. One that works in this process may finish first."""
+        self._stopping = True
+        if self._place.has_slot.is_set() and not self._host:
+            asyncio.get_running_loop().call_later(grace, self._interrupt)
+        else:
+            self._interrupt()
+
+    def notify(self, approval_id: str) -> None:
+        if self._context:
+            self._context.approvals.notify(approval_id)
+
+    @property
+    def _host(self) -> str | None:
+        host: str | None = (self._context or self.run).host
+        return host
+
+    def _on_wait(self) -> None:
+        self._has_waited = True
+        if self._stopping:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if not self._work.cancelling():
+            if self._context:
+                self._context.leaving = not self._cancelled
+            self._work.cancel()
+
+    async def _perform(self) -> None:
+        await self._place.has_slot.wait()
+        seconds = self._parts.agent(self.run.agent_id).agent.timeout_seconds
+        if self.log.last_id and not self._host:
+            self._recorder.record(Resumed(message="Roost restarted, and the run carries on."))
+        while True:
+            try:
+                async with self._shift.working(seconds):
+                    return await self._attempt()
+            except HostLost as lost:
+                # As with the server, going down while the run waits is not the run's doing.
+                stored = await self.log.commit(lambda c: runs.find(c, self.run.id))
+                self._crashed = lost.crashed and stored.state == "running"
+                self._recorder.record(
+                    Resumed(message="The host restarted, and the run carries on.")
+                )
+                await self._next_attempt(self.run.performer)
+            except RunFailed as failure:
+                fallback = self._parts.agent(self.run.performer).agent.fallback
+                if not fallback or not (failure.code == "quota_exhausted" or failure.provider_down):
+                    raise
+                handover = f"{fallback} takes over from {self.run.performer}."
+                self._recorder.record(Notice(message=f"{handover} {failure}"))
+                self._recorder.record(Resumed(message=handover))
+                self._crashed = False
+                await self._next_attempt(fallback)
+
+    async def _attempt(self) -> None:
+        if self.run.crashes >= MAX_CRASHES:
+            cause = f"Roost went down {MAX_CRASHES} times during this run, so it is not resumed."
+            raise RunFailed(cause, "runtime_crashed")
+        parts, recorder = self._parts, self._recorder
+        turn, context = await prepare(
+            parts, self.run, self.log, recorder, self._shift, self._crashed
+        )
+        self._context = context
+        if context.host or turn.agent.is_program:
+            return await parts.hosts.perform(turn, context)
+        runtime = parts.builtin if turn.agent.runtime == "builtin" else turn.agent.runtime
+        async with aclosing(runtime.run(turn, context)) as events:
+            async for event in events:
+                recorder.record(event)
+                if self.log.last_id - self.log.committed_id > MAX_UNCOMMITTED:
+                    await self.log.flush()
+
+    async def _next_attempt(self, performer: str) -> None:
+        run_id, crashed = self.run.id, self._crashed
+        run = await self.log.commit_next_attempt(
+            lambda c: runs.next_attempt(c, run_id, crashed, performer=performer)
+        )
+        self._release_host()
+        self.run = self._recorder.run = run
+        self._context = None
+
+    async def _supervise(self) -> None:
+        try:
+            await asyncio.wait([self._work])
+            await self._parts.launcher.end(self.run.id)
+            if self._work.cancelled() and self._stopping and not self._cancelled:
+                self._recorder.stop_clock()
+                self._recorder.save(working=False)
+                await self.log.flush()
+            else:
+                await self._end(*self._outcome())
+                self._release_host()
+        except Superseded:
+            logger.warning("Run %s was taken over by a later attempt", self.run.id)
+        finally:
+            self._parts.queue.leave(self._place)
+            self.log.close()
+
+    def _outcome(self) -> tuple[State, RoostError | None]:
+        work = self._work
+        if self._cancelled and work.cancelled():
+            return "cancelled", None
+        error = RuntimeError("it cancelled itself") if work.cancelled() else work.exception()
+        if error is None:
+            return "completed", None
+        if isinstance(error, RoostError):
+            return "failed", error
+        logger.error("Run %s crashed", self.run.id, exc_info=error)
+        return "failed", crashed(self.run.performer, error)
+
+    async def _end(self, state: State, failure: RoostError | None) -> None:
+        run, checkpoints = self.run, self._parts.checkpoints
+        if self._recorder.message is None:
+            self._recorder.message = await self.log.commit(
+                lambda c: checkpoints.message(c, run.session_id, run.id)
+            )
+        if self._has_waited or self._host or state != "completed":
+            for approval in await self.log.commit(lambda c: approvals.withdraw(c, run.id)):
+                approvals.log_decision(self.log, approval)
+        if self._context:
+            await self._context.warn_of_budgets()
+        self._recorder.end(state, failure)
+        await self.log.flush()
+
+    def _release_host(self) -> None:
+        if host := self._host:
+            cursor = self._context.cursor if self._context else self.run.host_cursor
+            self._parts.hosts.release(host, attempt_key(self.run.id, self.run.attempt), cursor)

@@ -1,0 +1,84 @@
+"""Gathering what an attempt starts from."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from roost.core.base import Json
+from roost.core.messages import Message
+from roost.core.run import RunOptions
+from roost.core.runtime import Turn
+from roost.engine.approvals import Approvals
+from roost.engine.context import RunContext
+from roost.engine.log import RunLog
+from roost.engine.parts import Parts
+from roost.engine.recorder import Recorder
+from roost.engine.shift import Shift
+from roost.engine.terms import terms_of
+from roost.store import runs, sessions
+from roost.store.pages import AnyRow
+
+
+class _Stored(NamedTuple):
+    session: AnyRow
+    message: Message
+    checkpoints: list[Json]
+
+
+async def prepare(
+    parts: Parts, run: AnyRow, log: RunLog, recorder: Recorder, shift: Shift, crashed: bool
+) -> tuple[Turn, RunContext]:
+    session, message, checkpoints = await log.commit(lambda c: _begin(c, parts, run))
+    recorder.message = message
+    options = RunOptions.model_validate(run.options)
+    terms = terms_of(parts, run.agent_id, run.performer, session.changes, options)
+    agent, is_own = terms.resolved.agent, run.performer == run.agent_id
+    # A fallback goes on with the same files, unless it was given a folder of its own.
+    own = agent if is_own else parts.agent(run.agent_id).agent
+    settler = own if agent.cwd in (None, own.cwd) else agent
+    workspace = await parts.workspaces.prepare(settler, run.owner, run.session_id, run.id)
+    facts = {"model": agent.model, "cwd": str(workspace)}
+    recorder.facts |= facts | {"permission_mode": terms.policy.mode}
+
+    shown = facts | {"runtime": agent.runtime_name} if is_own else {}
+    author = f"{agent.id}/{agent.runtime_name}"
+    if session.checkpoints_of != author and run.host is None:
+        shown["checkpoints_of"], checkpoints = author, []
+        log.defer(lambda c: parts.checkpoints.clear(c, run.session_id))
+    if any(getattr(session, name) != value for name, value in shown.items()):
+        log.defer(lambda c: sessions.change(c, run.session_id, **shown))
+
+    turn = Turn(
+        run_id=run.id,
+        session_id=run.session_id,
+        agent=agent,
+        endpoint=terms.resolved.endpoint,
+        policy=terms.policy,
+        message=message,
+        sender=run.owner,
+        checkpoints=checkpoints,
+        attempt=run.attempt,
+        crashed=crashed,
+        has_past=session.created_at != run.created_at or recorder.progress.turns > 0,
+        budgeted=bool(terms.limits),
+        mode=session.changes.get("mode") if is_own else None,
+        launch=terms.resolved.launch,
+        workspace=workspace,
+        home=parts.workspaces.agent_home(agent, run.owner),
+        hidden=[parts.home, *parts.resolved.hidden],
+    )
+    always = set() if terms.tightened else set(session.always_allowed)
+    approvals = Approvals(
+        run, log, terms.policy, options.approvals == "wait", always, shift.waiting
+    )
+    return turn, RunContext(run, log, recorder, parts.checkpoints, approvals, terms.limits)
+
+
+def _begin(connection: Connection, parts: Parts, run: AnyRow) -> _Stored:
+    state = {"state": "running"} if run.state == "queued" else {}
+    runs.change(connection, run.id, working=True, **state)
+    return _Stored(
+        sessions.find(connection, run.session_id),
+        parts.checkpoints.message(connection, run.session_id, run.id),
+        parts.checkpoints.entries(connection, run.session_id),
+    )

@@ -1,0 +1,53 @@
+"""Taking up what earlier processes left: unfinished runs, and attempts that hosts still have."""
+
+import contextlib
+
+from sqlalchemy import Connection
+
+from roost.core.budget import Charge
+from roost.core.errors import NotFound
+from roost.core.progress import Progress
+from roost.core.run import UNFINISHED
+from roost.store import events, runs, spend
+from roost.store.database import Database
+from roost.store.pages import AnyRow
+
+
+def claim(
+    connection: Connection, session_id: str | None, ours: set[str]
+) -> list[tuple[AnyRow, int, bool]]:
+    """Each unfinished run with its last event's id, and whether a crash cut it short."""
+    claimed = []
+    for run in runs.unfinished(connection, session_id):
+        if run.id in ours:
+            continue
+        # An attempt that a host has did not depend on the server, and simply goes on.
+        crashed = run.host is None and run.working and run.state == "running"
+        if run.host is None and run.state != "queued":
+            run = runs.next_attempt(connection, run.id, crashed)
+        claimed.append((run, events.last_id(connection, run.number), crashed))
+    return claimed
+
+
+class StoreLedger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def standing(self, run_id: str, attempt: int) -> tuple[bool, int | None]:
+        with contextlib.suppress(NotFound):
+            run = await self._database.read(lambda c: runs.find(c, run_id))
+            if run.attempt == attempt:
+                return run.state in UNFINISHED, run.host_cursor
+        return False, None
+
+    async def charge(self, run_id: str, charges: list[Charge]) -> None:
+        def write(connection: Connection) -> None:
+            run = runs.find(connection, run_id)
+            progress = Progress.model_validate_json(run.progress)
+            for charge in charges:
+                progress.add_charge(charge)
+                spend.add_charge(connection, run, charge)
+            runs.change(connection, run_id, **runs.progress_columns(progress))
+
+        with contextlib.suppress(NotFound):
+            await self._database.write(write)

@@ -1,0 +1,42 @@
+"""The terms of an attempt: which agent performs it, under which policy and budgets."""
+
+from dataclasses import dataclass
+
+from roost.core.base import Json
+from roost.core.config import ResolvedAgent
+from roost.core.errors import RoostError
+from roost.core.policy import Policy, is_stricter
+from roost.core.run import RunOptions
+from roost.engine import budgets
+from roost.engine.parts import Parts
+from roost.runtimes import traits
+
+
+@dataclass(frozen=True)
+class Terms:
+    resolved: ResolvedAgent
+    policy: Policy
+    tightened: bool
+    """The mode is stricter than the agent's own, so no pre-approval counts."""
+    limits: list[budgets.Limit]
+
+
+def terms_of(
+    parts: Parts, agent_id: str, performer: str, changes: Json, options: RunOptions
+) -> Terms:
+    """`changes` are the session's, and apply to its own agent, not to a fallback."""
+    own = parts.agent(agent_id).agent
+    mode = options.permission_mode or changes.get("permission_mode")
+    limits = budgets.limits_of("The request's", options.budget, {})
+    limits += budgets.node_limits(parts.resolved.config)
+    if performer == agent_id:
+        resolved = parts.ready_agent(agent_id, changes)
+        policy = resolved.agent.policy.in_mode(mode)
+    else:
+        resolved = parts.ready_agent(performer)
+        policy = resolved.agent.policy.within(own.policy.in_mode(mode))
+        limits += [limit for limit in budgets.agent_limits(own) if limit.period == "run"]
+    limits += budgets.agent_limits(resolved.agent)
+    if why := traits.unenforceable(resolved.agent, policy) or budgets.unmeterable(resolved, limits):
+        raise RoostError(why, "unenforceable")
+    return Terms(resolved, policy, is_stricter(policy.mode, own.permission_mode), limits)

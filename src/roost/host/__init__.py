@@ -1,0 +1,1 @@
+"""The host, which owns agent processes, and both ends of its link to the server."""

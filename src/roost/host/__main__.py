@@ -1,0 +1,47 @@
+"""The local host's process. The server starts it as `python -m roost.host FOLDER`."""
+
+import asyncio
+import logging
+import signal
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+
+from roost.gateway.server import Gateway
+from roost.host.host import Host
+from roost.providers.client import ModelClient
+from roost.runtimes.acp.runtime import AcpRuntime
+from roost.runtimes.command import CommandRuntime
+from roost.runtimes.traits import is_command
+from roost.sandbox.launcher import Launcher
+
+
+async def main(folder: Path) -> None:
+    home, stop = folder.parent.parent, asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    launcher = Launcher(str(folder))
+    await launcher.end_survivors()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(launcher.end_survivors)
+        models = ModelClient(home)
+        stack.push_async_callback(models.close)
+        gateway = Gateway(models)
+        stack.push_async_callback(gateway.close)
+        acp, command = AcpRuntime(home, launcher, gateway), CommandRuntime(home, launcher, gateway)
+        stack.push_async_callback(acp.close)
+        host = Host(folder, lambda turn: command if is_command(turn.agent) else acp)
+        serving = asyncio.create_task(host.serve())
+        await asyncio.wait(
+            [serving, asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED"
+        )
+        serving.cancel()
+        await host.interrupt("stopped")
+        if serving.done() and not serving.cancelled():
+            serving.result()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    uvloop.run(main(Path(sys.argv[1])))

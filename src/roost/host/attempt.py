@@ -1,0 +1,150 @@
+"""One attempt on the host. To its runtime this is the context; all it hears goes to the spool."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Literal
+
+from roost.core.base import Json
+from roost.core.budget import Amount, Charge
+from roost.core.errors import RunFailed, crashed
+from roost.core.events import Event
+from roost.core.runtime import Call, Runtime, Turn, Verdict
+from roost.host.protocol import (
+    Asked,
+    Checkpointed,
+    Emitted,
+    Ended,
+    Failure,
+    Frame,
+    Frames,
+    Reply,
+    Settled,
+)
+from roost.host.spool import Spool
+
+logger = logging.getLogger(__name__)
+# Frames stay on disk, not in the server's memory, while this much is not acknowledged.
+WINDOW_BYTES = 2**21
+Interruption = Literal["cancelled", "stopped", "lost"]
+
+
+class HostedAttempt:
+    def __init__(self, key: str, spool: Spool, on_news: Callable[[], None]) -> None:
+        self.key = key
+        self.spool = spool
+        self._on_news = on_news
+        self._sent: int | None = None
+        self._acknowledged = 0
+        self._budgeted = True
+        self._ids = itertools.count(1)
+        self._asked: dict[int, tuple[Asked, asyncio.Future[Reply]]] = {}
+        self._interruption: Interruption | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._has_ended = True
+
+    @property
+    def is_working(self) -> bool:
+        return not self._has_ended
+
+    def start(self, runtime: Runtime, turn: Turn) -> None:
+        self._budgeted, self._has_ended = turn.budgeted, False
+        self._task = asyncio.create_task(self._perform(runtime, turn))
+        self._task.add_done_callback(lambda task: self._end(task, turn))
+        self.attach(0)
+
+    def interrupt(self, why: Interruption) -> None:
+        if self._task and not self._interruption:
+            self._interruption = why
+            self._task.cancel()
+
+    async def ended(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task])
+
+    # The link.
+
+    def attach(self, cursor: int) -> None:
+        self._sent = self._acknowledged = cursor
+        for asked, _ in self._asked.values():
+            self._write(asked)
+        self._on_news()
+
+    def detach(self) -> None:
+        self._sent = None
+
+    def acknowledge(self, cursor: int) -> None:
+        self._acknowledged = cursor
+        self._on_news()
+
+    def unsent(self) -> Frames | None:
+        sent = self._sent
+        if sent is None or sent >= self.spool.size or sent - self._acknowledged > WINDOW_BYTES:
+            return None
+        self._sent, frames = self.spool.read(sent)
+        if isinstance(last := frames[-1], Ended):
+            return Frames(key=self.key, cursor=self.spool.last, frames=frames[:-1], ended=last)
+        return Frames(key=self.key, cursor=self._sent, frames=frames)
+
+    def answer(self, reply: Reply) -> None:
+        if reply.id in self._asked and not (future := self._asked[reply.id][1]).done():
+            future.set_result(reply)
+
+    # The context.
+
+    async def approve(self, call: Call) -> Verdict:
+        reply = await self._ask(Asked(id=next(self._ids), approve=call))
+        return reply.verdict or Verdict(allowed=False)
+
+    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+        emitted = [Emitted.of(event) for event in events]
+        self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
+
+    async def recap(self) -> str:
+        return (await self._ask(Asked(id=next(self._ids), recap=True))).recap
+
+    async def reserve(self, need: Amount, wish: Amount) -> Amount:
+        if not self._budgeted:
+            return wish
+        return (await self._ask(Asked(id=next(self._ids), reserve=(need, wish)))).held
+
+    def settle(self, charge: Charge, held: Amount) -> None:
+        self._write(Settled(charge=charge, held=held))
+
+    async def _ask(self, asked: Asked) -> Reply:
+        future = asyncio.get_running_loop().create_future()
+        self._asked[asked.id] = (asked, future)
+        try:
+            self._write(asked)
+            reply: Reply = await future
+        finally:
+            del self._asked[asked.id]
+        if reply.failure:
+            raise reply.failure.as_error()
+        return reply
+
+    async def _perform(self, runtime: Runtime, turn: Turn) -> None:
+        async with aclosing(runtime.run(turn, self)) as events:
+            async for event in events:
+                self._write(Emitted.of(event))
+
+    def _end(self, task: asyncio.Task[None], turn: Turn) -> None:
+        error = RuntimeError("it was cancelled") if task.cancelled() else task.exception()
+        if error is None:
+            ended = Ended(outcome="completed")
+        elif self._interruption:
+            ended = Ended(outcome=self._interruption)
+        elif isinstance(error, RunFailed):
+            ended = Ended(outcome="failed", failure=Failure.of(error))
+        else:
+            logger.error("Run %s crashed", turn.run_id, exc_info=error)
+            ended = Ended(outcome="failed", failure=Failure.of(crashed(turn.agent.id, error)))
+        self._write(ended)
+        self._has_ended = True
+
+    def _write(self, frame: Frame) -> None:
+        if not self._has_ended:
+            self.spool.append(frame)
+            self._on_news()

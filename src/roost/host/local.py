@@ -1,0 +1,108 @@
+"""The server's hold on one local host: starting it, and its connection."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from roost.core.base import Record
+from roost.core.errors import RunFailed
+from roost.host.folders import lease_seconds, signal_host, vacancy
+from roost.host.protocol import Frames
+from roost.sandbox.launcher import Launcher
+
+POLL_SECONDS = 0.1
+# Keys reach the host with each turn, so its environment needs none.
+INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|TMPDIR|TZ|LANG|(LC|XDG|PYTHON|SSL_CERT)\w+|\w+_(PROXY|proxy|CA_BUNDLE)"
+    r"|NODE_EXTRA_CA_CERTS|CODEX_HOME|CLAUDE_CONFIG_DIR|HF_(HOME|ENDPOINT|HUB_\w+)|ROOST_\w+_SECONDS"
+)
+
+
+class Connection:
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        self.inboxes: dict[str, asyncio.Queue[Frames | None]] = {}
+        """By attempt. None says that the connection is gone."""
+        self.is_open = True
+        self._socket = socket
+        self._outbox: asyncio.Queue[str] = asyncio.Queue()
+        self._sending = asyncio.create_task(self._send_all())
+
+    def send(self, message: Record) -> None:
+        """Nothing is lost by a break: both sides catch up when the host is back."""
+        self._outbox.put_nowait(message.model_dump_json())
+
+    async def close(self) -> None:
+        self.is_open = False
+        for inbox in self.inboxes.values():
+            inbox.put_nowait(None)
+        self._sending.cancel()
+        await self._socket.close()
+
+    async def _send_all(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                await self._socket.send_str(await self._outbox.get())
+
+
+class LocalHost:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.connection: Connection | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._arrived = asyncio.Event()
+
+    def arrive(self, connection: Connection) -> None:
+        self.connection = connection
+        self._arrived.set()
+
+    async def connect(self) -> Connection:
+        """Start the host unless it runs. One that stays silent for the lease is replaced."""
+        since, started = time.monotonic(), None
+        while not (self.connection and self.connection.is_open):
+            if started and (started.poll() or 0) > 0:
+                said = (self.folder / "log").read_text(errors="replace")[-1000:]
+                raise RunFailed(f"The host could not start: {said}", "runtime_crashed")
+            if time.monotonic() - since > lease_seconds():
+                signal_host(self.folder, signal.SIGKILL)
+                since = time.monotonic()
+            started = self._start() or started
+            self._arrived.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._arrived.wait(), POLL_SECONDS)
+        return self.connection
+
+    async def tidy(self) -> bool:
+        """End what a dead host left running. False while it lives."""
+        with vacancy(self.folder) as lock:
+            if lock:
+                await Launcher(str(self.folder)).end_survivors()
+        if self._process:
+            self._process.poll()
+        return lock is not None
+
+    def _start(self) -> subprocess.Popen[bytes] | None:
+        with vacancy(self.folder) as lock:
+            if lock is None:
+                return None
+            # In a session of its own, so that it outlives the server and its terminal.
+            with (self.folder / "log").open("wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "roost.host", self.folder],
+                    cwd=self.folder,
+                    env={k: v for k, v in os.environ.items() if INHERITED.fullmatch(k)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+            (self.folder / "lock").write_text(str(self._process.pid))
+        return self._process
