@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
+from typing import Any
 
 from roost.cli import prompts
 from roost.cli.output import print_json, say
@@ -46,7 +47,8 @@ class Watcher:
         signalled = first_signal()
         run_id = await submitting
         watching = asyncio.create_task(self.watch(run_id))
-        await asyncio.wait([watching, signalled], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [watching, signalled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         try:
             if not watching.done():
                 await self._stop_asking()

@@ -1,0 +1,83 @@
+"""The real command as a process, in a pipe or on a terminal."""
+
+import fcntl
+import os
+import pty
+import select
+import signal
+import struct
+import subprocess
+import termios
+
+import pyte
+
+from support.server import ROOST, until
+
+ROWS, COLUMNS = 20, 160
+
+
+def roost(*arguments, stdin="", code=0):
+    done = subprocess.run([ROOST, *arguments], input=stdin, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def _in_foreground():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Tests run in the background inherit SIG_IGN.
+
+
+class Terminal:
+    """A pty, and an emulator that shows what a person would see on it."""
+
+    def __init__(self, *arguments):
+        self._master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", ROWS, COLUMNS, 0, 0))
+        self.screen = pyte.HistoryScreen(COLUMNS, ROWS, history=10_000)
+        self._stream = pyte.ByteStream(self.screen)
+        self.raw = b""
+        env = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")}
+        self.process = subprocess.Popen(
+            [ROOST, *arguments],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=env | {"TERM": "xterm"},
+            start_new_session=True,
+            preexec_fn=_in_foreground,
+        )
+        os.close(slave)
+
+    @property
+    def text(self):
+        """The scrollback and the screen."""
+        while select.select([self._master], [], [], 0)[0] and (chunk := self._read()):
+            self.raw += chunk
+            self._stream.feed(chunk)
+        above = ["".join(row[x].data for x in range(COLUMNS)) for row in self.screen.history.top]
+        return "\n".join(row.rstrip() for row in above + self.screen.display).rstrip()
+
+    def expect(self, text, times=1):
+        until(lambda: self.text.count(text) >= times or self.process.poll() is not None)
+        assert self.text.count(text) >= times, self.text
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def finish(self, code=0):
+        until(lambda: self.text is not None and self.process.poll() is not None)
+        assert self.process.returncode == code, self.text
+        assert "Traceback" not in self.text
+        return self.text
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._master)
+
+    def _read(self):
+        try:
+            return os.read(self._master, 65536)
+        except OSError:  # How Linux says that the other end has closed.
+            return b""
