@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from roost.config.prices import price
 from roost.core.budget import Amount, Usage
 from roost.core.errors import RunFailed
 from roost.core.provider import Endpoint
@@ -71,3 +72,10 @@ async def test_a_refused_call_holds_nothing():
         await meter.admit(MODEL, 9000)
     await call(meter)
     assert ledger.held == Amount()
+
+
+async def test_an_estimate_stays_within_a_tenth_above_the_price(ledger):
+    meter = Meter(ledger, ENDPOINT)
+    for tokens in [*range(0, 3000, 37), 100]:
+        exact = price(ENDPOINT, MODEL, Usage(input_tokens=tokens, output_tokens=500))
+        assert exact <= (await meter.admit(MODEL, tokens)).estimate.usd <= exact * 1.1

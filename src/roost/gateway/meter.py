@@ -11,6 +11,7 @@ from roost.core.runtime import Context
 
 TYPICAL_ANSWER_TOKENS = 500
 BYTES_A_TOKEN = 4
+_SIMILAR_SIZE = 1.1
 
 
 @dataclass(eq=False)
@@ -46,11 +47,11 @@ class Meter:
         """Held beyond the calls in flight. None when the run has no slice."""
         self._admitting = asyncio.Lock()
         self._charges = 0
+        self._last_priced = "", Amount()
 
     async def admit(self, model: str, input_tokens: int) -> Ticket:
         """Raises `RunFailed` when a budget does not cover the call."""
-        typical = Usage(input_tokens=input_tokens, output_tokens=TYPICAL_ANSWER_TOKENS)
-        estimate = Amount(usd=self._price(model, typical) or 0, tokens=typical.total)
+        estimate = self._estimate(model, input_tokens)
         ticket = Ticket(model, input_tokens, estimate, 0)
         async with self._admitting:
             # Counted from now, or a settle during the wait would give its share away.
@@ -91,6 +92,17 @@ class Meter:
         # A settle during the wait may have reached the engine last, and replaced the grant.
         if charges == self._charges and spare.tokens and (spare.usd or not estimate.usd):
             self._spare = spare
+
+    def _estimate(self, model: str, input_tokens: int) -> Amount:
+        """A price costs about as much CPU as relaying a call, so a similar call's is scaled."""
+        tokens = input_tokens + TYPICAL_ANSWER_TOKENS
+        priced, last = self._last_priced
+        if model == priced and last.tokens <= tokens <= last.tokens * _SIMILAR_SIZE:
+            return Amount(usd=last.usd * (tokens / last.tokens), tokens=tokens)
+        typical = Usage(input_tokens=input_tokens, output_tokens=TYPICAL_ANSWER_TOKENS)
+        estimate = Amount(usd=self._price(model, typical) or 0, tokens=tokens)
+        self._last_priced = model, estimate
+        return estimate
 
     def _price(self, model: str, usage: Usage) -> float | None:
         usd = price(self._endpoint, model, usage)
