@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from roost.client import Client as Client
     from roost.core.agent import Agent as Agent
+    from roost.core.budget import Amount as Amount
+    from roost.core.budget import Charge as Charge
     from roost.core.budget import Usage as Usage
     from roost.core.config import Config as Config
     from roost.core.errors import RoostError as RoostError
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from roost.core.events import Artifact as Artifact
     from roost.core.events import Assistant as Assistant
     from roost.core.events import Compact as Compact
+    from roost.core.events import Delta as Delta
     from roost.core.events import Done as Done
     from roost.core.events import Error as Error
     from roost.core.events import Event as Event
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     from roost.core.events import ToolStarted as ToolStarted
     from roost.core.events import User as User
     from roost.core.functions import tool as tool
+    from roost.core.messages import Message as Message
+    from roost.core.messages import Text as Text
     from roost.core.run import Run as Run
     from roost.core.runtime import Call as Call
     from roost.core.runtime import Context as Context
@@ -38,12 +43,13 @@ if TYPE_CHECKING:
 _MODULES = {
     "client": "Client",
     "core.agent": "Agent",
-    "core.budget": "Usage",
+    "core.budget": "Amount Charge Usage",
     "core.config": "Config",
     "core.errors": "RoostError RunFailed",
-    "core.events": "ApprovalRequested ApprovalResolved Artifact Assistant Compact Done Error Event "
-    "Init Notice PartialMessage Result Resumed ToolResult ToolStarted User",
+    "core.events": "ApprovalRequested ApprovalResolved Artifact Assistant Compact Delta Done Error "
+    "Event Init Notice PartialMessage Result Resumed ToolResult ToolStarted User",
     "core.functions": "tool",
+    "core.messages": "Message Text",
     "core.run": "Run",
     "core.runtime": "Call Context Runtime Turn",
     "embedded": "Roost",

@@ -4,7 +4,7 @@ import itertools
 import signal
 
 from support.model import call
-from support.server import is_alive, notices, of_type, tool_results, until
+from support.server import assert_whole, is_alive, notices, of_type, tool_results, until
 
 TRUSTED = {"id": "a", "cwd": ".", "permissionMode": "bypassPermissions"}
 # Counts its starts, then stays until it is ended.
@@ -18,14 +18,6 @@ def read(path):
 def restart(server):
     server.kill()
     server.start()
-
-
-def assert_whole(server, run, heard):
-    """What a client heard over all its connections is the log: each event once, in order."""
-    assert heard == server.events(run)
-    assert [frame.id for frame in heard] == list(range(1, len(heard) + 1))
-    assert [frame.event for frame in heard].count("result") == 1
-    assert heard[-1].event == "done"
 
 
 def test_queued_runs_are_performed_in_order_after_a_crash(serve, tmp_path):

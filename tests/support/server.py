@@ -1,5 +1,6 @@
 """The real server as a process, and a plain HTTP client for it."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from roost.host.folders import running_hosts
 
 ROOST = str(Path(sys.executable).with_name("roost"))
 TOKEN = "test-owner-token"
@@ -77,6 +80,14 @@ def notices(events, subtype="warning"):
     return [data["message"] for data in of_type(events, "system") if data["subtype"] == subtype]
 
 
+def assert_whole(server, run, heard):
+    """What a client heard over all its connections is the log: each event once, in order."""
+    assert heard == server.events(run)
+    assert [frame.id for frame in heard] == list(range(1, len(heard) + 1))
+    assert [frame.event for frame in heard].count("result") == 1
+    assert heard[-1].event == "done"
+
+
 class Server:
     def __init__(self, folder, home, arguments=(), env=None):
         self.folder, self.home = Path(folder), Path(home)
@@ -118,12 +129,24 @@ class Server:
 
     def close(self):
         """End the server and all that it started, without waiting for its runs."""
-        if self.process and self.process.poll() is None:
-            children = psutil.Process(self.process.pid).children(recursive=True)
-            self.kill()
-            for child in children:
-                if is_alive(child.pid):
-                    child.kill()
+        roots = self.hosts() + ([self.process.pid] if self.process.poll() is None else [])
+        for pid in reversed(roots):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                root = psutil.Process(pid)
+                for process in (root, *root.children(recursive=True)):
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+        self.process.wait()
+
+    def hosts(self):
+        """The ids of the host processes that run."""
+        return running_hosts(self.home)
+
+    def roost(self, *arguments):
+        """Run a command beside the server."""
+        return subprocess.run(
+            [ROOST, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True
+        )
 
     @property
     def output(self):

@@ -44,7 +44,7 @@ async def run(config: Path | None, agent_id: str | None, request: RunRequest, as
 
 
 async def _agent_of_session(connection: Connection, session_id: str, named: str | None) -> str:
-    session = await connection.request("GET", f"/v1/sessions/{segment(session_id)}")
+    session = await connection.request("GET", f"/v1/sessions/{segment(session_id)}?messages=false")
     agent_id: str = session["metadata"]["agentId"]
     if named not in (None, agent_id):
         raise RoostError(f"That session is with {agent_id}, not {named}. Drop --agent.")

@@ -17,7 +17,9 @@ from roost.config.load import load
 from roost.core.config import Config, ResolvedConfig
 from roost.core.errors import RoostError
 from roost.engine.engine import GRACE_SECONDS
+from roost.engine.parts import Parts
 from roost.identity.tokens import owner_token, owner_token_file
+from roost.runtimes.traits import caveats
 from roost.transport import segment
 
 
@@ -39,7 +41,7 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
         stop = first_signal()
         async with serving(node, listener, is_server=True) as presence:
             out(f"Roost is serving at {presence.url}", "bold")
-            _describe(resolved)
+            _describe(node.engine.parts)
             _warn(resolved.config, listener, auth)
             _invite(resolved, presence.url, _credential(home, had_token) if auth else None)
             await stop
@@ -47,17 +49,21 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             say("Press Ctrl-C again to exit at once.", "dim")
 
 
-def _describe(resolved: ResolvedConfig) -> None:
+def _describe(parts: Parts) -> None:
+    resolved = parts.resolved
     out(f"Configuration: {resolved.path or 'none'}")
     out("Agents:")
     width = max(map(len, resolved.agents))
-    for name, found in resolved.agents.items():
+    for name in resolved.agents:
+        found = parts.agent(name)
         if found.problem:
             out(f"  {name:<{width}}  unavailable: {one_line(found.problem)}", "red")
         else:
             provider = found.endpoint.name if found.endpoint else None
             facts = filter(None, (found.agent.runtime_name, provider, found.agent.model))
             out(f"  {name:<{width}}  {', '.join(facts)}")
+            for caveat in caveats(found):
+                out(f"  {'':<{width}}  {caveat}", "yellow")
     for note in resolved.notes:
         out(note, "yellow")
     out("Agents are not sandboxed: a command that one runs can do all that your user can.")

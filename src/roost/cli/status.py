@@ -3,12 +3,15 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from roost.cli.output import duration, out, print_fields, print_json, say
 from roost.config.home import roost_home
 from roost.core.errors import RoostError
+from roost.host.folders import running_hosts
 from roost.identity.presence import Presence, find_presence
 
 STOP_SECONDS = 60
@@ -17,15 +20,17 @@ STOP_SECONDS = 60
 async def status(as_json: bool) -> None:
     remote = os.environ.get("ROOST_URL", "").strip()
     local = None if remote else find_presence(roost_home())
+    hosts = [] if remote else running_hosts(roost_home())
     if not (remote or (local and local.is_server)):
         if as_json:
-            print_json({"running": False})
-        else:
-            _print_no_server(local)
+            return print_json({"running": False, "hosts": hosts})
+        _print_no_server(local)
+        for pid in hosts if local is None else ():
+            out(f"A host carries on with its runs, as process {pid}. `roost stop` ends it.")
         return
     where = {"url": local.url, "pid": local.pid, "config": local.config} if local else {}
     facts: dict[str, Any] = {"running": True, "url": remote, "pid": None, "config": None, **where}
-    facts |= await _ask()
+    facts |= await _ask() | {"hosts": hosts}
     if as_json:
         print_json(facts)
         return
@@ -37,27 +42,41 @@ async def status(as_json: bool) -> None:
             "Up for": duration(facts["uptime"]),
             "Agents": ", ".join(f"{count} {state}" for state, count in facts["agents"].items()),
             "Runs": ", ".join(f"{count} {state}" for state, count in facts["runs"].items()),
+            "Host process": ", ".join(map(str, hosts)) or None,
             "Sandbox": None if facts["sandboxed"] else "off",
         }
     )
+    for agent_id, caveats in facts["caveats"].items():
+        out(f"{agent_id}: {' '.join(caveats)}", "yellow")
 
 
 def stop() -> None:
     local, remote = find_presence(roost_home()), os.environ.get("ROOST_URL", "").strip()
     if remote and not (local and local.url == remote.rstrip("/")):
         raise RoostError("`roost stop` stops only the local server. Unset ROOST_URL to do that.")
-    if not (local and local.is_server):
+    if not (local.is_server if local else running_hosts(roost_home())):
         _print_no_server(local)
         return
-    say(f"Stopping the server at {local.url}. Runs get a few seconds.", "dim")
-    with suppress(ProcessLookupError):
-        os.kill(local.pid, signal.SIGTERM)
-    deadline = time.monotonic() + STOP_SECONDS
-    while local.is_alive:
-        if time.monotonic() > deadline:
-            raise RoostError(f"The server has not stopped. End it with `kill -9 {local.pid}`.")
-        time.sleep(0.05)
+    if local:
+        say(f"Stopping the server at {local.url}. Runs get a few seconds.", "dim")
+        _end("server", local.pid, lambda: local.is_alive)
+    for pid in running_hosts(roost_home()):
+        _end("host", pid, partial(_is_host, pid))
     out("Stopped.")
+
+
+def _is_host(pid: int) -> bool:
+    return pid in running_hosts(roost_home())
+
+
+def _end(what: str, pid: int, is_alive: Callable[[], bool]) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
+    deadline = time.monotonic() + STOP_SECONDS
+    while is_alive():
+        if time.monotonic() > deadline:
+            raise RoostError(f"The {what} has not stopped. End it with `kill -9 {pid}`.")
+        time.sleep(0.05)
 
 
 async def _ask() -> dict[str, Any]:
@@ -78,6 +97,7 @@ async def _ask() -> dict[str, Any]:
             "agents": {"ready": ready, "unavailable": len(agents) - ready},
             "runs": runs,
             "sandboxed": all(agent["sandboxed"] for agent in agents),
+            "caveats": {agent["id"]: agent["caveats"] for agent in agents if agent["caveats"]},
         }
 
 

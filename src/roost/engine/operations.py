@@ -105,10 +105,10 @@ async def list_sessions(
     return await engine.parts.database.read(lambda c: sessions.newest(c, agent_id, limit, cursor))
 
 
-async def get_session(engine: Engine, session_id: str) -> Transcript:
+async def get_session(engine: Engine, session_id: str, messages: bool) -> Transcript:
     def read(connection: Connection) -> Transcript:
         session = sessions.view(connection, session_id)
-        logged = events.of_session(connection, session_id, MESSAGE_TYPES)
+        logged = events.of_session(connection, session_id, MESSAGE_TYPES) if messages else []
         return Transcript(
             metadata=session, messages=[as_message(event.parse()) for event in logged]
         )

@@ -47,6 +47,10 @@ def running_pid(folder: Path) -> int | None:
     return int(written) if written else None
 
 
+def running_hosts(home: Path) -> list[int]:
+    return [pid for folder in host_folders(home) if (pid := running_pid(folder))]
+
+
 def signal_host(folder: Path, number: signal.Signals) -> None:
     if pid := running_pid(folder):
         with contextlib.suppress(ProcessLookupError):

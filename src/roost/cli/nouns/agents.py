@@ -42,6 +42,7 @@ def show(
             "Permission mode": agent["permissionMode"],
             "Approvals": agent["approvals"],
             "Sandbox": "on" if agent["sandboxed"] else "off",
+            "Caveats": " ".join(agent["caveats"]) or None,
         }
     )
 

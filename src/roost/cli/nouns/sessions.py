@@ -19,7 +19,7 @@ from roost.cli.commands import (
 )
 from roost.cli.output import columns, local_time, one_line, out, print_fields, print_json
 
-app = noun("List, show and delete sessions.")
+app = noun("List, show, change and delete sessions.")
 SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
 
 
@@ -39,16 +39,7 @@ def show(session_id: SessionId, config: Config = None, as_json: AsJson = False) 
     if as_json:
         return print_json(transcript)
     session = transcript["metadata"]
-    print_fields(
-        {
-            "Session": session["id"],
-            "Agent": session["agentId"],
-            "Model": session["model"],
-            "Folder": session["cwd"],
-            "Started": local_time(session["createdAt"]),
-            "Updated": local_time(session["updatedAt"]),
-        }
-    )
+    _print_session(session)
     for message in transcript["messages"]:
         if any(block["type"] != "tool_result" for block in message["content"]):
             out()
@@ -57,11 +48,49 @@ def show(session_id: SessionId, config: Config = None, as_json: AsJson = False) 
             _print_block(block)
 
 
+@app.command("set")
+def change(
+    session_id: SessionId,
+    runtime: Annotated[str | None, typer.Option(help="It gets a recap of the session.")] = None,
+    model: str | None = None,
+    mode: Annotated[str | None, typer.Option(help="One that `show` lists.")] = None,
+    effort: str | None = None,
+    permission_mode: str | None = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a session's settings, cancelling its turn. "" goes back to the agent's own."""
+    given = {"runtime": runtime, "model": model, "mode": mode, "effort": effort}
+    given["permissionMode"] = permission_mode
+    body = {name: value or None for name, value in given.items() if value is not None}
+    session = request(config, "PATCH", route("/v1/sessions/{}", session_id), body)
+    return print_json(session) if as_json else _print_session(session)
+
+
 @app.command()
 def delete(session_id: SessionId, config: Config = None) -> None:
     """Delete a session, with its runs and its clone of the workspace."""
     request(config, "DELETE", route("/v1/sessions/{}", session_id))
     out(f"Deleted session {session_id}.")
+
+
+def _print_session(session: Item) -> None:
+    choices = {f"{name.capitalize()}s": ", ".join(c) for name, c in session["choices"].items() if c}
+    print_fields(
+        {
+            "Session": session["id"],
+            "Agent": session["agentId"],
+            "Runtime": session["runtime"],
+            "Model": session["model"],
+            "Mode": session["mode"],
+            "Effort": session["effort"],
+            "Permission mode": session["permissionMode"],
+            **choices,
+            "Folder": session["cwd"],
+            "Started": local_time(session["createdAt"]),
+            "Updated": local_time(session["updatedAt"]),
+        }
+    )
 
 
 def _row(session: Item) -> list[object]:

@@ -55,8 +55,10 @@ async def list_sessions(
 
 
 @router.get("/v1/sessions/{session_id}")
-async def get_session(request: Request, session_id: str) -> operations.Transcript:
-    return await operations.get_session(engine_of(request), session_id)
+async def get_session(
+    request: Request, session_id: str, messages: bool = True
+) -> operations.Transcript:
+    return await operations.get_session(engine_of(request), session_id, messages)
 
 
 @router.patch("/v1/sessions/{session_id}")
