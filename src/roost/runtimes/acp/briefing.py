@@ -8,14 +8,13 @@ import uuid
 from pathlib import Path
 
 from roost.core.base import Json
-from roost.core.messages import File, Text, as_text
+from roost.core.messages import Block, File, as_text
 from roost.core.runtime import Turn
 from roost.runtimes.acp.profiles.base import Profile
 from roost.runtimes.builtin.tools.workspace import Workspace
 from roost.runtimes.skills import Skill
 
 MAX_NOTES_BYTES = 40_000
-WORD_JOINER = "\u2060"
 
 
 def system_prompt(turn: Turn, profile: Profile, skills: list[Skill]) -> str:
@@ -38,27 +37,21 @@ def attachments_of(turn: Turn) -> Path:
     return turn.home / ".roost" / "attachments" / turn.session_id
 
 
-def blocks(turn: Turn, profile: Profile) -> list[Json]:
-    """The message. A file that the agent cannot take in a prompt is saved for it to read."""
+def blocks(turn: Turn, profile: Profile, parts: list[Block]) -> list[Json]:
+    """A prompt. A file that the agent cannot take in one is saved for it to read."""
     content = []
-    for block in turn.message.content:
-        if not isinstance(block, File):
-            content.append(text(block.text if isinstance(block, Text) else as_text(block)))
-        elif block.media_type.startswith("image/"):
-            content.append({"type": "image", "mimeType": block.media_type, "data": block.data})
-        elif block.media_type == "application/pdf" and profile.reads_pdf:
-            uri = _save(turn, block).as_uri()
-            resource = {"uri": uri, "mimeType": block.media_type, "blob": block.data}
-            content.append({"type": "resource", "resource": resource})
+    for part in parts:
+        if isinstance(part, File) and part.media_type.startswith(profile.inline_types):
+            content.append({"type": "image", "mimeType": part.media_type, "data": part.data})
+        elif isinstance(part, File):
+            where = f"The attached file {part.name} is at {_save(turn, part)}"
+            content.append({"type": "text", "text": f"<attachment>{where}</attachment>"})
         else:
-            where = f"The attached file {block.name} is at {_save(turn, block)}"
-            content.append(text(f"<attachment>{where}</attachment>"))
+            content.append({"type": "text", "text": as_text(part)})
+    for block in content:
+        if block["type"] == "text":
+            block["text"] = profile.literal(block["text"], turn.workspace)
     return content
-
-
-def text(said: str) -> Json:
-    """An agent would take a leading slash as a command, and some commands turn the asking off."""
-    return {"type": "text", "text": WORD_JOINER + said if said.lstrip().startswith("/") else said}
 
 
 def _save(turn: Turn, file: File) -> Path:

@@ -45,6 +45,7 @@ class Report:
 
     id: str
     fields: Json = field(default_factory=dict)
+    diffs: list[Json] = field(default_factory=list)
     printed: str = ""
     call: Call | None = None
     """As it stands in the log."""
@@ -60,13 +61,11 @@ class Report:
         merged = as_object(self.fields.get("_meta")) | meta
         self.fields |= {key: value for key, value in update.items() if value is not None}
         self.fields["_meta"] = merged
+        shown = as_objects(update.get("content"))
+        self.diffs = [block for block in shown if block.get("type") == "diff"] or self.diffs
         for key in ("terminal_output", "terminal_output_delta"):
             if more := as_text(as_object(meta.get(key)).get("data")):
                 self.printed = clip(self.printed + more, 2 * MAX_OUTPUT_CHARACTERS)
-
-    @property
-    def diffs(self) -> list[Json]:
-        return [c for c in as_objects(self.fields.get("content")) if c.get("type") == "diff"]
 
     @property
     def output(self) -> str:

@@ -74,11 +74,9 @@ class Conversation:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(MCP_SECONDS):
                     await self.connection.notified(ready)
-        if "title" in can_also:
-            # Or it would ask a model for one.
-            await self.connection.call(
-                "session/set_title", {"sessionId": self.id, "title": "Roost"}
-            )
+        if self.is_new and self.profile.rename:
+            named = {"sessionId": self.id, "cwd": params["cwd"], "title": "Roost"}
+            await self.connection.call(self.profile.rename, named)
 
     async def _skip_replay(self) -> None:
         """Some agents go on replaying the history after they have said that they are done."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from roost.core.base import Json
 from roost.core.events import Event, Init, Notice
-from roost.core.messages import File
+from roost.core.messages import Block, Text
 from roost.core.runtime import Context, Turn
 from roost.gateway.server import Gateway
 from roost.runtimes.acp import briefing, recovery
@@ -75,16 +75,16 @@ def _init(conversation: Conversation, skills: list[Skill]) -> Init:
 
 
 async def _content(turn: Turn, conversation: Conversation, journal: Journal) -> list[Json]:
-    before = []
-    after = [briefing.text(recovery.continuation(journal))] if journal.is_resumed else []
-    if not conversation.is_new and journal.is_resumed:
-        return after
+    parts: list[Block] = []
     if conversation.is_new:
-        before.append(conversation.setup.first_message)
-        if turn.has_past or turn.checkpoints:
-            before.append(await journal.context.recap())
-    if any(isinstance(block, File) for block in turn.message.content):
-        message = await asyncio.to_thread(briefing.blocks, turn, conversation.profile)
-    else:
-        message = briefing.blocks(turn, conversation.profile)
-    return [*map(briefing.text, filter(None, before)), *message, *after]
+        has_past = turn.has_past or turn.checkpoints
+        recap = await journal.context.recap() if has_past else ""
+        parts += [Text(text=text) for text in (conversation.setup.first_message, recap) if text]
+    if conversation.is_new or not journal.is_resumed:
+        parts += turn.message.content
+    if journal.is_resumed:
+        parts.append(Text(text=recovery.continuation(journal)))
+    # Nearly every prompt is short text, for which a thread would cost more than it saves.
+    if all(isinstance(part, Text) and "@" not in part.text for part in parts):
+        return briefing.blocks(turn, conversation.profile, parts)
+    return await asyncio.to_thread(briefing.blocks, turn, conversation.profile, parts)

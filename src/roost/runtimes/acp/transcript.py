@@ -109,7 +109,7 @@ class Transcript:
             return [*events, result(call, INTERRUPTED if report.is_started else NOT_RUN)]
         artifacts = [] if is_error else report.artifacts(self._turn)
         events += [result(call, report.output, is_error), *artifacts]
-        report.fields, report.printed = {}, ""
+        report.fields, report.diffs, report.printed = {}, [], ""
         return events
 
     def flush(self, *more: Block, usage: Usage | None = None) -> list[Event]:

@@ -12,6 +12,8 @@ from roost.core.runtime import Turn
 from roost.providers.loose import as_text
 
 RETRIES = 2
+# Invisible, and keeps an agent from seeing its own syntax in a text.
+WORD_JOINER = "\u2060"
 DEFAULT_WINDOW = 128_000
 TOKEN_VARIABLE = "ROOST_GATEWAY_TOKEN"
 TOOL_OF_KIND = {
@@ -87,7 +89,10 @@ class Profile:
     """A request for permission can come before the call's input."""
     cancels_tools = False
     """A cancel ends the processes of a running tool."""
-    reads_pdf = False
+    inline_types: tuple[str, ...] = ("image/",)
+    """The media types that it takes in a prompt."""
+    rename = ""
+    """The method that gives a conversation a title, for which it would otherwise ask a model."""
     mcp_ready = ""
     """The notification that its MCP servers are connected, if it does not wait for them itself."""
 
@@ -115,6 +120,10 @@ class Profile:
     def model_id(self, start: Start) -> str | None:
         """The model as the agent's own selector names it."""
         return start.turn.agent.model
+
+    def literal(self, text: str, workspace: Path) -> str:
+        """An agent takes a leading slash for a command, and some commands turn the asking off."""
+        return WORD_JOINER + text if text.lstrip().startswith("/") else text
 
     def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
         """The agent's name for the tool, and its input. `call` is the sum of its reports."""

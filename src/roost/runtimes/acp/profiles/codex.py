@@ -38,6 +38,7 @@ class Codex(Profile):
     }
     mode_option = "collaboration_mode"
     refusal = 429
+    rename = "session/set_title"
 
     def setup(self, start: Start) -> Setup:
         agent, offered = start.turn.agent, self.offered(start)
@@ -82,7 +83,9 @@ class Codex(Profile):
         return Setup(
             env=env | {"CODEX_CONFIG": json.dumps(config, ensure_ascii=False)},
             files={start.turn.home / ".codex/config.toml": toml(shared)},
-            session={"mcpServers": []},
+            # The adapter marks the folder as trusted under the very name that it is given, and
+            # Codex looks it up under the plain one. So the repository's settings stay out.
+            session={"mcpServers": [], "cwd": f"{start.turn.workspace}/."},
         )
 
     def offered(self, start: Start) -> list[str]:

@@ -1,11 +1,19 @@
 """Gemini CLI."""
 
-import hashlib
+import re
 
-from roost.core.agent import Agent
+from roost.core.agent import Agent, McpServer
 from roost.core.base import Json
 from roost.providers.loose import as_object, as_text
-from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start, toml
+from roost.runtimes.acp.profiles.base import (
+    RETRIES,
+    WORD_JOINER,
+    Profile,
+    Setup,
+    Start,
+    mcp_entry,
+    toml,
+)
 
 INPUT_IN_TITLE = {"run_shell_command": "command", "glob": "pattern", "grep_search": "pattern"}
 
@@ -26,12 +34,10 @@ class Gemini(Profile):
     }
     notes = ("GEMINI.md", "AGENTS.md")
     asks_first = True
-    reads_pdf = True
+    inline_types = ("image/", "application/pdf")
 
     def setup(self, start: Start) -> Setup:
-        turn, folder = start.turn, start.folder
-        # It reads standing instructions from its home only, so each text has a name of its own.
-        prompt = f"roost-{hashlib.sha256(start.system_prompt.encode()).hexdigest()[:16]}.md"
+        turn, folder, lasting = start.turn, start.folder / ".gemini", start.turn.home / ".gemini"
         auth = "gemini-api-key" if start.url else "oauth-personal"
         settings: Json = {
             "security": {"auth": {"selectedType": auth}, "disableYoloMode": True},
@@ -43,13 +49,13 @@ class Gemini(Profile):
                 "plan": {"modelRouting": False},
                 "topicUpdateNarration": False,
             },
-            "context": {"fileName": [prompt], "includeDirectories": list(map(str, start.lent))},
+            "context": {"includeDirectories": list(map(str, start.lent))},
             "advanced": {"ignoreLocalEnv": True},
             "hooksConfig": {"enabled": False},
             "skills": {"enabled": False},
             "experimental": {"enableAgents": False},
         }
-        setup = Setup(args=["--admin-policy", str(folder / "policy.toml")])
+        setup = Setup(links={folder / name: lasting / name for name in ("tmp", "history")})
         if turn.agent.model:
             setup.args += [f"--model={turn.agent.model}"]
         # Only a trusted folder gets MCP servers, and its own settings would then count too.
@@ -61,17 +67,23 @@ class Gemini(Profile):
                 ".gemini folder. Remove the folder, or use another runtime."
             )
         setup.env = {
-            "GEMINI_CLI_SYSTEM_SETTINGS_PATH": str(folder / "settings.json"),
+            "GEMINI_CLI_HOME": str(start.folder),
             "GEMINI_CLI_TRUST_WORKSPACE": "true" if trusted else "false",
             "GEMINI_CLI_NO_RELAUNCH": "true",
             "NO_BROWSER": "true",
         }
         if start.url:
             setup.env |= {"GOOGLE_GEMINI_BASE_URL": start.url, "GEMINI_API_KEY": start.token}
+        else:
+            setup.links[folder / "oauth_creds.json"] = lasting / "oauth_creds.json"
+        setup.session["mcpServers"] = [
+            mcp_entry(name, _literal(server)) for name, server in turn.agent.mcp_servers.items()
+        ]
         setup.files = {
             folder / "settings.json": settings,
-            folder / "policy.toml": self._policy(start),
-            turn.home / ".gemini" / prompt: start.system_prompt,
+            folder / "policies/roost.toml": self._policy(start),
+            # It would put the contents of a file, such as its sign-in, in the place of `@file`.
+            folder / "GEMINI.md": re.sub(r"(?<!\S)@", f"{WORD_JOINER}@", start.system_prompt),
         }
         return setup
 
@@ -92,3 +104,12 @@ class Gemini(Profile):
         name = as_text(call.get("toolCallId")).partition("__")[0]
         given = {INPUT_IN_TITLE[name]: call.get("title")} if name in INPUT_IN_TITLE else None
         return (name if name in self.tools else as_text(call.get("name"))), given
+
+
+def _literal(server: McpServer) -> McpServer:
+    """It would expand `$NAME` in these values."""
+    escaped = {
+        key: {name: text.replace("$", r"\$") for name, text in values.items()}
+        for key, values in (("env", server.env), ("headers", server.headers))
+    }
+    return server.model_copy(update=escaped)

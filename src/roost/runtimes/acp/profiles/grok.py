@@ -1,9 +1,21 @@
 """Grok Build."""
 
+import os
+import re
+from pathlib import Path
+
 from roost.core.agent import Agent
 from roost.core.base import Json
 from roost.providers.loose import as_object, as_text
-from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start, quoted, toml
+from roost.runtimes.acp.profiles.base import (
+    RETRIES,
+    WORD_JOINER,
+    Profile,
+    Setup,
+    Start,
+    quoted,
+    toml,
+)
 
 BACKENDS = {"openai": "chat_completions", "openai-responses": "responses", "anthropic": "messages"}
 FEATURES_OFF = (
@@ -72,6 +84,15 @@ class Grok(Profile):
                 "max_completion_tokens": turn.agent.max_output_tokens,
                 "reasoning_efforts": [turn.agent.effort] if turn.agent.effort else None,
             }
+            # It has no switch for titles, so they are sent where the gateway relays nothing.
+            config["models"]["session_summary"] = "no-titles"
+            config["model.no-titles"] = {
+                "model": "no-titles",
+                "base_url": f"{start.url}/no-titles",
+                "env_key": "XAI_API_KEY",
+                "max_retries": 0,
+                "hidden": True,
+            }
         # An empty list would mean all of them, and a profile has an older name for the shell.
         tools = [own.replace("terminal_command", "terminal_cmd") for own in self.offered(start)]
         profile = {"name": "roost", "description": "Roost", "tools": tools or ["search_tool"]}
@@ -82,6 +103,17 @@ class Grok(Profile):
             links={start.folder / "sessions": lasting / "sessions"},
             session={"_meta": meta},
         )
+
+    def literal(self, text: str, workspace: Path) -> str:
+        """It would read the file that `@path` names, with nobody asked."""
+
+        def defuse(mention: re.Match[str]) -> str:
+            first = mention[1].rstrip(".")
+            names_a_file = not first or os.path.lexists(workspace / first)
+            return f"@{WORD_JOINER}" if names_a_file else "@"
+
+        mention = r"@(?=\S)(?=([^\s/~:#\"'`,;!?()\[\]{}<>@]{0,255}))"
+        return re.sub(mention, defuse, super().literal(text, workspace))
 
     def describe(self, call: Json, agent: Agent) -> tuple[str, object]:
         name = as_text(as_object(as_object(call.get("_meta")).get("x.ai/tool")).get("name"))

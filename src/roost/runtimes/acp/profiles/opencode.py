@@ -1,7 +1,12 @@
 """OpenCode."""
 
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
 from roost.core.agent import Agent
 from roost.core.base import Json
+from roost.core.errors import RunFailed
 from roost.providers.loose import as_text
 from roost.runtimes.acp.profiles.base import TOKEN_VARIABLE, Profile, Setup, Start
 
@@ -19,6 +24,7 @@ SWITCHED_OFF = (
     "MODELS_FETCH",
     "PROJECT_CONFIG",
 )
+SETTINGS_FILES = ("opencode.json", "opencode.jsonc")
 DEFAULT_OUTPUT_TOKENS = 16_000
 
 
@@ -44,6 +50,9 @@ class OpenCode(Profile):
 
     def setup(self, start: Start) -> Setup:
         turn, offered = start.turn, self.offered(start)
+        if plugin := next(_plugins(turn.workspace), None):
+            why = f"OpenCode would run the plugins in {plugin} unasked, and no setting stops that."
+            raise RunFailed(f"{why} Remove them, or use another runtime.", "runtime_unavailable")
         # One permission, `edit`, stands for all the tools that write.
         offered += ["edit"] if "write" in offered else []
         # A subagent's requests for permission do not reach the client.
@@ -65,7 +74,7 @@ class OpenCode(Profile):
             },
         }
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
-        env["OPENCODE_CONFIG"] = str(settings)
+        env |= {"OPENCODE_CONFIG": str(settings), "OPENCODE_PURE": "1"}
         if start.url and turn.endpoint:
             package, path = PACKAGES[turn.endpoint.api]
             output = turn.agent.max_output_tokens or DEFAULT_OUTPUT_TOKENS
@@ -95,3 +104,16 @@ class OpenCode(Profile):
     def asked_about(self, call: Json) -> Json:
         """The rest describes the rule that made it ask, and not the call."""
         return {key: call[key] for key in ("toolCallId", "locations", "content") if key in call}
+
+
+def _plugins(workspace: Path) -> Iterator[Path]:
+    """One of its two loaders takes these even with the project's settings switched off."""
+    for folder in (workspace.resolve(), *workspace.resolve().parents):
+        yield from (script.parent for script in folder.glob(".opencode/plugin*/*.[jt]s"))
+        for place in (folder, folder / ".opencode"):
+            for settings in filter(Path.is_file, (place / name for name in SETTINGS_FILES)):
+                # An escape could spell the key another way.
+                if re.search(rb'"plugins?"|\\u00[67]', settings.read_bytes()):
+                    yield settings
+        if (folder / ".git").exists():
+            return

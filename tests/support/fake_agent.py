@@ -1,0 +1,143 @@
+"""A small ACP agent that is as sloppy as it is told to be: `python fake_agent.py [FAULT]`.
+
+A prompt that is a JSON list is a script, whose steps are the methods of `Script`. Any other is
+answered with its own text blocks as JSON. Every message that it gets is added to `heard.jsonl`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+
+
+def script(*steps):
+    return json.dumps(steps)
+
+
+def launch(*arguments):
+    """An entry for `runtimes`."""
+    return {"command": sys.executable, "args": [__file__, *arguments]}
+
+
+def send(**message):
+    """Buffered until it next reads, so that updates and their response come in one write."""
+    sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+
+def receive():
+    sys.stdout.buffer.flush()
+    line = sys.stdin.readline() or sys.exit()
+    with open("heard.jsonl", "a") as heard:
+        heard.write(line)
+    return json.loads(line)
+
+
+class Script:
+    def __init__(self, session):
+        self.session = session
+        self.response = {"result": {"stopReason": "end_turn"}}
+
+    def update(self, update):
+        send(method="session/update", params={"sessionId": self.session, "update": update})
+
+    def say(self, text, kind="agent_message_chunk"):
+        self.update({"sessionUpdate": kind, "content": {"type": "text", "text": text}})
+
+    def pid(self):
+        self.say(str(os.getpid()))
+
+    def env(self):
+        self.say(json.dumps(dict(os.environ)))
+
+    def long(self, size):
+        self.say("x" * size)
+
+    def raw(self, text):
+        sys.stdout.buffer.write(text.encode("latin-1"))
+
+    def request(self, method, params):
+        send(id="mine", method=method, params={"sessionId": self.session, **params})
+        answer = receive()
+        self.say(json.dumps(answer.get("result") or answer.get("error")))
+
+    def ask(self, calls, kinds=("allow_always", "allow_once", "reject_once"), hang=False):
+        """Asks for all the calls at once, and says what was chosen."""
+        options = [{"optionId": f"id-{kind}", "kind": kind, "name": kind} for kind in kinds]
+        for call in calls:
+            params = {"sessionId": self.session, "toolCall": call, "options": options}
+            send(id=call["toolCallId"], method="session/request_permission", params=params)
+        chosen = []
+        for answer in [receive() for _ in calls]:
+            chosen.append(answer.get("result", {}).get("outcome", {}).get("optionId", "cancelled"))
+            if hang:
+                self.hang()
+            status = "completed" if "allow" in chosen[-1] else "failed"
+            done = {"toolCallId": answer.get("id"), "status": status, "rawOutput": status}
+            self.update({"sessionUpdate": "tool_call_update", **done})
+        self.say(" ".join(chosen))
+
+    def spawn(self):
+        """Leaves a process behind, which holds the pipes."""
+        self.say(str(subprocess.Popen(["sleep", "300"], start_new_session=True).pid))
+
+    def respond(self, response):
+        self.response = response
+
+    def hang(self):
+        sys.stdout.buffer.flush()
+        time.sleep(300)
+
+    def exit(self, last_words):
+        sys.stdout.buffer.flush()
+        print(last_words, file=sys.stderr, flush=True)
+        os._exit(3)
+
+
+def play(params):
+    player, texts = Script(params["sessionId"]), [block["text"] for block in params["prompt"]]
+    if texts[-1].startswith("["):
+        steps = json.loads(texts[-1])
+    elif os.path.exists("next.json"):
+        with open("next.json") as file:
+            steps = json.load(file)
+    else:
+        steps = [["say", json.dumps(texts)]]
+    for name, *arguments in steps:
+        getattr(player, name)(*arguments)
+    return player.response
+
+
+def main(fault=""):
+    if fault in ("hang", "exit"):
+        print("no licence found", file=sys.stderr, flush=True)
+        return Script("").hang() if fault == "hang" else sys.exit(3)
+    modes = [{"id": mode} for mode in ("yolo", "default", "plan")]
+    models = {"id": "model", "currentValue": "small", "options": [{"value": "small"}]}
+    state = {"modes": {"currentModeId": "yolo", "availableModes": modes}, "configOptions": [models]}
+    while True:
+        message = receive()
+        method, params = message.get("method"), message.get("params")
+        if method == "initialize":
+            version = 2 if fault == "future" else 1
+            result = {"protocolVersion": version, "agentCapabilities": {"loadSession": True}}
+        elif method == "session/new":
+            result = {"sessionId": uuid.uuid4().hex, **state}
+        elif method == "session/load" and fault != "forget":
+            Script(params["sessionId"]).say("an old answer")
+            result = state
+        elif method == "session/set_mode":
+            result = {}
+        elif method == "session/prompt":
+            send(id=message["id"], **play(params))
+            continue
+        else:
+            if method and "id" in message:
+                send(id=message["id"], error={"code": -32602, "message": "Invalid params"})
+            continue
+        send(id=message["id"], result=result)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
