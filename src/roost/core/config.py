@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, field_validator
 from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
 from roost.core.budget import Budget
+from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 
 
@@ -60,6 +61,8 @@ class Config(Settings):
     providers: dict[str, Provider] = {}
     runtimes: dict[str, Launch] = {}
     """More ACP agents by name, or another way to start one that Roost knows."""
+    agent_sandbox: AgentSandbox = AgentSandbox()
+    """Whether community packages may run, and how much of the model they get."""
     agents: list[Agent] = Field(min_length=1)
 
 

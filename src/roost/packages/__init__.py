@@ -1,0 +1,1 @@
+"""Agents and tools that other people wrote, in AgentNode's package format."""
