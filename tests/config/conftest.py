@@ -5,6 +5,7 @@ import pytest
 from roost.config.load import load
 from roost.config.presets import PRESETS
 from roost.core.errors import ConfigError
+from support.runtimes import forget_own_agents
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +13,7 @@ def folder(tmp_path, monkeypatch):
     """An empty working directory, with no provider's address in the environment."""
     for name in filter(None, (preset.url_variable for preset in PRESETS.values())):
         monkeypatch.delenv(name, raising=False)
+    forget_own_agents(monkeypatch)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -3,6 +3,7 @@ import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from roost.config.home import roost_home
 from roost.config.load import load
 from roost.config.presets import PRESETS
 from roost.core.errors import RoostError
+from support.runtimes import script, sign_in
 
 
 @pytest.fixture
@@ -62,6 +64,21 @@ def test_init_replaces_a_file_only_when_told_to_and_fully_answered(answer, folde
         answer("y", "")
     assert answer("n") == "mine"
     assert "provider: local" in answer("y", "", "", "")
+
+
+def test_init_offers_a_signed_in_coding_agent_first(answer, loaded):
+    script(Path.home() / ".local/bin/codex-acp", "#!/bin/sh")
+    sign_in(".codex/auth.json")
+    written = answer("", "").replace("\n    # ", "\n    ")
+    found = loaded(written).agents["assistant"]
+    assert (found.agent.runtime, found.endpoint.name, found.problem) == ("codex", "login", None)
+
+
+def test_init_offers_only_providers_that_fit_and_says_what_is_still_missing(answer, capsys):
+    assert "provider: login" in answer("claude", "gemini", "login")
+    said = capsys.readouterr().out
+    assert "Type one of the names" in said and "deepseek" in said and "XAI_API_KEY" not in said
+    assert "`roost runtimes install claude`" in said and "`roost runtimes login claude`" in said
 
 
 @pytest.fixture
@@ -143,6 +160,10 @@ def test_doctor_finds_a_provider_that_is_down_and_a_port_that_is_taken(examine):
     ("agent", "remedy"),
     [
         ({"provider": "xai"}, "Set XAI_API_KEY"),
+        ({"runtime": "claude"}, "`roost runtimes install claude`"),
+        ({"runtime": "codex", "provider": "login"}, "`roost runtimes login codex`"),
+        ({"runtime": "command", "command": "nonesuch"}, "needs nonesuch"),
+        ({"runtime": "command", "command": "cat", "permissionMode": "plan"}, "cannot be held"),
         ({"cwd": "gone"}, "Create it"),
         ({"cwd": ".", "workspace": "clone"}, "not a git repository"),
         ({"maxTurns": False}, "agents.yaml:1: agents[0].maxTurns"),
@@ -151,6 +172,14 @@ def test_doctor_finds_a_provider_that_is_down_and_a_port_that_is_taken(examine):
 )
 def test_doctor_says_how_to_mend_an_agent(examine, agent, remedy):
     assert remedy in examine(**agent)[0]
+
+
+def test_doctor_passes_a_signed_in_coding_agent_and_says_what_lapses(examine):
+    script(Path.home() / ".local/bin/codex-acp", "#!/bin/sh")
+    file = sign_in(".codex/auth.json")
+    failures, said = examine(runtime="codex", provider="login")
+    assert not failures
+    assert str(file) in said and "no budget" in said
 
 
 def test_doctor_wants_a_home_that_is_private_and_writable(examine, environment, folder):

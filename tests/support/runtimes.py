@@ -4,6 +4,7 @@
 """
 
 import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,29 @@ def share_runtimes(roost_home, *names):
     for name in ("node", *names):
         if not installed_in(home, name).exists():
             installed_in(home, name).symlink_to(installed_in(CACHE, name))
+
+
+def script(path, text):
+    """Write an executable file, and give its path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+def sign_in(path, content='{"refresh": "first"}'):
+    """Write a credentials file under HOME, as a coding agent's own sign-in would."""
+    path = Path.home() / path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    return path
+
+
+def forget_own_agents(monkeypatch):
+    """Hide the coding agents and sign-ins of whoever runs the tests."""
+    for name in ("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", os.defpath)
 
 
 def install_all():

@@ -18,14 +18,16 @@ from rich.console import Console
 from rich.text import Text
 from yarl import URL
 
-from roost.config import files
+from roost.config import files, signins
 from roost.config.faults import printable
 from roost.config.home import roost_home
 from roost.config.load import load
+from roost.config.programs import PROGRAMS, program_of
 from roost.core.config import ResolvedAgent, ResolvedConfig, Server
 from roost.core.errors import ConfigError
-from roost.core.provider import LOCAL, Endpoint
+from roost.core.provider import LOCAL, LOGIN, Endpoint
 from roost.providers.wires import WIRES
+from roost.runtimes import catalog, traits
 
 PROBE_SECONDS = 10
 MODEL_LISTS = {
@@ -117,8 +119,12 @@ def _agent(resolved: ResolvedAgent) -> Iterator[Finding]:
     agent, endpoint = resolved.agent, resolved.endpoint
     if resolved.problem:
         yield Finding("fail", resolved.problem)
+    if agent.is_program:
+        yield from _program(resolved)
+    if resolved.problem:
         return
-    uses = f"{agent.model} from {endpoint.name}" if endpoint else agent.runtime_name
+    model = agent.model or "its default model"
+    uses = f"{model} from {endpoint.name}" if endpoint else agent.runtime_name
     yield Finding("ok", f"uses {uses}" + (f", in {agent.cwd}" if agent.cwd else ""))
     if agent.cwd and not os.access(agent.cwd, os.R_OK | os.X_OK):
         yield Finding("fail", f"you cannot open {agent.cwd}. Change its permissions, or `cwd`.")
@@ -135,12 +141,33 @@ def _agent(resolved: ResolvedAgent) -> Iterator[Finding]:
             yield Finding("fail", f"MCP server {name}: {server.command} is not on PATH. {advice}")
 
 
+def _program(resolved: ResolvedAgent) -> Iterator[Finding]:
+    agent, endpoint, home = resolved.agent, resolved.endpoint, roost_home()
+    if resolved.problem and not resolved.launch and program_of(agent.runtime) not in PROGRAMS:
+        return
+    if problem := catalog.problem(home, agent.runtime, resolved.launch):
+        yield Finding("fail", problem)
+    else:
+        yield Finding("ok", f"runs {catalog.locate(home, agent.runtime, resolved.launch).command}")
+    if refusal := traits.unenforceable(agent, agent.policy):
+        yield Finding("fail", refusal)
+    yield from (Finding("note", caveat) for caveat in traits.caveats(resolved))
+    if endpoint and endpoint.name == LOGIN:
+        if source := signins.source(home, agent.runtime):
+            yield Finding("ok", f"has the sign-in from {source}. It was not tried.")
+        else:
+            advice = signins.how_to_sign_in(agent.runtime)
+            yield Finding("fail", f"is not signed in. To sign in, {advice}.")
+
+
 async def _providers(resolved: ResolvedConfig) -> list[Finding]:
     endpoints = {
-        each.endpoint.name: each.endpoint for each in resolved.agents.values() if each.endpoint
+        (each.endpoint.name, each.endpoint.base_url): each.endpoint
+        for each in resolved.agents.values()
+        if each.endpoint
     }
-    probes = (_probe(endpoint) for name, endpoint in endpoints.items() if name != LOCAL)
-    return [*await asyncio.gather(*probes), _local_extra(needed=LOCAL in endpoints)]
+    probes = (_probe(one) for (name, _), one in endpoints.items() if name not in (LOCAL, LOGIN))
+    return [*await asyncio.gather(*probes), _local_extra(needed=(LOCAL, "") in endpoints)]
 
 
 def _local_extra(needed: bool) -> Finding:

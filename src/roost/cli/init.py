@@ -2,21 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich.console import Console
 from rich.prompt import Confirm, Prompt
 from rich.text import Text
 
-from roost.config import files
-from roost.config.endpoints import is_set_up
+from roost.config import files, signins, wires
+from roost.config.endpoints import is_set_up, natural_presets
 from roost.config.faults import printable
-from roost.config.load import STARTER_ID, load
+from roost.config.home import roost_home
+from roost.config.load import STARTER_ID, load, starter_runtime
 from roost.config.presets import PRESETS
+from roost.config.programs import PROGRAMS
 from roost.core.agent import RUNTIMES
 from roost.core.errors import RoostError
-from roost.core.provider import LOCAL, STARTER_MODEL, Api, is_http_url
+from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Api, Provider, is_http_url
+from roost.runtimes import catalog
 
 CUSTOM = "custom"
 APIS: list[Api] = ["openai", "anthropic", "openai-responses", "gemini"]
@@ -41,14 +44,16 @@ agents:
   - id: {id}  # its name in routes and commands
     runtime: {runtime}
     provider: {provider}  # {about}
-    model: {model}
+    {model}
     systemPrompt: You are a helpful assistant.  # or systemPromptFile: ./prompt.md
 
     # cwd: .  # the folder it works in; default: one of its own
     # tools: [Read, Glob, Grep]  # the tools it is offered; [] is none
     # permissionMode: acceptEdits  # by default it reads freely and asks before anything else
-    # maxTurns: 20  # model calls a run; default 10
-    # budget: {{runTokens: 500000}}  # also runUsd, dayUsd and monthUsd
+"""
+LIMITS = """\
+    # maxTurns: 20  # model calls a run
+    # budget: {runTokens: 500000}  # also runUsd, dayUsd and monthUsd
 """
 
 
@@ -72,9 +77,19 @@ def init(folder: Path) -> None:
     console.print(printable(f"Wrote {path}."))
     if path.with_name(files.PYTHON_NAME).exists():
         console.print(f"{files.PYTHON_NAME} in that folder comes first: pass --config to use this.")
-    if problem := load(path).agents[STARTER_ID].problem:
+    for problem in filter(None, _problems(path)):
         console.print(problem)
     console.print('Next: `roost doctor`, then `roost run "Hello"` or `roost serve`.')
+
+
+def _problems(path: Path) -> Iterator[str | None]:
+    found, home = load(path).agents[STARTER_ID], roost_home()
+    runtime = found.agent.runtime
+    yield found.problem
+    if found.agent.is_program:
+        yield catalog.problem(home, runtime, None)
+    if found.agent.provider == LOGIN and not signins.source(home, runtime):
+        yield f"To sign in, {signins.how_to_sign_in(runtime)}."
 
 
 def _may_write(console: Console, path: Path) -> bool:
@@ -89,40 +104,55 @@ def _may_write(console: Console, path: Path) -> bool:
 
 
 def _interview(console: Console) -> str:
-    runtime = _choose(console, "Runtime", RUNTIMES, next(iter(RUNTIMES)))
-    providers = {name: _about(name) for name in (*PRESETS, LOCAL, CUSTOM)}
+    runtimes = {name: _about_runtime(name) for name in ("builtin", *PROGRAMS)}
+    runtime = _choose(console, "Runtime", runtimes, starter_runtime())
+    presets = [name for name in PRESETS if not wires.mismatch(runtime, name, Provider())]
+    keyless = LOCAL if runtime == "builtin" else LOGIN
+    providers = {name: _about(name) for name in (*presets, keyless, CUSTOM)}
     menu = {
         name: f"{about} (set)" if name in PRESETS and is_set_up(name) else about
         for name, about in providers.items()
     }
-    provider = _choose(console, "Provider", menu, next(filter(is_set_up, PRESETS), LOCAL))
-    custom = _custom_provider(console) if provider == CUSTOM else ""
+    ready = filter(is_set_up, natural_presets(runtime))
+    provider = _choose(console, "Provider", menu, next(ready, keyless))
+    custom = _custom_provider(console, runtime) if provider == CUSTOM else ""
     default = PRESETS[provider].model if provider in PRESETS else ""
     if provider == LOCAL:
         console.print("Give a Hugging Face repo with GGUF files, repo:quant, or a path.")
         console.print("The default model is tiny: it only chats, and is often wrong.")
         default = STARTER_MODEL
-    model = _ask(console, "Model", default, bool, "Type the model's name.")
-    return (HEADER + custom) + AGENT.format(
-        id=STARTER_ID,
-        runtime=runtime,
-        provider=provider,
-        about=providers[provider],
-        model=json.dumps(model, ensure_ascii=False),
+    model, limits = "# model: NAME  # default: the agent's own", ""
+    if provider != LOGIN:
+        name = _ask(console, "Model", default, bool, "Type the model's name.")
+        model, limits = f"model: {json.dumps(name, ensure_ascii=False)}", LIMITS
+    agent = AGENT.format(
+        id=STARTER_ID, runtime=runtime, provider=provider, about=providers[provider], model=model
     )
+    return HEADER + custom + agent + limits
+
+
+def _about_runtime(name: str) -> str:
+    home = roost_home()
+    if name == "builtin":
+        return RUNTIMES[name]
+    state = "not installed" if catalog.problem(home, name, None) else "installed"
+    return f"{RUNTIMES[name]} ({state}{', signed in' if signins.source(home, name) else ''})"
 
 
 def _about(provider: str) -> str:
     if provider == LOCAL:
         return "a model that Roost runs on this machine"
+    if provider == LOGIN:
+        return "the agent's own sign-in, such as a subscription"
     if provider == CUSTOM:
         return "another address that speaks a known API"
     keys = PRESETS[provider].key_variables
     return f"key in {keys[0]}" if keys else "needs no key"
 
 
-def _custom_provider(console: Console) -> str:
-    api = Prompt.ask("API", console=console, choices=list(APIS), default=APIS[0])
+def _custom_provider(console: Console, runtime: str) -> str:
+    apis: list[str] = list(wires.SPOKEN.get(runtime, APIS))
+    api = Prompt.ask("API", console=console, choices=apis, default=apis[0])
     url = _ask(
         console,
         "Base URL (with /v1 for openai, without for anthropic)",

@@ -14,8 +14,13 @@ from roost.core.budget import Budget, Usage
 from roost.core.config import Config
 from roost.core.provider import LOCAL, LOGIN, Endpoint, Provider
 
-TUNING = ("thinking", "max_output_tokens", "context_window", "web_search")
-BUILTIN_ONLY = ("hooks", *TUNING)
+# Settings of the model call, and the coding agents that can be given each.
+TUNING = {
+    "thinking": (),
+    "web_search": (),
+    "max_output_tokens": ("claude", "grok", "pi", "opencode"),
+    "context_window": ("codex", "grok", "pi", "opencode"),
+}
 NOT_TAKEN = {
     "command": (
         "system_prompt",
@@ -43,12 +48,16 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
     if not agent.is_program:
         return
     mend = "Remove it, or use `runtime: builtin`."
-    for key in _set(agent, (*BUILTIN_ONLY, *NOT_TAKEN.get(runtime, ()))):
+    for key in _set(agent, ("hooks", *tuning_not_taken(runtime), *NOT_TAKEN.get(runtime, ()))):
         yield Fault((key,), f"runtime {runtime} does not take this setting. {mend}")
     if agent.functions:
         yield Fault(("tools",), f"runtime {runtime} cannot call a Python function. {mend}")
     if runtime == "command":
         yield from _command(agent, config)
+
+
+def tuning_not_taken(runtime: str) -> list[str]:
+    return [name for name, takers in TUNING.items() if runtime not in ("builtin", *takers)]
 
 
 def _command(agent: Agent, config: Config) -> Iterator[Fault]:

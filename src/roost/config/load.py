@@ -36,21 +36,22 @@ def load(path: Path | None = None) -> ResolvedConfig:
     return replace(resolved, stamps={**resolved.stamps, found: stamp})
 
 
-def signed_in_runtime() -> str | None:
-    """The first coding agent that is both installed and signed in."""
+def starter_runtime() -> str:
+    """With no key, the first coding agent that is both installed and signed in."""
+    if endpoints.environment_names_a_provider():
+        return "builtin"
     home = roost_home()
     for name in programs.PROGRAMS:
         if signins.source(home, name):
             with suppress(Unavailable):
                 programs.find(home, name, None)
                 return name
-    return None
+    return "builtin"
 
 
 def _starter() -> ResolvedConfig:
-    runtime, provider = "builtin", None
+    runtime, provider = starter_runtime(), None
     if not endpoints.environment_names_a_provider():
-        runtime = signed_in_runtime() or runtime
         provider = LOCAL if runtime == "builtin" else LOGIN
     agent = Agent(id=STARTER_ID, runtime=runtime, provider=provider)
     resolved = resolve(Config(agents=[agent]), Path.cwd())

@@ -84,8 +84,7 @@ def _on_runtime(
         "provider": None,
         "model": model,
     }
-    if runtime != "builtin":
-        settings |= dict.fromkeys(fit.TUNING)
+    settings |= dict.fromkeys(fit.tuning_not_taken(runtime))
     lenders = (
         other
         for other in resolved.agents.values()
@@ -105,7 +104,7 @@ def _on_runtime(
         settings["effort"] = None
     settings |= {"provider": endpoint.name if endpoint else None, "model": model}
     agent = agent.model_copy(update=settings)
-    return ResolvedAgent(agent, endpoint, found.problem, _launch(agent, config, resolved.folder))
+    return ResolvedAgent(agent, endpoint, found.problem, launch_of(agent, config, resolved.folder))
 
 
 def _can_keep(endpoint: Endpoint, before: str, runtime: str, config: Config) -> bool:
@@ -155,7 +154,7 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
         except Unavailable as error:
             problems.append(str(error))
     try:
-        launch = _launch(agent, config, folder)
+        launch = launch_of(agent, config, folder)
     except Unavailable as error:
         problems.append(str(error))
     if endpoint and endpoint.name == LOGIN and agent.provider is None:
@@ -172,7 +171,7 @@ def _choose(agent: Agent, config: Config, folder: Path) -> tuple[Endpoint | None
     return endpoints.choose(agent.provider, _model(agent), config.providers, folder)
 
 
-def _launch(agent: Agent, config: Config, folder: Path) -> Launch | None:
+def launch_of(agent: Agent, config: Config, folder: Path) -> Launch | None:
     entries = {RUNTIME_ALIASES.get(name, name): entry for name, entry in config.runtimes.items()}
     launch = entries.get(agent.runtime) if agent.is_program else None
     if agent.command:

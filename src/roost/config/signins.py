@@ -12,6 +12,8 @@ class SignIn(NamedTuple):
     folder: str
     """Under HOME."""
     file: str
+    args: tuple[str, ...]
+    """What makes the runtime's program sign in."""
     folder_variable: str | None = None
     """Moves the folder."""
     token_variable: str | None = None
@@ -20,13 +22,17 @@ class SignIn(NamedTuple):
 
 SIGN_INS = {
     "claude": SignIn(
-        ".claude", ".credentials.json", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN"
+        ".claude",
+        ".credentials.json",
+        ("--cli", "auth", "login"),
+        "CLAUDE_CONFIG_DIR",
+        "CLAUDE_CODE_OAUTH_TOKEN",
     ),
-    "codex": SignIn(".codex", "auth.json", "CODEX_HOME"),
-    "grok": SignIn(".grok", "auth.json"),
-    "pi": SignIn(".pi/agent", "auth.json"),
-    "opencode": SignIn(".local/share", "opencode/auth.json", "XDG_DATA_HOME"),
-    "gemini": SignIn(".gemini", "oauth_creds.json"),
+    "codex": SignIn(".codex", "auth.json", ("cli", "login"), "CODEX_HOME"),
+    "grok": SignIn(".grok", "auth.json", ("login",)),
+    "pi": SignIn(".pi/agent", "auth.json", ("--terminal-login",)),
+    "opencode": SignIn(".local/share", "opencode/auth.json", ("auth", "login"), "XDG_DATA_HOME"),
+    "gemini": SignIn(".gemini", "oauth_creds.json", ()),
 }
 
 

@@ -27,14 +27,15 @@ POLL_SECONDS = 0.02
 
 
 def unasked(agent: Agent) -> list[str]:
-    """What runs with no approval, beyond what the agent's policy lets run."""
+    """What runs with no approval, beyond what the agent's policy lets run, as sentences."""
     if agent.runtime == "command":
-        return ["everything that the command does"]
+        return ["Everything that the command does runs unasked."]
     if agent.permission_mode == "bypassPermissions":
         return []
     offered = set(tools_that("run", agent.policy))
-    beyond = ["reading outside the workspace"] if offered & {"Read", "Glob", "Grep"} else []
-    return beyond + (["editing outside the workspace"] if offered & {"Edit", "Write"} else [])
+    kinds = {"reads": {"Read", "Glob", "Grep"}, "edits": {"Edit", "Write"}}
+    does = " and ".join(verb for verb, tools in kinds.items() if offered & tools)
+    return [f"It {does} files unasked, outside its workspace too."] if does else []
 
 
 def unenforceable(agent: Agent, policy: Policy) -> str | None:

@@ -93,10 +93,11 @@ class GrokTurn:
         turn, agent = self._turn, self._turn.agent
         assert turn.endpoint
         env = {**launch.env, "GROK_HOME": str(self._folder), "GROK_DISABLE_AUTOUPDATER": "1"}
-        settings = SETTINGS
+        settings, model = SETTINGS, json.dumps(agent.model, ensure_ascii=False)
+        if agent.model:  # not as --model, with which Grok forgets --rules
+            settings += f"[models]\ndefault = {json.dumps('roost') if line else model}\n"
         if line:
             env |= {"GROK_MODELS_BASE_URL": f"{line.url}/v1", "XAI_API_KEY": line.token}
-            model = json.dumps(agent.model, ensure_ascii=False)
             settings += MODEL.format(model=model, url=line.url, backend=BACKENDS[turn.endpoint.api])
         else:
             env |= logins.lend(self._home, "grok", turn.endpoint, turn.home)
@@ -112,7 +113,6 @@ class GrokTurn:
             "resume" if self.resumes else "session-id": self.session,
             "tools": ",".join(own for own, _ in TOOLS.values()),  # an empty list would mean all
             "disallowed-tools": ",".join([*withheld, *NEVER_OFFERED]),
-            "model": "roost" if line else agent.model,
             "effort": agent.effort,
             "rules": agent.system_prompt,
         }

@@ -1,0 +1,44 @@
+from typing import Annotated
+
+import typer
+
+from roost.cli.commands import AsJson, Config, noun
+
+app = noun("Install coding agents on this machine, and sign them in.")
+
+
+@app.command("list")
+def list_runtimes(config: Config = None, as_json: AsJson = False) -> None:
+    """Show which coding agents are usable here."""
+    from roost.cli.runtimes import print_runtimes
+
+    print_runtimes(config, as_json)
+
+
+@app.command()
+def install(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="claude, codex, grok, pi, opencode or gemini.")
+    ],
+) -> None:
+    """Install the version that Roost is tested with, under ROOST_HOME."""
+    from roost.cli.runtimes import install_runtime
+
+    install_runtime(name)
+
+
+@app.command()
+def login(
+    agent: Annotated[
+        str, typer.Argument(metavar="AGENT", help="A coding agent's name, or an agent's id.")
+    ],
+    options: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- OPTIONS]", help="For its sign-in, such as --device-auth."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Run a coding agent's own sign-in, apart from yours."""
+    from roost.cli.runtimes import log_in
+
+    log_in(config, agent, options or [])
