@@ -185,7 +185,8 @@ class InsideModel(ScriptedModel):
     def config(self, *agents, **config):
         prices = {"scripted": {"input": 1, "output": 1}}
         providers = {api: self.provider(api, prices=prices) for api, *_ in RUNTIMES.values()}
-        return {"providers": providers, "agents": list(agents), **config}
+        agents = [{"sandbox": "off"} | entry for entry in agents]
+        return {"providers": providers, "agents": agents, **config}
 
     def requests(self, method="GET"):
         with contextlib.closing(self._network.connect(MODEL_PORT)) as connection:

@@ -25,7 +25,7 @@ class ScriptedModel:
 
     def config(self, *agents, api="anthropic", **config):
         """A whole configuration whose agents use this model unless they say otherwise."""
-        defaults = {"provider": "scripted", "model": "claude-sonnet-4-6"}
+        defaults = {"provider": "scripted", "model": "claude-sonnet-4-6", "sandbox": "off"}
         providers = {"scripted": self.provider(api), **config.pop("providers", {})}
         return {"providers": providers, "agents": [defaults | a for a in agents], **config}
 

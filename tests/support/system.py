@@ -8,7 +8,7 @@ import sys
 import pytest
 
 # Each program, and the Debian package that holds it.
-PACKAGES = {"curl": "curl", "git": "git"}
+PACKAGES = {"bwrap": "bubblewrap", "curl": "curl", "git": "git", "podman": "podman", "runc": "runc"}
 
 
 def need(program):
