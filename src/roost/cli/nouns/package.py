@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from roost.cli.commands import AsJson, noun, print_list
+from roost.cli.output import out, say
+
+app = noun("List the installed packages, and write your own.")
+
+
+@app.command("list")
+def list_packages(as_json: AsJson = False) -> None:
+    """Show what is installed."""
+    from roost.cli.packages import summary
+    from roost.config.home import roost_home
+    from roost.packages.lockfile import installed
+
+    keys = ("name", "version", "kind", "trust", "source")
+    print_list(
+        [summary(package) for package in installed(roost_home()).values()],
+        as_json,
+        "No packages. `roost install` adds one.",
+        [*map(str.upper, keys)],
+        lambda package: [package[key] for key in keys],
+    )
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Its name is the package's.")],
+    kind: Annotated[
+        Literal["agent", "toolpack", "mcp", "pipeline"], typer.Option(help="What it holds.")
+    ] = "agent",
+) -> None:
+    """Write a small package to start from."""
+    from roost.packages.authoring import init
+
+    for path in init(folder, kind):
+        out(str(path))
+    say(f"Edit it, then `roost package check {folder}` and `roost install {folder}`.")
+
+
+@app.command()
+def check(folder: Annotated[Path, typer.Argument(help="Or an archive.")] = Path()) -> None:
+    """Find what would stop a package from installing or starting. Runs none of its code."""
+    from roost.packages.authoring import check
+
+    manifest, advice = check(folder)
+    for line in advice:
+        say(line, "yellow")
+    out(f"{manifest.package_id} {manifest.version} ({manifest.kind}) has no faults.")

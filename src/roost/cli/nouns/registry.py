@@ -1,0 +1,76 @@
+from pathlib import Path
+from typing import Annotated, cast, get_args
+
+import typer
+
+from roost.cli.commands import AsJson, noun, print_list
+from roost.cli.output import out, say
+from roost.cli.package_commands import Name, Trust
+
+app = noun("Add registries of packages, and build your own.")
+
+
+@app.command("list")
+def list_registries(as_json: AsJson = False) -> None:
+    """Show the registries that `search` and `install` use."""
+    from roost.config.home import roost_home
+    from roost.packages.registries import registries
+
+    print_list(
+        [registry.model_dump() for registry in registries(roost_home()).values()],
+        as_json,
+        "No registries. `roost registry add` adds one.",
+        ("NAME", "MAX TRUST", "URL", "KEY"),
+        lambda one: (one["name"], one["maxTrust"], one["url"], one["key"]),
+    )
+
+
+@app.command()
+def add(
+    name: Name,
+    url: Annotated[str, typer.Argument(metavar="URL", help="Or a folder.")],
+    key: Annotated[
+        str, typer.Option("--key", metavar="KEY", help="Its public key, from its owner.")
+    ],
+    max_trust: Annotated[Trust, typer.Option(help="The most that it may confer.")] = "verified",
+) -> None:
+    """Add a registry, or change one."""
+    from roost.config.home import roost_home
+    from roost.packages.registries import add
+
+    index = add(roost_home(), name, url, key, max_trust)
+    out(f"Added {name}. Releases: {len(index.releases)}. Highest trust: {max_trust}.")
+
+
+@app.command()
+def remove(name: Name) -> None:
+    """Forget a registry. What was installed from it stays."""
+    from roost.config.home import roost_home
+    from roost.packages.registries import remove
+
+    remove(roost_home(), name)
+    out(f"Removed {name}.")
+
+
+@app.command()
+def build(
+    folders: Annotated[list[Path], typer.Argument(help="Packages, or folders of packages.")],
+    target: Annotated[Path, typer.Option("--out", metavar="FOLDER", help="What you then serve.")],
+    key: Annotated[Path, typer.Option(metavar="FILE", help="The private key. Made if missing.")],
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]LEVEL", help="For one package, or all. Default: unverified."),
+    ] = None,
+    expires_days: Annotated[
+        int | None, typer.Option(min=1, max=3650, metavar="N", help="Default: never.")
+    ] = None,
+) -> None:
+    """Write a signed registry that any web server can hold, and print its public key."""
+    from roost.packages.publishing import build
+
+    levels = {name: level for name, _, level in (one.rpartition("=") for one in trust or [])}
+    if not set(levels.values()) <= set(get_args(Trust)):
+        raise typer.BadParameter(f"use one of {', '.join(get_args(Trust))}.", param_hint="--trust")
+    index, public = build(folders, target, key, cast(dict[str, Trust], levels), expires_days)
+    say(f"Wrote {target}. Releases: {len(index.releases)}. Keep {key} secret. The public key:")
+    out(public)
