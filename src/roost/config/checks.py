@@ -22,9 +22,6 @@ UNBUILT_RUNTIMES = ("a2a", "inbox")
 # An agent's setting, the values that are refused, and what to do about it.
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
     "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
-    "sandbox": (lambda mode: mode == "required", "There is no sandbox; use auto or off."),
-    "network": (lambda reach: reach != "public", "It needs a sandbox; use public."),
-    "mounts": (bool, "It needs a sandbox; remove it."),
     "delegates": (bool, "Remove it."),
     "namespace": (lambda name: name != DEFAULT_NAMESPACE, "Remove it."),
     "sharedSession": (lambda shared: shared is True, "Remove it."),

@@ -1,6 +1,7 @@
 """Where configuration files are looked for, and how a change to one is noticed."""
 
 import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from roost.core.errors import ConfigError
 
 PYTHON_NAME = "agent_config.py"
 NAMES = (PYTHON_NAME, "agents.yaml", "agents.yml")
+PLACEHOLDER_MODE = 0o1700
 
 
 def search_folders() -> list[Path]:
@@ -45,13 +47,22 @@ def stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def is_placeholder(path: Path) -> bool:
+    """A folder with which a sandbox keeps an agent from creating a file of that name."""
+    try:
+        return os.lstat(path).st_mode & ~stat.S_ISGID == stat.S_IFDIR | PLACEHOLDER_MODE
+    except OSError:
+        return False
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
 
 
 def _in_folder(folder: Path) -> Path | None:
     # A broken link counts, so that it is reported and not passed over.
-    return next((folder / name for name in NAMES if os.path.lexists(folder / name)), None)
+    found = (folder / name for name in NAMES if os.path.lexists(folder / name))
+    return next((path for path in found if not is_placeholder(path)), None)
 
 
 def relative_to(folder: Path, written: str) -> Path:

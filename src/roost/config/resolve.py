@@ -7,6 +7,7 @@ from pathlib import Path
 
 from roost.config import checks, endpoints, files, fit, wires
 from roost.config.faults import Fault, Source, Unavailable, printable, suggest
+from roost.config.home import roost_home
 from roost.config.presets import PRESETS
 from roost.config.programs import program_of
 from roost.config.variables import expand, expand_settings, variable
@@ -37,6 +38,11 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         faults.append(Fault(("auth", "apiKey"), str(error)))
     if faults:
         raise source.error(faults)
+    if rootfs := config.sandbox.rootfs:
+        sandbox = config.sandbox.model_copy(
+            update={"rootfs": str(files.relative_to(folder, rootfs))}
+        )
+        config = config.model_copy(update={"sandbox": sandbox})
     notes = [
         printable(f"OPENAGENT_MODEL replaces {agent.model} with {model} for agent {agent.id}.")
         for agent in config.agents
@@ -148,7 +154,7 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
                 problems.append("An entry under `providers` is used when `provider` names it.")
     if agent.provider == LOCAL and agent.model == STARTER_MODEL and agent.tools is None:
         agent = agent.model_copy(update={"tools": []})
-    for step in (_read_prompt, _find_cwd, _fill_variables):
+    for step in (_read_prompt, _find_cwd, _find_mounts, _fill_variables):
         try:
             agent = step(agent, folder)
         except Unavailable as error:
@@ -222,6 +228,16 @@ def _find_cwd(agent: Agent, folder: Path) -> Agent:
     if not os.path.isdir(path):
         raise Unavailable(f"The folder {path} does not exist. Create it, or correct `cwd`.")
     return agent.model_copy(update={"cwd": str(path.resolve())})
+
+
+def _find_mounts(agent: Agent, folder: Path) -> Agent:
+    paths = [files.relative_to(folder, written) for written in agent.mounts]
+    for path in paths:
+        if not os.path.exists(path):
+            raise Unavailable(f"{path} does not exist. Create it, or correct `mounts`.")
+        if path.resolve().is_relative_to(roost_home().resolve()):
+            raise Unavailable(f"{path} is Roost's own state. Take it out of `mounts`.")
+    return agent.model_copy(update={"mounts": list(map(str, paths))}) if paths else agent
 
 
 def _fill_variables(agent: Agent, folder: Path) -> Agent:

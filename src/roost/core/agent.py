@@ -9,6 +9,7 @@ from roost.core.budget import Budget
 from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGroup, as_tool
 from roost.core.policy import PermissionMode, Policy
 from roost.core.provider import LOGIN
+from roost.core.sandbox import DOMAIN, Limits, Network
 
 DEFAULT_NAMESPACE = "default"
 RUNTIMES = {
@@ -156,8 +157,12 @@ class Agent(Settings):
     """Default: from SEARXNG_URL or BRAVE_API_KEY."""
     hooks: dict[HookEvent, list[Hook | HookGroup]] = {}
     sandbox: Literal["auto", "required", "off"] = "auto"
-    network: Literal["public", "none"] | list[str] = "public"
+    """`auto` uses the sandbox where it works. With `required`, runs fail where it does not."""
+    network: Network = "public"
+    """What the sandbox reaches: public addresses, none, or these domains. *.NAME works."""
     mounts: list[str] = []
+    """More paths that the sandbox may read, relative to the configuration."""
+    limits: Limits = Limits()
     budget: Budget = Budget()
     fallback: str | None = None
     """The agent that takes the run when this one's quota is spent or its provider is down."""
@@ -194,13 +199,36 @@ class Agent(Settings):
             raise ValueError("must be a name such as builtin or, in Python, a Runtime object")
         return runtime
 
+    @field_validator("network")
+    @classmethod
+    def _lists_domains(cls, network: Network) -> Network:
+        for name in network if isinstance(network, list) else ():
+            if not DOMAIN.fullmatch(name):
+                raise ValueError(f"{name!r} is not a domain such as pypi.org or *.github.com")
+        return network
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        if self.sandbox == "off" and (keys := self._sandbox_keys):
+            raise ValueError(f"`{keys[0]}` needs the sandbox. Remove it, or remove `sandbox: off`")
         if self.system_prompt is not None and self.system_prompt_file is not None:
             raise ValueError("has both `systemPrompt` and `systemPromptFile`. Keep one")
         if self.workspace == "clone" and self.cwd is None:
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
         return self
+
+    @property
+    def sandbox_mode(self) -> Literal["auto", "required", "off"]:
+        """`sandbox`, with what the other settings imply."""
+        if self.sandbox != "auto":
+            return self.sandbox
+        return "required" if self._sandbox_keys else "auto"
+
+    @property
+    def _sandbox_keys(self) -> list[str]:
+        fields = type(self).model_fields
+        keys = ("network", "mounts", "limits")
+        return [key for key in keys if getattr(self, key) != fields[key].default]
 
     @property
     def runtime_name(self) -> str:

@@ -11,6 +11,7 @@ from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
+from roost.core.sandbox import PrivateAddress, Sandbox
 
 
 class Server(Settings):
@@ -61,9 +62,20 @@ class Config(Settings):
     providers: dict[str, Provider] = {}
     runtimes: dict[str, Launch] = {}
     """More ACP agents by name, or another way to start one that Roost knows."""
+    sandbox: Sandbox = Sandbox()
+    """What sandboxes are made with."""
+    private_addresses: list[str] = []
+    """Addresses, ranges and HOST:PORT that agents may reach though they are not public."""
     agent_sandbox: AgentSandbox = AgentSandbox()
     """Whether community packages may run, and how much of the model they get."""
     agents: list[Agent] = Field(min_length=1)
+
+    @field_validator("private_addresses")
+    @classmethod
+    def _are_addresses(cls, entries: list[str]) -> list[str]:
+        for entry in entries:
+            PrivateAddress.parse(entry)
+        return entries
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Policy(Record):
     disallowed: list[str]
     offered: list[str] | None
     """None offers every tool."""
+    sandboxed: bool = False
 
     def offers(self, tool: str) -> bool:
         if matches(tool, self.disallowed):
@@ -46,6 +47,8 @@ class Policy(Record):
         if self.mode == "plan":
             return "refuse"
         if matches(tool, self.allowed) or self.mode == "bypassPermissions":
+            return "run"
+        if self.mode == "auto" and self.sandboxed:
             return "run"
         if self.mode == "dontAsk":
             return "refuse"
@@ -70,6 +73,7 @@ class Policy(Record):
             allowed=self.allowed if is_free else _common(self._unasked, outer.allowed),
             disallowed=[*self.disallowed, *outer.disallowed],
             offered=offered,
+            sandboxed=self.sandboxed,
         )
 
     @property

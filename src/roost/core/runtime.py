@@ -11,6 +11,7 @@ from roost.core.events import Event
 from roost.core.messages import Message
 from roost.core.policy import Access, Policy
 from roost.core.provider import Endpoint
+from roost.core.sandbox import Confinement
 
 
 class Turn(Record):
@@ -42,6 +43,8 @@ class Turn(Record):
     """The `HOME` of the agent's child processes."""
     hidden: list[Path]
     """Roost's own state and configuration. A workspace that lies inside one of them is exempt."""
+    confinement: Confinement | None = None
+    """The sandbox of the agent's child processes. None runs them unsandboxed."""
 
 
 class Call(Record):
@@ -69,6 +72,9 @@ class Context(Protocol):
 
     async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
         """Commit `entry` and `events` together. With `replace`, earlier checkpoints are dropped."""
+
+    def record(self, event: Event) -> None:
+        """Log an event that happens beside the runtime's own work, such as a refused connection."""
 
     async def recap(self) -> str:
         """The conversation so far as text, for a runtime that has no history of its own."""

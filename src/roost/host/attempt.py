@@ -102,6 +102,9 @@ class HostedAttempt:
         emitted = [Emitted.of(event) for event in events]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
 
+    def record(self, event: Event) -> None:
+        self._write(Emitted.of(event))
+
     async def recap(self) -> str:
         return (await self._ask(Asked(id=next(self._ids), recap=True))).recap
 

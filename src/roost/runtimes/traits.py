@@ -4,10 +4,11 @@ from pathlib import Path
 from types import ModuleType
 
 from roost.core.agent import Agent
-from roost.core.config import ResolvedAgent
+from roost.core.config import Config, ResolvedAgent
 from roost.core.policy import Policy
 from roost.core.provider import LOGIN
 from roost.runtimes import catalog
+from roost.sandbox import backends
 
 OWN_SIGN_IN = (
     "It uses its own sign-in and calls its provider directly, so it holds that credential "
@@ -21,6 +22,12 @@ def is_command(agent: Agent) -> bool:
 
 def has_modes(agent: Agent) -> bool:
     return agent.runtime != "builtin" and not is_command(agent)
+
+
+def is_sandboxed(config: Config, agent: Agent) -> bool:
+    """A runtime that is a Python object starts its own processes, so it never is."""
+    wants_one = agent.sandbox_mode != "off" and isinstance(agent.runtime, str)
+    return wants_one and backends.working(config.sandbox) is not None
 
 
 def problem(home: Path, resolved: ResolvedAgent) -> str | None:

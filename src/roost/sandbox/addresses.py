@@ -1,6 +1,9 @@
 """Which network addresses an agent may reach."""
 
+from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from roost.core.sandbox import Network, PrivateAddress
 
 # Listed here because `is_global` gives different answers from one patch of Python to the next.
 _SPECIAL = [
@@ -41,3 +44,35 @@ def is_public(text: str) -> bool:
         elif address not in GLOBAL_IPV6:
             return False
     return not any(address in network for network in SPECIAL)
+
+
+def allows_name(network: Network, host: str) -> bool:
+    """A domain stands for itself alone, and `*.domain` for every name below it."""
+    if isinstance(network, str):
+        return network == "public"
+    name = host.lower().removesuffix(".")
+    domains = (domain.lower() for domain in network)
+    return any(name.endswith(one[1:]) if one[0] == "*" else name == one for one in domains)
+
+
+def may_dial(host: str, address: str, port: int, listed: Sequence[str]) -> bool:
+    """`address` is what `host` resolved to, and `listed` is the operator's `privateAddresses`."""
+    return is_public(address) or is_listed(address, port, listed) or is_listed(host, port, listed)
+
+
+def is_listed(host: str, port: int, listed: Sequence[str]) -> bool:
+    """`host` is a name, or an address in standard form."""
+    entries = [one.place for one in map(PrivateAddress.parse, listed) if one.port in (None, port)]
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host.lower().removesuffix(".") in entries
+    if isinstance(address, IPv6Address) and address.ipv4_mapped:
+        address = address.ipv4_mapped
+    return any(not isinstance(place, str) and address in place for place in entries)
+
+
+def loopback_ports(listed: Sequence[str]) -> set[int]:
+    """The ports of this machine's own 127.0.0.1 that are listed one by one."""
+    ports = (one.port for one in map(PrivateAddress.parse, listed))
+    return {port for port in ports if port and is_listed("127.0.0.1", port, listed)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import signal
 import time
@@ -14,8 +15,13 @@ from typing import IO, Any
 
 import psutil
 
-MARKER = "ROOST_PROCESS"
+from roost.core.sandbox import Confinement
+from roost.sandbox import backends
+from roost.sandbox.box import MARKER, Box
+
+logger = logging.getLogger(__name__)
 GRACE_SECONDS = 1.0
+WATCH_SECONDS = 0.05
 
 Stream = int | IO[Any] | None
 
@@ -26,6 +32,7 @@ class Launcher:
     def __init__(self, scope: str) -> None:
         self._scope = hashlib.sha256(os.fsencode(scope)).hexdigest()[:16]
         self._started: dict[str, list[asyncio.subprocess.Process]] = {}
+        self._tending: dict[asyncio.Task[None], str] = {}
 
     async def start(
         self,
@@ -38,7 +45,13 @@ class Launcher:
         stdin: Stream = DEVNULL,
         stdout: Stream = PIPE,
         stderr: Stream = PIPE,
+        confinement: Confinement | None = None,
+        socket: Path | None = None,
     ) -> asyncio.subprocess.Process:
+        """With `confinement` it runs in a sandbox, where `home` is writable too, or not at all.
+
+        `socket` is then its one way out, and all that it starts ends when it does.
+        """
         home.mkdir(0o700, parents=True, exist_ok=True)
         environment = {
             "PATH": os.environ.get("PATH", os.defpath),
@@ -50,16 +63,30 @@ class Launcher:
         }
         # The tag comes first, so that a start that is cancelled half way is still ended.
         started = self._started.setdefault(tag, [])
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=cwd,
-            env=environment,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
+        box = None
+        if confinement:
+            granted = confinement.granting(readable=[], writable=[home])
+            box = await _make_box(granted, command, cwd, environment, socket)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(box.command if box else command),
+                cwd="/" if box else cwd,
+                env=box.env if box else environment,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=box.descriptors if box else (),
+                start_new_session=True,
+            )
+        except BaseException:
+            if box:
+                asyncio.get_running_loop().run_in_executor(None, box.close)
+            raise
         started.append(process)
+        if box:
+            tending = asyncio.create_task(_tend(box, process))
+            self._tending[tending] = tag
+            tending.add_done_callback(self._tending.pop)
         return process
 
     async def end(self, tag: str) -> None:
@@ -82,10 +109,48 @@ class Launcher:
             async with asyncio.timeout(GRACE_SECONDS):
                 for child in children:
                     await child.wait()
+        if tending := [task for task, known in self._tending.items() if known in tags]:
+            await asyncio.wait(tending, timeout=10 * GRACE_SECONDS)
 
     async def end_survivors(self) -> None:
         """End whatever an earlier process with this scope left. Call it before any `start`."""
         await asyncio.to_thread(_end, f"{self._scope}/", set())
+
+
+async def _make_box(
+    confinement: Confinement,
+    command: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    socket: Path | None,
+) -> Box:
+    def make() -> Box:
+        return Box(backends.program(confinement.sandbox), confinement, command, cwd, env, socket)
+
+    making = asyncio.get_running_loop().run_in_executor(None, make)
+    try:
+        return await asyncio.shield(making)
+    except asyncio.CancelledError:
+        making.add_done_callback(lambda made: None if made.exception() else made.result().close())
+        raise
+
+
+async def _tend(box: Box, process: asyncio.subprocess.Process) -> None:
+    """End a sandbox that no longer hides what it should, and close one that has ended."""
+    exited = asyncio.ensure_future(process.wait())
+    try:
+        # `wait` alone would also wait for the pipes to be read.
+        while process.returncode is None:
+            await asyncio.wait([exited], timeout=WATCH_SECONDS if box.is_watched else GRACE_SECONDS)
+            if process.returncode is None and (path := box.exposed()):
+                logger.warning("%s was replaced, so a sandbox that had to hide it was ended.", path)
+                break
+    finally:
+        exited.cancel()
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+        await asyncio.to_thread(box.close)
 
 
 def _end(mark: str, sessions: set[int]) -> None:

@@ -1,0 +1,94 @@
+"""What a sandbox is made of, and what a program in it is given."""
+
+import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from roost.core.base import Record, Settings
+from roost.core.errors import RunFailed
+
+Network = Literal["public", "none"] | list[str]
+DOMAIN = re.compile(r"(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}", re.IGNORECASE | re.ASCII)
+# Where a sandboxed program finds its one socket, as the gateway and as a proxy.
+INSIDE_PORT = 61080
+INSIDE_URL = f"http://localhost:{INSIDE_PORT}"
+
+
+class PrivateAddress(NamedTuple):
+    """An entry of `privateAddresses`."""
+
+    place: IPv4Network | IPv6Network | str
+    port: int | None
+
+    @classmethod
+    def parse(cls, entry: str) -> Self:
+        with_port = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", entry, re.ASCII)
+        host = (with_port[1] or with_port[2] if with_port else entry).lower()
+        port = int(with_port[3]) if with_port else None
+        if port is None or 0 < port < 2**16:
+            try:
+                return cls(ip_network("127.0.0.1" if host == "localhost" else host, False), port)
+            except ValueError:
+                if DOMAIN.fullmatch(host) and not re.fullmatch(r"\*.*|[\d.]+", host):
+                    return cls(host, port)
+        raise ValueError(
+            f"{entry!r} is not an address, a range such as 10.0.0.0/8, a name, or HOST:PORT"
+        )
+
+
+class Sandbox(Settings):
+    backend: Literal["bubblewrap", "podman", "docker"] = "bubblewrap"
+    image: str | None = Field(None, pattern=r"^\w\S*$")
+    """For podman and docker: an image that is already on this machine, with python3 and bash."""
+    rootfs: str | None = None
+    """For podman, in place of `image`: a folder that holds a root filesystem."""
+
+    @model_validator(mode="after")
+    def _fits_backend(self) -> Self:
+        if self.backend == "bubblewrap" and (self.image or self.rootfs):
+            raise ValueError("bubblewrap takes no `image` or `rootfs`. Set `backend: podman`")
+        if self.backend == "docker" and (self.rootfs or not self.image):
+            raise ValueError("docker needs `image`, and takes no `rootfs`")
+        if self.backend == "podman" and bool(self.image) == bool(self.rootfs):
+            raise ValueError("podman needs either `image` or `rootfs`")
+        return self
+
+
+class Limits(Settings):
+    memory_mb: int | None = Field(None, ge=32, le=2**30)
+    """The memory that each process in the sandbox may take."""
+    processes: int | None = Field(None, ge=8, le=2**22)
+    """Processes and threads in the sandbox."""
+
+
+class Confinement(Record):
+    """All paths are absolute, and the same inside as outside. The innermost one decides."""
+
+    sandbox: Sandbox
+    state: Path
+    """Roost's folder for sockets and the like, which no sandbox sees."""
+    writable: list[Path]
+    readable: list[Path] = []
+    hidden: list[Path] = []
+    """Can be neither read nor made, even in a writable folder."""
+    protected: list[Path] = []
+    """Read-only where they lie in a writable folder, and otherwise not granted."""
+    pinned: list[Path] = []
+    """Cannot be moved or replaced where they lie in a writable folder."""
+    network: Network = "none"
+    private_addresses: list[str] = []
+    memory_mb: PositiveInt | None = None
+    processes: PositiveInt | None = None
+    cpu_seconds: PositiveInt | None = None
+    """For each process."""
+
+    def granting(self, *, readable: list[Path], writable: list[Path] | None = None) -> Self:
+        more = {"readable": self.readable + readable, "writable": self.writable + (writable or [])}
+        return self.model_copy(update=more)
+
+
+def unavailable(why: str) -> RunFailed:
+    return RunFailed(f"The sandbox is not available. {why}", "sandbox_unavailable")

@@ -1,0 +1,155 @@
+"""A sandbox's one socket: a proxy for HTTP and CONNECT, and the way to its gateway."""
+
+import asyncio
+import os
+import re
+import shutil
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import cast
+
+from roost.core.events import Event, Notice
+from roost.core.sandbox import Confinement
+from roost.gateway.egress_proxy import Refused, answer, proxy
+from roost.sandbox.box import own_folder
+
+MAX_CONNECTIONS = 256
+MAX_FIRST_LINE = 2**16
+MAX_NOTICES = 20
+FOR_GATEWAY = re.compile(rb"[A-Z]+ /")
+
+Record = Callable[[Event], None]
+
+
+class Refusals:
+    """Tells a run of each place that it was refused, once, and of no more than a few."""
+
+    def __init__(self, record: Record | None) -> None:
+        self._record = record
+        self._told: set[str] = set()
+
+    def tell(self, refusal: Refused) -> None:
+        if not self._record or refusal.host in self._told or len(self._told) > MAX_NOTICES:
+            return
+        self._told.add(refusal.host)
+        more = "The sandbox refused more connections, which are not listed."
+        self._record(Notice(message=str(refusal) if len(self._told) <= MAX_NOTICES else more))
+
+
+@asynccontextmanager
+async def egress(confinement: Confinement, record: Record | None = None) -> AsyncIterator[Path]:
+    """The `socket` for `Launcher.start`. `record` is given a `Notice` for each refusal."""
+    way_out = Egress(confinement)
+    try:
+        await way_out.listen()
+        with way_out.serving(Refusals(record)):
+            yield way_out.socket
+    finally:
+        way_out.close()
+
+
+class Egress:
+    socket: Path
+    """Set by `listen`."""
+
+    def __init__(
+        self, confinement: Confinement, gateway: Callable[[], asyncio.Protocol] | None = None
+    ) -> None:
+        self._confinement = confinement
+        self._gateway = gateway
+        self._runs: list[Refusals] = []
+        self._tunnels: set[asyncio.Task[None]] = set()
+        self._connections: set[asyncio.Transport] = set()
+        self._listener: asyncio.Server | None = None
+
+    async def listen(self) -> None:
+        self.socket = own_folder(self._confinement.state) / "socket"
+        listener, folder = socket.socket(socket.AF_UNIX), os.open(self.socket.parent, os.O_RDONLY)
+        try:
+            # A socket's path may have only about 100 bytes, which ROOST_HOME alone can pass.
+            listener.bind(f"/proc/self/fd/{folder}/socket")
+        finally:
+            os.close(folder)
+        self._listener = await asyncio.get_running_loop().create_server(
+            lambda: _Sorter(self._admit, self._protocol_for), sock=listener
+        )
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+            self._listener = None
+            shutil.rmtree(self.socket.parent, ignore_errors=True)
+        self._cut()
+        for connection in self._connections:
+            connection.abort()
+
+    @contextmanager
+    def serving(self, refusals: Refusals) -> Iterator[None]:
+        """The proxy works inside this. When the last run leaves, its connections are cut."""
+        self._runs.append(refusals)
+        try:
+            yield
+        finally:
+            self._runs.remove(refusals)
+            if not self._runs:
+                self._cut()
+
+    def _cut(self) -> None:
+        for tunnel in self._tunnels:
+            tunnel.cancel()
+
+    def _admit(self, connection: asyncio.Transport) -> None:
+        self._connections = {one for one in self._connections if not one.is_closing()}
+        if len(self._connections) < MAX_CONNECTIONS:
+            self._connections.add(connection)
+        else:
+            connection.abort()
+
+    def _protocol_for(self, start: bytes) -> asyncio.Protocol:
+        if self._gateway and FOR_GATEWAY.match(start):
+            return self._gateway()
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._open)
+
+    def _open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tunnel = asyncio.create_task(self._serve(reader, writer))
+        self._tunnels.add(tunnel)
+        tunnel.add_done_callback(self._tunnels.discard)
+        tunnel.add_done_callback(lambda _: writer.close())
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if not self._runs:
+            return answer(writer, 403, "The sandbox reaches the network only during a run.")
+        try:
+            with suppress(OSError, RuntimeError):  # either end hung up
+                await proxy(self._confinement, reader, writer)
+        except Refused as refusal:
+            for run in self._runs:
+                run.tell(refusal)
+            answer(writer, 403, str(refusal))
+
+
+class _Sorter(asyncio.Protocol):
+    """Reads a connection's first line, and hands it to whoever that is for."""
+
+    def __init__(
+        self,
+        admit: Callable[[asyncio.Transport], None],
+        protocol_for: Callable[[bytes], asyncio.Protocol],
+    ) -> None:
+        self._admit = admit
+        self._protocol_for = protocol_for
+        self._start = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._admit(self._transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._start += data
+        if b"\n" in data or len(self._start) > MAX_FIRST_LINE:
+            protocol = self._protocol_for(bytes(self._start))
+            self._transport.set_protocol(protocol)
+            protocol.connection_made(self._transport)
+            protocol.data_received(bytes(self._start))

@@ -1,0 +1,187 @@
+"""One sandbox: the command line that makes it, and what is held for as long as it runs."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from roost.core.sandbox import INSIDE_PORT, INSIDE_URL, Confinement, unavailable
+from roost.sandbox import addresses, bubblewrap, containers, placeholders, syscalls
+from roost.sandbox.layout import INSIDE, Mount, is_under, plan
+
+MARKER = "ROOST_PROCESS"
+SCRATCH_MB = 2048
+REMOVAL_SECONDS = 30
+
+
+def python(confinement: Confinement | None) -> str:
+    """An interpreter for scripts that need only the standard library."""
+    is_container = confinement and confinement.sandbox.backend != "bubblewrap"
+    return "python3" if is_container else sys.executable
+
+
+def own_folder(state: Path) -> Path:
+    """A new folder in `state`. Those of processes that have gone are removed."""
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    for old in state.iterdir():
+        owner = old.name.partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(old, ignore_errors=True)
+    folder = state / f"{os.getpid()}-{secrets.token_hex(8)}"
+    folder.mkdir(0o700)
+    return folder
+
+
+class Box:
+    """Making and closing one both block."""
+
+    def __init__(
+        self,
+        program: str,
+        confinement: Confinement,
+        command: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        socket: Path | None,
+    ) -> None:
+        if any("\0" in word for word in (*command, *env, *env.values())):
+            raise ValueError("embedded null byte")
+        self.descriptors: list[int] = []
+        """To be inherited."""
+        # The command's variables go by file: the back end would obey them, or show them in /proc.
+        self.env = {MARKER: env[MARKER]}
+        self._hidden: dict[Path, os.stat_result] = {}
+        is_native = confinement.sandbox.backend == "bubblewrap"
+        with ExitStack() as self._stack:
+            mounts = plan(confinement, bubblewrap.system() if is_native else [])
+            mounts = self._hold(mounts)
+            mounts.append(
+                Mount(INSIDE / "inside.py", "read", Path(__file__).with_name("inside.py"))
+            )
+            mounts += [Mount(INSIDE / "socket", "read", socket)] if socket else []
+            job = _job(confinement, command, cwd, env, mounts, bool(socket))
+            scratch = min(confinement.memory_mb or SCRATCH_MB, SCRATCH_MB) * 2**20
+            if is_native:
+                texts = bubblewrap.accounts(Path(env["HOME"])) | {str(INSIDE / "job"): job}
+                data = {name: self._pass(text) for name, text in texts.items()}
+                calls = self._pass(syscalls.program())
+                start = bubblewrap.command(program, mounts, data, calls, scratch)
+            else:
+                folder = own_folder(confinement.state)
+                self._stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                self._stack.callback(_remove, containers.removal(program, folder))
+                (folder / "job").write_bytes(job)
+                mounts.append(Mount(INSIDE / "job", "read", folder / "job"))
+                mark = f"{MARKER}={env[MARKER]}"
+                start = containers.command(program, confinement, mounts, folder, mark, scratch)
+                self.env |= containers.client_environment()
+            self.command = [*start, "-I", "-S", str(INSIDE / "inside.py")]
+            self._held = self._stack.pop_all()
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._hidden)
+
+    def exposed(self) -> Path | None:
+        """When a hidden file is replaced from outside, as editors do, its mount falls away."""
+        for path, before in self._hidden.items():
+            with suppress(OSError):
+                if os.path.samestat(before, os.lstat(path)):
+                    continue
+            return path
+        return None
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _hold(self, mounts: list[Mount]) -> list[Mount]:
+        hidden = [mount.source for mount in mounts if mount.kind == "hide"]
+        writable = [mount.source for mount in mounts if mount.kind == "write"]
+        for _, kind, source in mounts:
+            is_needed = any(is_under(path, [source]) for path in hidden)
+            if kind != "read" and is_needed and is_under(source.parent, writable):
+                try:
+                    self._stack.enter_context(placeholders.held(source))
+                except OSError as error:
+                    # What Roost cannot create there, the same user inside cannot either.
+                    if os.path.lexists(source) or source.parent.stat().st_uid == os.getuid():
+                        raise unavailable(f"{source} cannot be hidden: {error.strerror}.") from None
+                    return self._hold([one for one in mounts if not is_under(one.source, [source])])
+        for path in hidden:
+            # Kept open, or its number could be given to the file that replaces it.
+            descriptor = os.open(path, os.O_PATH)
+            self._stack.callback(os.close, descriptor)
+            self._hidden[path] = os.fstat(descriptor)
+        return mounts
+
+    def _pass(self, data: bytes) -> int:
+        file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file.write(data)
+        file.seek(0)
+        self.descriptors.append(file.fileno())
+        return file.fileno()
+
+
+def _job(
+    confinement: Confinement,
+    command: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    mounts: list[Mount],
+    has_socket: bool,
+) -> bytes:
+    variables, ports = dict(env), []
+    if has_socket:
+        listed = confinement.private_addresses
+        local = addresses.loopback_ports(listed) - {INSIDE_PORT}
+        ports = [(INSIDE_PORT, ""), *((port, f"127.0.0.1:{port}") for port in sorted(local))]
+        own = (
+            "localhost,::1"
+            if addresses.is_listed("127.0.0.1", 0, listed)
+            else "localhost,::1,127.0.0.1"
+        )
+        proxy = {"http_proxy": INSIDE_URL, "https_proxy": INSIDE_URL, "no_proxy": own}
+        variables |= proxy | {name.upper(): value for name, value in proxy.items()}
+        variables["NODE_USE_ENV_PROXY"] = "1"
+    inside = [mount.path for mount in mounts if mount.kind in ("read", "write")]
+    if is_under(rustup := Path.home() / ".rustup", inside):
+        variables.setdefault("RUSTUP_HOME", str(rustup))
+    is_native = confinement.sandbox.backend == "bubblewrap"
+    if not is_native:
+        folders = variables["PATH"].split(os.pathsep)
+        variables["PATH"] = os.pathsep.join(one for one in folders if is_under(Path(one), inside))
+    limits = {
+        "RLIMIT_DATA": confinement.memory_mb and confinement.memory_mb * 2**20,
+        # In a container it would count the user's processes outside too.
+        "RLIMIT_NPROC": confinement.processes if is_native else None,
+        "RLIMIT_CPU": confinement.cpu_seconds,
+        "RLIMIT_CORE": 0,
+    }
+    job = {
+        "command": list(command),
+        "cwd": str(cwd),
+        "env": variables,
+        "ports": ports,
+        "limits": {name: limit for name, limit in limits.items() if limit is not None},
+        "filter": "" if is_native else syscalls.program().hex(),
+    }
+    return json.dumps(job).encode()
+
+
+def _remove(command: list[str]) -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(
+            command,
+            env=containers.client_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=REMOVAL_SECONDS,
+        )

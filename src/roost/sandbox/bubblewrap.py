@@ -1,0 +1,83 @@
+"""The default back end: Linux namespaces, with this machine's own system read-only."""
+
+import glob
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from roost.sandbox import toolchains
+from roost.sandbox.layout import Mount
+
+# Not all of /etc, which holds keys and the credentials of package managers.
+SETTINGS = (
+    "/etc/alternatives",
+    "/etc/ca-certificates",
+    "/etc/crypto-policies",
+    "/etc/fonts",
+    "/etc/java*",
+    "/etc/ld.so.*",
+    "/etc/localtime",
+    "/etc/maven/m2.conf",
+    "/etc/mime.types",
+    "/etc/os-release",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/cert*",
+    "/etc/protocols",
+    "/etc/python3*",
+    "/etc/services",
+    "/etc/ssl/cert*",
+    "/etc/ssl/openssl.cnf",
+    "/etc/terminfo",
+    "/nix/store",
+)
+ISOLATION = (
+    "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --new-session "
+    "--hostname sandbox --proc /proc --ro-bind /proc/sys /proc/sys --dev /dev"
+)
+
+
+@cache
+def system() -> list[Path]:
+    return [*toolchains.SYSTEM, *(Path(path) for name in SETTINGS for path in glob.glob(name))]
+
+
+def accounts(home: Path) -> dict[str, bytes]:
+    """The files that name the one user and the one host."""
+    user, group = _ids()
+    return {
+        "/etc/passwd": os.fsencode(f"agent:x:{user}:{group}::{home}:/bin/sh\n"),
+        "/etc/group": f"agent:x:{group}:\n".encode(),
+        "/etc/hosts": b"127.0.0.1 localhost sandbox\n",
+    }
+
+
+def command(
+    program: str, mounts: list[Mount], data: dict[str, int], calls: int, scratch_bytes: int
+) -> list[str]:
+    """`data` and `calls` are descriptors: of files by their paths inside, and of the filter."""
+    user, group = _ids()
+    scratch = ["--size", str(scratch_bytes), "--tmpfs"]
+    words = [program, *ISOLATION.split(), "--uid", str(user), "--gid", str(group)]
+    words += ["--seccomp", str(calls), *scratch, "/tmp", *scratch, "/dev/shm"]
+    sealed = ["/dev"]
+    for path, kind, source in mounts:
+        if kind in ("read", "write"):
+            words += ["--bind" if kind == "write" else "--ro-bind", str(source), str(path)]
+        elif kind == "scratch":
+            words += [*scratch, str(path)]
+        elif source.is_dir():
+            words += ["--tmpfs", str(path)]
+            sealed.append(str(path))
+        else:
+            words += ["--ro-bind", os.devnull, str(path)]
+    for name, descriptor in data.items():
+        words += ["--ro-bind-data", str(descriptor), name]
+    for name in (*sealed, "/"):
+        words += ["--remount-ro", name]
+    return [*words, "--chdir", "/", "--", sys.executable]
+
+
+def _ids() -> tuple[int, int]:
+    """Not root, as which programs expect rights that they do not have here."""
+    return os.getuid() or 1000, os.getgid() or 1000

@@ -1,0 +1,89 @@
+"""Making a confinement from a node's configuration."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from roost.core.config import ResolvedAgent, ResolvedConfig
+from roost.core.sandbox import Confinement, Network, unavailable
+from roost.sandbox import backends, toolchains
+from roost.sandbox.layout import is_under, real
+
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar")
+
+
+def confine(
+    resolved: ResolvedConfig,
+    home: Path,
+    *,
+    writable: Sequence[Path],
+    readable: Sequence[Path] = (),
+    programs: Iterable[Path] = (),
+    path: str = "",
+    network: Network = "none",
+    memory_mb: int | None = None,
+    processes: int | None = None,
+    cpu_seconds: int | None = None,
+) -> Confinement:
+    """Raises `RunFailed` when no back end works.
+
+    `home` is ROOST_HOME, which is hidden but for what is named in it. The operator's toolchains
+    come too, and so do `programs` and the folders in `path`, each with what it needs.
+    """
+    config = resolved.config
+    if problem := backends.problem(config.sandbox):
+        raise unavailable(problem)
+    agents = resolved.agents.values()
+    cwds = {Path(found.agent.cwd) for found in agents if found.agent.cwd}
+    shared = [found.agent for found in agents if found.agent.workspace == "shared"]
+    written = (Path(agent.cwd) for agent in shared if agent.cwd and agent.sandbox_mode != "off")
+    # With a workspace that holds the user's home, this would leave no toolchain at all.
+    distrusted = tuple(sorted({cwd for cwd in written if not is_under(Path.home(), [cwd])}))
+    operators = os.environ.get("PATH", os.defpath)
+    tools = [one for program in programs for one in toolchains.of_program(program, distrusted)]
+    tools += toolchains.on_path(path, distrusted)
+    hosts = [*toolchains.own(), *toolchains.on_path(operators, distrusted)]
+    if config.sandbox.backend == "bubblewrap":
+        tools += hosts
+    else:  # the image has toolchains of its own
+        tools = [tool for tool in tools if not is_under(tool, toolchains.SYSTEM)]
+    # What the host runs, or trusts to be the same next time.
+    protected = [
+        *(one for cwd in cwds for one in _git_files(cwd)),
+        *(one for found in agents for one in programs_of(found)),
+        *(Path(folder) for folder in operators.split(os.pathsep) if os.path.isabs(folder)),
+        *hosts,
+    ]
+    pinned = [*cwds, *(Path(mount) for found in agents for mount in found.agent.mounts)]
+    open_folders = [*writable, *map(real, writable)]
+    return Confinement(
+        sandbox=config.sandbox,
+        state=home / "sandbox",
+        writable=list(writable),
+        readable=list(dict.fromkeys([*readable, *tools])),
+        hidden=[home, *resolved.hidden],
+        protected=sorted({one for one in protected if is_under(one, open_folders)}),
+        pinned=sorted({one for one in pinned if is_under(one, open_folders)}),
+        network=network,
+        private_addresses=config.private_addresses,
+        memory_mb=memory_mb,
+        processes=processes,
+        cpu_seconds=cpu_seconds,
+    )
+
+
+def programs_of(found: ResolvedAgent) -> Iterator[Path]:
+    """The commands and scripts that the agent's settings name by their full paths."""
+    for entry in (found.launch, *found.agent.mcp_servers.values()):
+        if entry and entry.command:
+            scripts = (arg for arg in entry.args if arg.endswith(SCRIPTS))
+            yield from (Path(one) for one in (entry.command, *scripts) if os.path.isabs(one))
+
+
+@cache
+def _git_files(folder: Path) -> list[Path]:
+    """As first seen: a .git that an agent made later could become a link while it is mounted."""
+    git = folder / ".git"
+    places = [git] if git.is_file() else [git / "hooks", git / "config", git / "config.worktree"]
+    return [place for place in places if os.path.exists(place)]

@@ -1,0 +1,86 @@
+"""The Podman and Docker back ends."""
+
+import csv
+import io
+import os
+import re
+from pathlib import Path
+
+from roost.core.sandbox import Confinement
+from roost.sandbox.layout import Mount
+
+CLIENT_VARIABLES = re.compile(r"PATH|HOME|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|(CONTAINERS|DOCKER)_\w+")
+ISOLATION = (
+    "run --rm --interactive --pull=never --log-driver=none --network=none --read-only "
+    "--cap-drop=all --security-opt=no-new-privileges --security-opt=label=disable "
+    "--hostname=sandbox --workdir=/ --entrypoint=python3"
+)
+
+
+def client_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if CLIENT_VARIABLES.fullmatch(name)}
+
+
+def has_cgroups() -> bool:
+    """Whether a container can be limited as a whole."""
+    return os.geteuid() == 0 or os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+
+
+def command(
+    program: str,
+    confinement: Confinement,
+    mounts: list[Mount],
+    folder: Path,
+    mark: str,
+    scratch_bytes: int,
+) -> list[str]:
+    """`folder` is this container's alone, and gives it its name."""
+    sandbox = confinement.sandbox
+    words = [program, *ISOLATION.split(), f"--name=roost-{folder.name}", f"--env={mark}"]
+    words.append(f"--tmpfs=/tmp:rw,exec,mode=1777,size={scratch_bytes}")
+    if sandbox.backend == "podman":
+        # Its root is the user who starts it.
+        words += ["--user=0:0", "--http-proxy=false", "--image-volume=ignore", "--systemd=false"]
+    else:
+        words.append(f"--user={os.getuid()}:{os.getgid()}")
+    if confinement.memory_mb and has_cgroups():
+        words.append(f"--memory={confinement.memory_mb}m")
+    if confinement.processes and has_cgroups():
+        words.append(f"--pids-limit={confinement.processes}")
+    for number, (path, kind, source) in enumerate(mounts):
+        if kind == "scratch" or (kind == "hide" and source.is_dir()):
+            source = _cover(folder / str(number), path, mounts)
+        elif kind == "hide":
+            source = Path(os.devnull)
+        access = ["readonly"] if kind in ("read", "hide") else []
+        words.append(
+            f"--mount={_row(['type=bind', f'source={source}', f'target={path}', *access])}"
+        )
+    # With :O, the mount points are made in an overlay and not in the operator's folder.
+    return [
+        *words,
+        *(["--rootfs", f"{sandbox.rootfs}:O"] if sandbox.rootfs else [str(sandbox.image)]),
+    ]
+
+
+def removal(program: str, folder: Path) -> list[str]:
+    """A container outlives a client that is killed."""
+    at_once = ["--time=0"] if os.path.basename(program) == "podman" else []
+    return [program, "rm", "--force", *at_once, f"roost-{folder.name}"]
+
+
+def _cover(cover: Path, path: Path, mounts: list[Mount]) -> Path:
+    """An empty folder, but for the places of what is mounted below it."""
+    cover.mkdir()
+    for mount in mounts:
+        if path in mount.path.parents:
+            place = cover / mount.path.relative_to(path)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.mkdir(exist_ok=True) if mount.source.is_dir() else place.touch()
+    return cover
+
+
+def _row(fields: list[str]) -> str:
+    row = io.StringIO()
+    csv.writer(row).writerow(fields)
+    return row.getvalue().removesuffix("\r\n")

@@ -1,0 +1,102 @@
+"""What has to be inside for the programs in a folder to run, and no more of the user's files."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from roost.sandbox.layout import is_under, links_of, real
+
+SYSTEM = [Path(name) for name in ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")]
+# Beside a `bin`. Never all of its parent, which may be a project, or hold a sign-in.
+NEEDED = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+NEEDED_WITH = {
+    "shims": ("shims", "versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d"),
+    "conda-meta": ("share", "ssl"),
+    "go.env": ("go.env", "VERSION", "pkg", "src"),
+    "release": ("conf", "release"),
+    "bin/rustup": ("../.rustup",),
+}
+
+
+def own() -> list[Path]:
+    """Roost's interpreter, libraries and code."""
+    folders = os.pathsep.join(f"{prefix}/bin" for prefix in (sys.prefix, sys.base_prefix))
+    return [*on_path(folders), *of_program(Path(sys.executable)), Path(__file__).parents[1]]
+
+
+@lru_cache(maxsize=64)
+def on_path(path: str, distrusted: tuple[Path, ...] = ()) -> tuple[Path, ...]:
+    """Links in a `distrusted` folder may be an agent's own, so nothing there is taken."""
+    found: dict[Path, None] = {}
+    waiting = [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
+    seen: set[Path] = set()
+    while waiting:
+        folder = waiting.pop()
+        if folder in seen or not _is_grantable(folder, distrusted):
+            continue
+        seen.add(folder)
+        if not is_under(folder, SYSTEM):
+            found |= dict.fromkeys(_around(folder))
+        for target in _targets(folder):
+            if target.parent.name == "bin" and "node_modules" not in target.parts:
+                waiting.append(target.parent)
+            elif os.path.isfile(target):
+                found[_package(target)] = None
+    return tuple(path for path in found if _is_grantable(path, distrusted))
+
+
+@lru_cache(maxsize=256)
+def of_program(program: Path, distrusted: tuple[Path, ...] = ()) -> tuple[Path, ...]:
+    if not _is_grantable(program, distrusted):
+        return ()
+    found = []
+    for place in (program, real(program)):
+        found.append(_package(place))
+        if place.parent.name == "bin" and not is_under(place, SYSTEM):
+            found += on_path(str(place.parent), distrusted)
+    return tuple(found)
+
+
+def _is_grantable(path: Path, distrusted: tuple[Path, ...]) -> bool:
+    passed = [real(path), *(link for link, _ in links_of(path))]
+    return (
+        os.path.exists(path)
+        and not is_under(real(Path.home()), passed[:1])
+        and not any(is_under(step, distrusted) for step in passed)
+    )
+
+
+def _around(folder: Path) -> Iterator[Path]:
+    yield _package(folder)
+    prefix = folder.parent
+    if folder.name in ("bin", "shims") and real(prefix) != real(Path.home()):
+        names = [*NEEDED]
+        for sign, more in NEEDED_WITH.items():
+            names += more if os.path.exists(prefix / sign) else ()
+        yield from (Path(os.path.normpath(prefix / name)) for name in names)
+
+
+def _targets(folder: Path) -> Iterator[Path]:
+    """Programs elsewhere that those in the folder stand for."""
+    if real(folder) in (Path("/usr/bin"), Path("/usr/sbin")):
+        return
+    with suppress(OSError), os.scandir(folder) as entries:
+        for link in (Path(entry.path) for entry in entries if entry.is_symlink()):
+            for step in (*(spelling for _, spelling in links_of(link)), real(link)):
+                if os.access(step, os.X_OK) and not is_under(step, SYSTEM):
+                    yield step
+    with suppress(OSError):
+        settings = (folder.parent / "pyvenv.cfg").read_text(errors="replace")
+        if base := re.search(r"(?m)^home *= *(/.*?)\s*$", settings):
+            yield Path(base[1], "python")
+
+
+def _package(path: Path) -> Path:
+    """A Node program needs its whole tree of packages."""
+    if "node_modules" in path.parts:
+        return Path(*path.parts[: path.parts.index("node_modules") + 1])
+    return path
