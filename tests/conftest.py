@@ -11,7 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 PERSONAL = re.compile(
-    r"(ROOST|OPENAGENT|ANTHROPIC|OPENAI|OLLAMA|SEARXNG|XDG)_.*|.*_(API_KEY|AUTH_TOKEN)"
+    r"(ROOST|OPENAGENT|ANTHROPIC|OPENAI|OLLAMA|CLAUDE|CODEX|SEARXNG|XDG)_.*|.*_(API_KEY|AUTH_TOKEN)"
 )
 
 

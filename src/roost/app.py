@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +13,10 @@ from roost.config.watch import watch
 from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
+from roost.engine.directory import Directory
 from roost.engine.engine import Engine
 from roost.engine.log import LogWriter
+from roost.engine.operations.root import root_tools
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
@@ -91,8 +93,12 @@ class Node:
                 workspaces=Workspaces(self.home, launcher),
                 builtin=BuiltinRuntime(self._models, toolbox),
                 hosts=hosts,
+                key=key,
+                directory=Directory(database),
             )
+            await parts.directory.load(self._namespaces())
             self._set_engine(Engine(parts))
+            parts.tool_sources += [partial(root_tools, self.engine)]
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             if lasting:
@@ -125,9 +131,13 @@ class Node:
         configured = self.resolved.config.auth.api_key
         return [*self.tokens, configured] if configured else self.tokens
 
+    def _namespaces(self) -> set[str]:
+        return {found.agent.namespace for found in self.resolved.agents.values()}
+
     def _reload(self, resolved: ResolvedConfig) -> None:
         self.resolved = resolved
         self.engine.configure(resolved)
+        self._naming = asyncio.create_task(self.engine.parts.directory.load(self._namespaces()))
         logger.info("Reloaded %s", resolved.path)
         for note in resolved.notes:
             logger.warning("%s", note)

@@ -10,9 +10,10 @@ from roost.app import Node
 from roost.config.home import roost_home
 from roost.config.load import load
 from roost.config.resolve import resolve
+from roost.core.access import THE_OWNER
 from roost.core.config import Config
 from roost.core.events import Event
-from roost.core.run import OWNER, Decision, Run
+from roost.core.run import Decision, Run
 from roost.engine.engine import Stopping
 from roost.identity.tokens import owner_token
 from roost.options import Options, to_request
@@ -77,11 +78,11 @@ class Roost:
             raise Stopping
 
     async def cancel(self, run_id: str) -> Run:
-        return await self._node.engine.cancel(run_id)
+        return await self._node.engine.cancel(THE_OWNER, run_id)
 
     async def decide(self, approval_id: str, decision: Decision, answer: str | None = None) -> None:
-        await self._node.engine.decide(OWNER, approval_id, decision, answer)
+        await self._node.engine.decide(THE_OWNER, approval_id, decision, answer)
 
     async def _submit(self, agent_id: str, message: str, options: Options) -> AnyRow:
         request, key = to_request(message, options), options.get("idempotency_key")
-        return await self._node.engine.submit(OWNER, agent_id, request, False, key)
+        return await self._node.engine.submit(THE_OWNER, agent_id, request, False, key)

@@ -142,8 +142,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
         "    network: [pypi.example]",
         "    mounts: [/opt]",
         "    delegates: '*'",
-        "    namespace: shop",
-        "    sharedSession: true",
         "    env: {A: '${secret:a}'}",
         "    mcpServers: {x: {command: y, args: ['${secret:a}']}}",
         "auth: {apiKey: '${secret:a}'}",

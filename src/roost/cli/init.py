@@ -174,7 +174,7 @@ def _custom_provider(console: Console, runtime: str) -> str:
 def _choose(console: Console, question: str, choices: dict[str, str], default: str) -> str:
     console.print()
     for name, about in choices.items():
-        console.print(Text.assemble((f"  {name:<12}", "bold"), about))
+        console.print(Text.assemble((f"  {name:<16}", "bold"), about))
     advice = "Type one of the names above."
     answer = _ask(console, question, default, lambda name: name.lower() in choices, advice)
     return answer.lower()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from roost.config.faults import Fault, Place, suggest
 from roost.config.presets import PRESETS
-from roost.core.agent import DEFAULT_NAMESPACE, RUNTIME_ALIASES, RUNTIMES
+from roost.core.agent import DEFAULT_NAMESPACE, RUNTIME_ALIASES, RUNTIMES, address_of
 from roost.core.base import Json
 from roost.core.provider import LOCAL, LOGIN, is_http_url
 
@@ -23,8 +23,6 @@ UNBUILT_RUNTIMES = ("a2a", "inbox")
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
     "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
     "delegates": (bool, "Remove it."),
-    "namespace": (lambda name: name != DEFAULT_NAMESPACE, "Remove it."),
-    "sharedSession": (lambda shared: shared is True, "Remove it."),
 }
 
 
@@ -44,7 +42,7 @@ def faults(data: Json) -> Iterator[Fault]:
     first_with: dict[str, int] = {}
     for index, agent in agents.items():
         yield from _agent(agent, providers, runtimes, ("agents", index))
-        if isinstance(name := agent.get("id"), str):
+        if name := _address(agent, agent.get("id")):
             # Ids name folders, and macOS tells neither case nor accent forms apart.
             first = first_with.setdefault(unicodedata.normalize("NFC", name).casefold(), index)
             if first != index:
@@ -89,15 +87,22 @@ def _runtime_names(runtimes: Json) -> Iterator[Fault]:
             yield Fault(place, f"this is another name for `{seen[meant]}`. Keep one.")
 
 
+def _address(agent: Json, name: Any) -> str | None:
+    if not isinstance(name, str):
+        return None
+    return address_of(str(agent.get("namespace", DEFAULT_NAMESPACE)), name)
+
+
 def _fallbacks(agents: dict[int, Json]) -> Iterator[Fault]:
-    indexes = {one["id"]: index for index, one in agents.items() if isinstance(one.get("id"), str)}
+    indexes = {_address(one, one.get("id")): i for i, one in agents.items() if not one.get("root")}
     leads_to: dict[int, int] = {}
     for index, agent in agents.items():
-        if isinstance(name := agent.get("fallback"), str):
-            if name in indexes:
-                leads_to[index] = indexes[name]
+        if address := _address(agent, agent.get("fallback")):
+            if address in indexes and ":" not in agent["fallback"]:
+                leads_to[index] = indexes[address]
             else:
-                why = f"must name another agent. {suggest(name, indexes)}"
+                hint = suggest(agent["fallback"], filter(None, indexes))
+                why = f"must name another agent of this namespace, by its id. {hint}"
                 yield Fault(("agents", index, "fallback"), why)
     for index in agents:
         walked = []

@@ -29,7 +29,7 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
     written = filter(None, (agent.system_prompt_file for agent in config.agents))
     prompts = [files.relative_to(folder, name) for name in written]
     stamps = {path: files.stamp(path) for path in prompts}
-    agents = {agent.id: _agent(agent, config, folder) for agent in config.agents}
+    agents = {agent.address: _agent(agent, config, folder) for agent in config.agents}
     faults = list(_unmetered(config, agents))
     try:
         key = variable("OPENAGENT_HTTP_API_KEY") or expand(config.auth.api_key or "").strip()
@@ -195,7 +195,7 @@ def launch_of(agent: Agent, config: Config, folder: Path) -> Launch | None:
 
 def _model(agent: Agent) -> str | None:
     """OPENAGENT_MODEL belongs with the other OPENAGENT_ variables: it spares a named provider."""
-    if agent.provider is None and agent.runtime == "builtin":
+    if agent.provider is None and agent.runtime == "builtin" and not agent.root:
         return variable("OPENAGENT_MODEL") or agent.model or None
     return agent.model or None
 

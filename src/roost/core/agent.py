@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from roost.core.access import SYSTEM, Slug
 from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGroup, as_tool
@@ -36,6 +37,10 @@ RUNTIME_ALIASES = {
 }
 MAX_ID_BYTES = 128
 PROMPT = "{prompt}"
+
+
+def address_of(namespace: str, agent_id: str) -> str:
+    return agent_id if namespace in (DEFAULT_NAMESPACE, SYSTEM) else f"{namespace}:{agent_id}"
 
 
 class McpServer(Settings):
@@ -167,8 +172,21 @@ class Agent(Settings):
     fallback: str | None = None
     """The agent that takes the run when this one's quota is spent or its provider is down."""
     delegates: Literal["*"] | list[str] = []
-    namespace: str = DEFAULT_NAMESPACE
+    namespace: Slug = DEFAULT_NAMESPACE
+    """Whose members reach it. Outside the default one it is addressed as NAMESPACE:ID."""
     shared_session: bool = False
+    """One lasting session for everyone who reaches the agent."""
+    approvers: list[str] = []
+    """Users who may allow its tool calls. Without a sandbox, only they and the owner may."""
+    root: bool = False
+    """The node's own agent: for the owner alone, with the node's operations as tools."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_root(cls, written: Any) -> Any:
+        if isinstance(written, dict) and written.get("root") is True:
+            return {"namespace": SYSTEM, "sandbox": "off", **written}
+        return written
 
     @model_validator(mode="before")
     @classmethod
@@ -215,6 +233,10 @@ class Agent(Settings):
             raise ValueError("has both `systemPrompt` and `systemPromptFile`. Keep one")
         if self.workspace == "clone" and self.cwd is None:
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
+        if self.root != (self.namespace == SYSTEM):
+            raise ValueError(f"root agents, and no others, are in the namespace {SYSTEM}")
+        if self.root and (not self.model or self.fallback):
+            raise ValueError("a root agent must name its `model`, and can have no `fallback`")
         return self
 
     @property
@@ -229,6 +251,21 @@ class Agent(Settings):
         fields = type(self).model_fields
         keys = ("network", "mounts", "limits")
         return [key for key in keys if getattr(self, key) != fields[key].default]
+
+    @property
+    def address(self) -> str:
+        """Its name on the whole node."""
+        return address_of(self.namespace, self.id)
+
+    @property
+    def principal(self) -> str:
+        """Its name as an actor, which no user's can be."""
+        return f"agent:{self.address}"
+
+    def neighbour(self, name: str) -> str:
+        """The address of an agent that this one names. A bare id is in its own namespace."""
+        namespace, _, agent_id = name.rpartition(":")
+        return address_of(namespace or self.namespace, agent_id)
 
     @property
     def runtime_name(self) -> str:

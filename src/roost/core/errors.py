@@ -20,6 +20,11 @@ class NotFound(RoostError):
         super().__init__(f"{noun.capitalize()} not found", f"{noun}_not_found", 404)
 
 
+class Forbidden(RoostError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "forbidden", 403)
+
+
 class RunFailed(RoostError):
     """Raised inside a run to end it as `failed` with this code."""
 

@@ -11,10 +11,15 @@ from roost.core.run import DeniedCall
 MESSAGE_TYPES = ("user", "assistant", "tool_result")
 
 
-def as_message(event: Event) -> Message:
+class Said(Message):
+    sender: str | None = None
+    """Who sent it, on a message from outside the session."""
+
+
+def as_message(event: Event) -> Said:
     """One of MESSAGE_TYPES, as a transcript holds it."""
     if isinstance(event, User | Assistant):
-        return event.message
+        return Said(**dict(event.message), sender=getattr(event, "sender", None))
     assert isinstance(event, ToolResult)
     result = event.result
     returned = ToolReturn(
@@ -23,7 +28,7 @@ def as_message(event: Event) -> Message:
         content=result.output,
         is_error=result.is_error,
     )
-    return Message(role="user", content=[returned])
+    return Said(role="user", content=[returned])
 
 
 class Progress(BaseModel):

@@ -16,7 +16,6 @@ State = Literal["queued", "running", "waiting", "completed", "failed", "cancelle
 Decision = Literal["allow_once", "allow_always", "deny"]
 UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
 Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
-OWNER = "owner"
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_ATTACHMENTS = 20
@@ -124,6 +123,8 @@ class Run(CamelRecord):
     denied: list[DeniedCall]
     error: str | None
     code: str | None
+    receipt: str | None = None
+    """The head of the session's signed record, once the run has ended."""
     created_at: datetime
 
 

@@ -13,6 +13,23 @@ from roost.core.policy import Access, Policy
 from roost.core.provider import Endpoint
 from roost.core.sandbox import Confinement
 
+INTERRUPTED = "The call was interrupted, outcome unknown. Check before you repeat it."
+
+
+class OperationTool(Record):
+    """A tool that the engine performs, through `Context.call_operation`."""
+
+    name: str
+    description: str
+    parameters: Json
+    access: Access
+
+
+class Outcome(Record):
+    text: str
+    code: str | None = None
+    """Set when the call failed."""
+
 
 class Turn(Record):
     """All that a runtime is given for one attempt at a run."""
@@ -38,6 +55,8 @@ class Turn(Record):
     """The session's mode, from the runtime's `choices`."""
     launch: Launch | None = None
     """The entry under `runtimes` for the agent's runtime, if there is one."""
+    operations: list[OperationTool] = []
+    """To offer the model beside the runtime's own tools."""
     workspace: Path
     home: Path
     """The `HOME` of the agent's child processes."""
@@ -75,6 +94,9 @@ class Context(Protocol):
 
     def record(self, event: Event) -> None:
         """Log an event that happens beside the runtime's own work, such as a refused connection."""
+
+    async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
+        """The engine applies the policy itself. The same id never performs it twice."""
 
     async def recap(self) -> str:
         """The conversation so far as text, for a runtime that has no history of its own."""

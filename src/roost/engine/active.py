@@ -94,7 +94,8 @@ class ActiveRun:
                 )
                 await self._next_attempt(self.run.performer)
             except RunFailed as failure:
-                fallback = self._parts.agent(self.run.performer).agent.fallback
+                agent = self._parts.agent(self.run.performer).agent
+                fallback = agent.fallback and agent.neighbour(agent.fallback)
                 if not fallback or not (failure.code == "quota_exhausted" or failure.provider_down):
                     raise
                 handover = f"{fallback} takes over from {self.run.performer}."

@@ -11,6 +11,7 @@ from roost.core.base import Json
 from roost.core.budget import Amount, Budget, RunBudget, Usage
 from roost.core.config import Config, ResolvedAgent
 from roost.core.provider import LOGIN
+from roost.engine.directory import Directory
 from roost.store import runs, spend
 
 WARN_AT = 0.8
@@ -83,8 +84,17 @@ def limits_of(whose: str, budget: RunBudget | None, scope: Json) -> list[Limit]:
 
 
 def agent_limits(agent: Agent) -> list[Limit]:
-    scope = {"namespace": agent.namespace, "agent_id": agent.id}
-    return limits_of(f"Agent {agent.id}'s", agent.budget, scope)
+    scope = {"namespace": agent.namespace, "agent_id": agent.address}
+    return limits_of(f"Agent {agent.address}'s", agent.budget, scope)
+
+
+def user_limits(directory: Directory, name: str) -> list[Limit]:
+    return limits_of(f"User {name}'s", directory.user_budgets.get(name), {"owner": name})
+
+
+def namespace_limits(directory: Directory, name: str) -> list[Limit]:
+    budget = directory.namespace_budgets.get(name)
+    return limits_of(f"Namespace {name}'s", budget, {"namespace": name})
 
 
 def node_limits(config: Config) -> list[Limit]:

@@ -7,8 +7,9 @@ from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed
 from roost.core.events import Event, Notice
 from roost.core.run import DeniedCall
-from roost.core.runtime import Call, Verdict
+from roost.core.runtime import INTERRUPTED, Call, Outcome, Turn, Verdict
 from roost.engine import budgets
+from roost.engine.agent_tools import AgentTool, Invocation
 from roost.engine.approvals import Approvals
 from roost.engine.log import RunLog
 from roost.engine.recap import recap
@@ -22,11 +23,13 @@ class RunContext:
     def __init__(
         self,
         run: AnyRow,
+        turn: Turn,
         log: RunLog,
         recorder: Recorder,
         checkpoints: Checkpoints,
         approvals: Approvals,
         limits: list[budgets.Limit],
+        tools: dict[str, AgentTool],
     ) -> None:
         self.approvals = approvals
         self.host: str | None = run.host
@@ -37,6 +40,8 @@ class RunContext:
         self._recorder = recorder
         self._checkpoints = checkpoints
         self._limits = limits
+        self._turn = turn
+        self._tools = tools
 
     async def approve(self, call: Call) -> Verdict:
         self._recorder.open()
@@ -68,6 +73,27 @@ class RunContext:
         await self._log.commit(
             lambda c: runs.change(c, self._run.id, host=host, host_cursor=cursor)
         )
+
+    async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
+        if (tool := self._tools.get(name)) is None:
+            return Outcome(text=f"There is no tool named {name}.", code="tool_not_found")
+        invocation = Invocation(self._run, self._turn, self, call_id)
+        place, stored = (self._run.session_id, self._run.id, call_id), self._checkpoints
+        if not tool.repeatable and (
+            earlier := await self._log.commit(lambda c: stored.call(c, *place))
+        ):
+            return earlier
+        if not tool.hidden:
+            call = Call(id=call_id, tool_name=name, input=arguments, access=tool.offer.access)
+            if not (verdict := await self.approve(call)).allowed:
+                return Outcome(text=verdict.text, code="denied")
+        if tool.repeatable:
+            return await tool.perform(invocation, arguments)
+        unknown = Outcome(text=INTERRUPTED, code="interrupted")
+        await self._log.commit(lambda c: stored.add_call(c, *place, unknown))
+        outcome = await tool.perform(invocation, arguments)
+        await self._log.commit(lambda c: stored.add_call(c, *place, outcome))
+        return outcome
 
     async def recap(self) -> str:
         return await self._log.commit(lambda c: recap(c, self._run))

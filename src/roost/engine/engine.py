@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
 
 from sqlalchemy import Connection
 
+from roost.core.access import Principal
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.events import Logged
 from roost.core.run import UNFINISHED, Decision, Run, RunOptions, RunRequest
-from roost.engine import approvals, recovery
+from roost.engine import approvals, reach, recovery
 from roost.engine.active import ActiveRun
 from roost.engine.parts import Parts
 from roost.engine.submission import Submission, from_request
@@ -31,13 +32,18 @@ class Stopping(RoostError):
 class Engine:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
-        self.started = time.monotonic()
+        self._started = time.monotonic()
         self._active: dict[str, ActiveRun] = {}
         self._accepting: set[asyncio.Task[AnyRow]] = set()
         self._recovering = asyncio.Lock()
         self._recovered_all = False
         self._stopping = False
         self._heartbeat = asyncio.create_task(self._beat())
+
+    @property
+    def uptime(self) -> int:
+        """Milliseconds."""
+        return int((time.monotonic() - self._started) * 1000)
 
     def configure(self, resolved: ResolvedConfig) -> None:
         self.parts.resolved = resolved
@@ -66,28 +72,28 @@ class Engine:
         self._heartbeat.cancel()
 
     async def submit(
-        self, sender: str, agent_id: str, request: RunRequest, attended: bool, key: str | None
+        self, sender: Principal, agent_id: str, request: RunRequest, attended: bool, key: str | None
     ) -> AnyRow:
         """Returns once the run is committed. With a `key`, the same request makes one run."""
-        resolved = self.parts.agent(agent_id)
+        resolved = reach.agent(self.parts, sender, agent_id, "member")
         return await self._accept(from_request(resolved, sender, request, attended, key))
 
-    async def retry(self, sender: str, run_id: str, agent_id: str | None = None) -> AnyRow:
+    async def retry(self, sender: Principal, run_id: str, agent_id: str | None = None) -> AnyRow:
         """Send a run's message again: in its session, or to another agent in a new one."""
         parts = self.parts
-        run = await self.find(run_id)
-        resolved = parts.agent(agent_id or run.agent_id)
+        run = await parts.database.read(lambda c: reach.own_run(c, sender, run_id))
+        resolved = reach.agent(parts, sender, agent_id or run.agent_id, "member")
         if run.state in UNFINISHED and agent_id is None:
             raise RoostError("The run has not ended. Cancel it first.", "run_unfinished", 409)
         message = await parts.database.read(
             lambda c: parts.checkpoints.message(c, run.session_id, run_id)
         )
-        session_id = run.session_id if resolved.agent.id == run.agent_id else None
+        session_id = run.session_id if resolved.agent.address == run.agent_id else None
         options = RunOptions.model_validate(run.options)
         submission = Submission(resolved, sender, message, options, session_id, retry_of=run_id)
         if run.state in UNFINISHED:
             await submission.check(parts)
-            await self.cancel(run_id)
+            await self.cancel(sender, run_id)
         return await self._accept(submission)
 
     async def follow(self, run: AnyRow, after: int = 0) -> AsyncGenerator[list[Logged], None]:
@@ -108,8 +114,9 @@ class Engine:
             after = batch[-1].id if batch else after
             yield batch
 
-    async def find(self, run_id: str) -> AnyRow:
-        return await self.parts.database.read(lambda c: runs.find(c, run_id))
+    async def find(self, principal: Principal, run_id: str) -> AnyRow:
+        """Call it before `follow`, `get` or `outcome`, which check no reach."""
+        return await self.parts.database.read(lambda c: reach.run(c, principal, run_id))
 
     async def get(self, run_id: str, wait: float = 0) -> Run:
         """With `wait`, returns early when the run ends or waits on a person."""
@@ -134,10 +141,15 @@ class Engine:
             raise Stopping
         return run
 
-    async def cancel(self, run_id: str) -> Run:
-        run = await self.parts.database.write(lambda c: _request_cancel(c, run_id))
+    async def cancel(self, principal: Principal, run_id: str) -> Run:
+        run = await self.parts.database.write(lambda c: _request_cancel(c, principal, run_id))
         await self.interrupt(run.session_id, run_id)
         return await self.get(run_id)
+
+    async def cancel_all(self, **equal: str) -> None:
+        """Cancel the unfinished runs that have these column values."""
+        found = await self.parts.database.write(lambda c: runs.request_cancel(c, **equal))
+        await asyncio.gather(*(self.interrupt(run.session_id, run.id) for run in found))
 
     async def interrupt(self, session_id: str, run_id: str) -> None:
         """End a run whose cancel is stored."""
@@ -147,19 +159,24 @@ class Engine:
             await asyncio.wait([active.task], timeout=GRACE_SECONDS)
 
     async def decide(
-        self, by: str, approval_id: str, decision: Decision, answer: str | None = None
+        self, principal: Principal, approval_id: str, decision: Decision, answer: str | None = None
     ) -> AnyRow:
-        approval = await self.parts.database.write(
-            lambda c: approvals.decide(c, approval_id, decision, answer, by)
-        )
+        def store(connection: Connection) -> AnyRow:
+            reach.approval(connection, self.parts, principal, approval_id)
+            return approvals.decide(connection, approval_id, decision, answer, principal.name)
+
+        # Shielded, or a caller that goes away would leave the run unaware of the decision.
+        return await asyncio.shield(self._announce(self.parts.database.write(store)))
+
+    async def _announce(self, decided: Awaitable[AnyRow]) -> AnyRow:
+        approval = await decided
         if active := self._active.get(approval.run_id):
-            active.notify(approval_id)
+            active.notify(approval.id)
         return approval
 
     async def _accept(self, submission: Submission) -> AnyRow:
-        await submission.check(self.parts)
-        if submission.session_id:
-            await self.recover(submission.session_id)
+        if session_id := await submission.check(self.parts):
+            await self.recover(session_id)
         if self._stopping:
             raise Stopping
         # A caller that gives up must not leave a stored run that nothing performs.
@@ -202,9 +219,9 @@ class Engine:
                 active.log.wake()
 
 
-def _request_cancel(connection: Connection, run_id: str) -> AnyRow:
+def _request_cancel(connection: Connection, principal: Principal, run_id: str) -> AnyRow:
     """Stored first, so that a crash cannot bring a cancelled run back."""
-    run = runs.find(connection, run_id)
+    run = reach.own_run(connection, principal, run_id)
     if run.state not in (*UNFINISHED, "cancelled"):
         raise RoostError(f"The run has already ended: {run.state}", "run_ended", 409)
     runs.change(connection, run_id, cancel_requested=True)

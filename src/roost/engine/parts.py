@@ -1,6 +1,6 @@
 """What the engine works with."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from roost.config.resolve import vary
@@ -8,10 +8,13 @@ from roost.core.base import Json
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.errors import NotFound, RoostError
 from roost.core.runtime import Runtime
+from roost.engine.agent_tools import ToolSource
+from roost.engine.directory import Directory
 from roost.engine.log import LogWriter
 from roost.engine.queue import Queue
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
+from roost.identity.key import NodeKey
 from roost.runtimes import traits
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
@@ -31,6 +34,9 @@ class Parts:
     workspaces: Workspaces
     builtin: Runtime
     hosts: Hosts
+    key: NodeKey
+    directory: Directory
+    tool_sources: list[ToolSource] = field(default_factory=list)
 
     def agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
         """The agent as it is now, with a session's `changes`."""

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from roost.core.access import EVERYONE
 from roost.core.base import Json
-from roost.core.messages import Message
+from roost.core.messages import Message, Text
+from roost.core.policy import matches
 from roost.core.run import RunOptions
 from roost.core.runtime import Turn
 from roost.engine.approvals import Approvals
@@ -31,23 +33,32 @@ async def prepare(
     session, message, checkpoints = await log.commit(lambda c: _begin(c, parts, run))
     recorder.message = message
     options = RunOptions.model_validate(run.options)
-    terms = terms_of(parts, run.agent_id, run.performer, session.changes, options)
+    terms = terms_of(parts, run.owner, run.agent_id, run.performer, session.changes, options)
     agent, is_own = terms.resolved.agent, run.performer == run.agent_id
     # A fallback goes on with the same files, unless it was given a folder of its own.
     own = agent if is_own else parts.agent(run.agent_id).agent
     settler = own if agent.cwd in (None, own.cwd) else agent
-    workspace = await parts.workspaces.prepare(settler, run.owner, run.session_id, run.id)
+    workspace = await parts.workspaces.prepare(settler, session.owner, run.session_id, run.id)
     facts = {"model": agent.model, "cwd": str(workspace)}
     recorder.facts |= facts | {"permission_mode": terms.policy.mode}
 
     shown = facts | {"runtime": agent.runtime_name} if is_own else {}
-    author = f"{agent.id}/{agent.runtime_name}"
+    author = f"{agent.address}/{agent.runtime_name}"
     if session.checkpoints_of != author and run.host is None:
         shown["checkpoints_of"], checkpoints = author, []
         log.defer(lambda c: parts.checkpoints.clear(c, run.session_id))
     if any(getattr(session, name) != value for name, value in shown.items()):
         log.defer(lambda c: sessions.change(c, run.session_id, **shown))
 
+    if session.owner == EVERYONE and not agent.root:
+        content = [Text(text=f"(From {run.owner}.) "), *message.content]
+        message = Message(role="user", content=content)
+    tools = {
+        tool.offer.name: tool
+        for source in parts.tool_sources
+        for tool in source(terms.resolved)
+        if tool.hidden or not matches(tool.offer.name, terms.policy.disallowed)
+    }
     turn = Turn(
         run_id=run.id,
         session_id=run.session_id,
@@ -63,15 +74,18 @@ async def prepare(
         budgeted=bool(terms.limits),
         mode=session.changes.get("mode") if is_own else None,
         launch=terms.resolved.launch,
+        operations=[tool.offer for tool in tools.values() if not tool.hidden],
         workspace=workspace,
-        home=parts.workspaces.agent_home(agent, run.owner),
+        home=parts.workspaces.agent_home(agent, session.owner),
         hidden=[parts.home, *parts.resolved.hidden],
     )
     always = set() if terms.tightened else set(session.always_allowed)
     approvals = Approvals(
         run, log, terms.policy, options.approvals == "wait", always, shift.waiting
     )
-    return turn, RunContext(run, log, recorder, parts.checkpoints, approvals, terms.limits)
+    return turn, RunContext(
+        run, turn, log, recorder, parts.checkpoints, approvals, terms.limits, tools
+    )
 
 
 def _begin(connection: Connection, parts: Parts, run: AnyRow) -> _Stored:

@@ -25,12 +25,13 @@ def recap(connection: Connection, run: AnyRow) -> str:
         if not any(event.type == "assistant" for event in logged):
             continue
         for event in logged:
+            message = as_message(event.parse())
             said = [
                 clip(as_text(block), TEXT_CHARACTERS if block.type == "text" else TOOL_CHARACTERS)
-                for block in as_message(event.parse()).content
+                for block in message.content
                 if not isinstance(block, Thinking)
             ]
-            lines.append(f"{event.type}: {' '.join(said)}")
+            lines.append(f"{message.sender or event.type}: {' '.join(said)}")
             size += len(lines[-1])
             if size > MAX_CHARACTERS:
                 return _wrap([*lines, "(Earlier messages are left out.)"])

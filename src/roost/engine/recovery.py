@@ -18,7 +18,7 @@ def claim(
 ) -> list[tuple[AnyRow, int, bool]]:
     """Each unfinished run with its last event's id, and whether a crash cut it short."""
     claimed = []
-    for run in runs.unfinished(connection, session_id):
+    for run in runs.unfinished(connection, **({"session_id": session_id} if session_id else {})):
         if run.id in ours:
             continue
         # An attempt that a host has did not depend on the server, and simply goes on.

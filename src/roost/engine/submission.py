@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from roost.core.access import EVERYONE, Principal
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
 from roost.core.run import Attachment, RunOptions, RunRequest
+from roost.engine import reach
 from roost.engine.parts import Parts
 from roost.engine.terms import terms_of
 from roost.store import runs, sessions, spend
@@ -25,7 +27,7 @@ SUMMARY_CHARACTERS = 80
 @dataclass(frozen=True)
 class Submission:
     resolved: ResolvedAgent
-    owner: str
+    sender: Principal
     message: Message
     options: RunOptions
     session_id: str | None
@@ -33,19 +35,22 @@ class Submission:
     fingerprint: str | None = None
     retry_of: str | None = None
 
-    async def check(self, parts: Parts) -> None:
-        """Refuse now what could only fail later."""
-        agent, session_id, changes = self.resolved.agent, self.session_id, {}
-        if session_id is not None:
-            session = await parts.database.read(lambda c: sessions.find(c, session_id))
-            if (session.namespace, session.agent_id) != (agent.namespace, agent.id):
-                raise NotFound("session")
-            changes = session.changes
-        terms_of(parts, agent.id, agent.id, changes, self.options)
+    async def check(self, parts: Parts) -> str | None:
+        """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
+        agent, session = self.resolved.agent, None
+        if self.session_id is not None or agent.shared_session or agent.root:
+            session = await parts.database.read(self._session)
+        changes = session.changes if session else {}
+        given = changes.get("permission_mode", agent.permission_mode)
+        reach.mode(parts, self.sender, agent, given, self.options.permission_mode)
+        terms_of(parts, self.sender.name, agent.address, agent.address, changes, self.options)
+        return session.id if session else None
 
     def earlier(self, connection: Connection) -> AnyRow | None:
         """The run that this same request already made."""
-        run = self.idempotency_key and runs.with_key(connection, self.owner, self.idempotency_key)
+        run = self.idempotency_key and runs.with_key(
+            connection, self.sender.name, self.idempotency_key
+        )
         if not run:
             return None
         if run.fingerprint != self.fingerprint:
@@ -55,8 +60,9 @@ class Submission:
 
     def store(self, connection: Connection, parts: Parts) -> AnyRow:
         agent, run_id, now = self.resolved.agent, str(uuid.uuid4()), time.time()
-        if session_id := self.session_id:
-            sessions.change(connection, sessions.find(connection, session_id).id, updated_at=now)
+        if session := self._session(connection):
+            session_id = session.id
+            sessions.change(connection, session_id, updated_at=now)
         else:
             session_id = self._new_session(connection, parts, now)
         run = runs.add(
@@ -66,9 +72,9 @@ class Submission:
                 "root_run_id": run_id,
                 "session_id": session_id,
                 "namespace": agent.namespace,
-                "agent_id": agent.id,
-                "owner": self.owner,
-                "performer": agent.id,
+                "agent_id": agent.address,
+                "owner": self.sender.name,
+                "performer": agent.address,
                 "retry_of": self.retry_of,
                 "idempotency_key": self.idempotency_key,
                 "fingerprint": self.fingerprint,
@@ -80,24 +86,37 @@ class Submission:
         spend.count_run(connection, run, agent.model or "")
         return run
 
+    def _session(self, connection: Connection) -> AnyRow | None:
+        agent = self.resolved.agent
+        if self.session_id is None:
+            is_shared = agent.shared_session or agent.root
+            return (
+                sessions.shared(connection, agent.namespace, agent.address) if is_shared else None
+            )
+        session = reach.session(connection, self.sender, self.session_id)
+        if (session.namespace, session.agent_id) != (agent.namespace, agent.address):
+            raise NotFound("session")
+        return session
+
     def _new_session(self, connection: Connection, parts: Parts, now: float) -> str:
         agent, session_id = self.resolved.agent, str(uuid.uuid4())
+        owner = EVERYONE if agent.shared_session or agent.root else self.sender.name
         opening = self.message.text.lstrip()[:SUMMARY_CHARACTERS]
         sessions.add(
             connection,
             {
                 "id": session_id,
                 "namespace": agent.namespace,
-                "agent_id": agent.id,
-                "owner": self.owner,
+                "agent_id": agent.address,
+                "owner": owner,
                 "summary": " ".join(opening.split()),
-                "cwd": str(parts.workspaces.path(agent, self.owner, session_id)),
+                "cwd": str(parts.workspaces.path(agent, owner, session_id)),
                 "runtime": agent.runtime_name,
                 "model": agent.model,
                 "changes": {},
                 "choices": {},
                 "always_allowed": [],
-                "checkpoints_of": f"{agent.id}/{agent.runtime_name}",
+                "checkpoints_of": f"{agent.address}/{agent.runtime_name}",
                 "created_at": now,
                 "updated_at": now,
             },
@@ -106,7 +125,7 @@ class Submission:
 
 
 def from_request(
-    resolved: ResolvedAgent, owner: str, request: RunRequest, attended: bool, key: str | None
+    resolved: ResolvedAgent, sender: Principal, request: RunRequest, attended: bool, key: str | None
 ) -> Submission:
     """`attended` says whether someone at this door is likely to see an approval."""
     approvals = request.approvals or resolved.agent.approvals or ("wait" if attended else "deny")
@@ -116,10 +135,12 @@ def from_request(
     content = [Text(text=request.message), *map(_block, request.attachments)]
     fingerprint = None
     if key:
-        asked = resolved.agent.id + request.model_dump_json(include=set(RunRequest.model_fields))
+        asked = resolved.agent.address + request.model_dump_json(
+            include=set(RunRequest.model_fields)
+        )
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()
     message = Message(role="user", content=content)
-    return Submission(resolved, owner, message, options, request.session_id, key, fingerprint)
+    return Submission(resolved, sender, message, options, request.session_id, key, fingerprint)
 
 
 def _block(attachment: Attachment) -> Block:

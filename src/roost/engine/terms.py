@@ -22,13 +22,15 @@ class Terms:
 
 
 def terms_of(
-    parts: Parts, agent_id: str, performer: str, changes: Json, options: RunOptions
+    parts: Parts, user: str, agent_id: str, performer: str, changes: Json, options: RunOptions
 ) -> Terms:
     """`changes` are the session's, and apply to its own agent, not to a fallback."""
     own = parts.agent(agent_id).agent
     mode = options.permission_mode or changes.get("permission_mode")
     limits = budgets.limits_of("The request's", options.budget, {})
     limits += budgets.node_limits(parts.resolved.config)
+    limits += budgets.namespace_limits(parts.directory, own.namespace)
+    limits += budgets.user_limits(parts.directory, user)
     if performer == agent_id:
         resolved = parts.ready_agent(agent_id, changes)
         policy = resolved.agent.policy.in_mode(mode)

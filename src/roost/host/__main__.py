@@ -1,7 +1,8 @@
-"""The local host's process. The server starts it as `python -m roost.host FOLDER`."""
+"""The local host's process. The server starts it as `python -m roost.host FOLDER LOCK`."""
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from contextlib import AsyncExitStack
@@ -44,4 +45,6 @@ async def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # A child that inherited the lock would keep a new host from starting after a crash.
+    os.set_inheritable(int(sys.argv[2]), False)
     uvloop.run(main(Path(sys.argv[1])))

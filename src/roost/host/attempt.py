@@ -11,7 +11,7 @@ from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed, crashed
 from roost.core.events import Event
-from roost.core.runtime import Call, Runtime, Turn, Verdict
+from roost.core.runtime import Call, Outcome, Runtime, Turn, Verdict
 from roost.host.protocol import (
     Asked,
     Checkpointed,
@@ -104,6 +104,10 @@ class HostedAttempt:
 
     def record(self, event: Event) -> None:
         self._write(Emitted.of(event))
+
+    async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
+        asked = Asked(id=next(self._ids), operation=(call_id, name, arguments))
+        return (await self._ask(asked)).outcome
 
     async def recap(self) -> str:
         return (await self._ask(Asked(id=next(self._ids), recap=True))).recap

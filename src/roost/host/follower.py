@@ -120,6 +120,8 @@ class Follower:
         try:
             if asked.approve:
                 answer = {"verdict": await self._context.approve(asked.approve)}
+            elif asked.operation:
+                answer = {"outcome": await self._context.call_operation(*asked.operation)}
             elif asked.reserve:
                 answer = {"held": await self._context.reserve(*asked.reserve)}
             else:

@@ -95,7 +95,7 @@ class LocalHost:
             # In a session of its own, so that it outlives the server and its terminal.
             with (self.folder / "log").open("wb") as log:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "roost.host", self.folder],
+                    [sys.executable, "-P", "-m", "roost.host", self.folder, str(lock)],
                     cwd=self.folder,
                     env={k: v for k, v in os.environ.items() if INHERITED.fullmatch(k)},
                     stdin=subprocess.DEVNULL,

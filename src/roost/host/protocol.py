@@ -15,7 +15,7 @@ from roost.core.base import Json, Record
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed
 from roost.core.events import Event, Logged
-from roost.core.runtime import Call, Turn, Verdict
+from roost.core.runtime import Call, Outcome, Turn, Verdict
 
 HEARTBEAT_SECONDS = 20
 
@@ -75,6 +75,7 @@ class Asked(Record):
     approve: Call | None = None
     reserve: tuple[Amount, Amount] | None = None
     recap: bool = False
+    operation: tuple[str, str, Json] | None = None
 
 
 class Ended(Record):
@@ -142,6 +143,7 @@ class Reply(Record):
     verdict: Verdict | None = None
     held: Amount = Amount()
     recap: str = ""
+    outcome: Outcome = Outcome(text="")
     failure: Failure | None = None
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, insert, select, update
 
+from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.errors import NotFound
 from roost.core.run import Approval
 from roost.store.pages import AnyRow, Page, page
-from roost.store.tables import approvals
+from roost.store.reach import seen_runs
+from roost.store.tables import approvals, runs
 
 _PENDING = select(approvals).where(approvals.c.decision.is_(None)).order_by(approvals.c.number)
 
@@ -40,8 +42,11 @@ def pending(connection: Connection, run_id: str) -> list[Approval]:
     return [_view(row) for row in connection.execute(_PENDING.filter_by(run_id=run_id))]
 
 
-def oldest_pending(connection: Connection, limit: int, cursor: int | None) -> Page[Approval]:
+def oldest_pending(
+    connection: Connection, principal: Principal, limit: int, cursor: int | None
+) -> Page[Approval]:
     query = _PENDING.where(approvals.c.number > (cursor or 0)).limit(limit + 1)
+    query = query.join(runs).where(seen_runs(principal))
     return page(connection.execute(query).all(), limit, _view, lambda row: row.number)
 
 

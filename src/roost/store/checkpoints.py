@@ -5,6 +5,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from roost.core.base import Json
 from roost.core.messages import Message
+from roost.core.runtime import Outcome
 from roost.identity.key import NodeKey
 from roost.store.tables import checkpoints
 
@@ -38,6 +39,17 @@ class Checkpoints:
     def clear(self, connection: Connection, session: str) -> None:
         query = delete(checkpoints).where(*_OF_KIND)
         connection.execute(query, {"session": session, "kind": "runtime"})
+
+    def add_call(
+        self, connection: Connection, session: str, run: str, call_id: str, outcome: Outcome
+    ) -> None:
+        self._add(connection, session, run, f"call/{call_id}", outcome.model_dump_json().encode())
+
+    def call(self, connection: Connection, session: str, run: str, call_id: str) -> Outcome | None:
+        """The latest outcome that was stored for it."""
+        where = {"session": session, "kind": f"call/{call_id}", "run": run}
+        found = connection.scalars(_OF_RUN, where).all()
+        return Outcome.model_validate_json(self._key.unseal(found[-1], session)) if found else None
 
     def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
         sealed = self._key.seal(data, session)

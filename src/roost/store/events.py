@@ -1,5 +1,6 @@
 """Queries on the logs of runs."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, func, insert, select
@@ -22,8 +23,9 @@ def attempts(connection: Connection, numbers: list[int]) -> dict[int, int]:
 
 
 def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
+    now = time.time()
     rows = [
-        {"run": run, "id": id, "type": type, "data": data}
+        {"run": run, "id": id, "type": type, "data": data, "at": now}
         for run, log in logs.items()
         for id, type, data in log
     ]

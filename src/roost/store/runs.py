@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
+from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.errors import NotFound
 from roost.core.progress import Progress
 from roost.core.run import UNFINISHED, Run
 from roost.store import approvals
 from roost.store.pages import AnyRow, Page, page
+from roost.store.reach import seen_runs
 from roost.store.tables import runs
 
 _INSERT = insert(runs).returning(runs)
@@ -66,15 +68,23 @@ def next_attempt(connection: Connection, run_id: str, crashed: bool, **values: o
     return find(connection, run_id)
 
 
-def unfinished(connection: Connection, session_id: str | None) -> Sequence[AnyRow]:
-    query = select(runs).where(runs.c.state.in_(UNFINISHED)).order_by(runs.c.number)
-    if session_id:
-        query = query.where(runs.c.session_id == session_id)
-    return connection.execute(query).all()
+def unfinished(connection: Connection, **equal: str) -> Sequence[AnyRow]:
+    query = select(runs).filter_by(**equal).where(runs.c.state.in_(UNFINISHED))
+    return connection.execute(query.order_by(runs.c.number)).all()
 
 
-def newest(connection: Connection, equal: Json, limit: int, cursor: int | None) -> Page[Run]:
+def request_cancel(connection: Connection, **equal: str) -> Sequence[AnyRow]:
+    found = unfinished(connection, **equal)
+    for run in found:
+        change(connection, run.id, cancel_requested=True)
+    return found
+
+
+def newest(
+    connection: Connection, principal: Principal, equal: Json, limit: int, cursor: int | None
+) -> Page[Run]:
     query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
+    query = query.where(seen_runs(principal))
     if cursor:
         query = query.where(runs.c.number < cursor)
     rows = connection.execute(query).all()
@@ -101,5 +111,6 @@ def view(connection: Connection, row: AnyRow) -> Run:
         denied=list(progress.denied.values()),
         error=progress.error,
         code=progress.code,
+        receipt=row.receipt,
         created_at=row.created_at,
     )

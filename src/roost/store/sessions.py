@@ -2,10 +2,12 @@
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
 
+from roost.core.access import EVERYONE, Principal
 from roost.core.base import Json
 from roost.core.errors import NotFound, RoostError
 from roost.core.run import UNFINISHED, Session
 from roost.store.pages import AnyRow, Page, page
+from roost.store.reach import seen
 from roost.store.tables import runs, sessions
 
 _INSERT = insert(sessions)
@@ -25,6 +27,11 @@ def find(connection: Connection, session_id: str) -> AnyRow:
     raise NotFound("session")
 
 
+def shared(connection: Connection, namespace: str, agent_id: str) -> AnyRow | None:
+    query = select(sessions).filter_by(owner=EVERYONE, agent_id=agent_id, namespace=namespace)
+    return connection.execute(query).first()
+
+
 def change(connection: Connection, session_id: str, **values: object) -> None:
     connection.execute(_UPDATE, {"session": session_id, **values})
 
@@ -36,9 +43,14 @@ def view(connection: Connection, session_id: str) -> Session:
 
 
 def newest(
-    connection: Connection, agent_id: str | None, limit: int, cursor: str | None
+    connection: Connection,
+    principal: Principal,
+    agent_id: str | None,
+    limit: int,
+    cursor: str | None,
 ) -> Page[Session]:
     query = _VIEW.order_by(sessions.c.updated_at.desc(), sessions.c.id.desc()).limit(limit + 1)
+    query = query.where(seen(sessions, principal))
     if agent_id:
         query = query.where(sessions.c.agent_id == agent_id)
     if cursor:

@@ -6,9 +6,11 @@ from datetime import UTC, date, datetime
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.sqlite import insert
 
+from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.budget import Charge
 from roost.store.pages import AnyRow
+from roost.store.reach import seen
 from roost.store.tables import runs, spend
 
 _COUNTERS = [column for column in spend.c if not column.primary_key]
@@ -44,9 +46,12 @@ def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
     return connection.scalar(query.where(*others)) or 0.0
 
 
-def totals(connection: Connection, by: list[str], since: date | None = None) -> Sequence[AnyRow]:
+def totals(
+    connection: Connection, principal: Principal, by: list[str], since: date | None = None
+) -> Sequence[AnyRow]:
     keys = [spend.c[name] for name in by]
     query = select(*keys, *(func.sum(column).label(column.name) for column in _COUNTERS))
+    query = query.where(seen(spend, principal))
     if since:
         query = query.where(spend.c.day >= str(since))
     return connection.execute(query.group_by(*keys).order_by(*keys)).all()

@@ -1,5 +1,7 @@
 """The schema. A change here needs a migration. Times are seconds since the epoch."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -46,6 +48,7 @@ sessions = Table(
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Index("sessions_by_update", "updated_at", "id"),
+    Index("sessions_by_owner", "owner", "agent_id"),
 )
 
 runs = Table(
@@ -79,6 +82,8 @@ runs = Table(
     Column("spent_tokens", BigInteger, nullable=False),
     Column("held_usd", Double, nullable=False),
     Column("held_tokens", BigInteger, nullable=False),
+    # The head of the session's record once this run is in it.
+    Column("receipt", Text),
     Column("message_count", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("runs_by_id", "id", unique=True),
@@ -95,10 +100,12 @@ events = Table(
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("type", Text, nullable=False),
     Column("data", Text, nullable=False),
+    Column("at", Double, nullable=False),
     sqlite_with_rowid=False,
 )
 
-# Encrypted and never served. `kind` is "message" for a run's own message, else "runtime".
+# Encrypted and never served. `kind` is "message" for a run's own message, "runtime" for what its
+# runtime keeps, or "call/ID" for an operation that it called.
 checkpoints = Table(
     "checkpoints",
     metadata,
@@ -148,4 +155,89 @@ spend = Table(
     Column("cache_creation_input_tokens", BigInteger, nullable=False),
     Column("cache_read_input_tokens", BigInteger, nullable=False),
     Column("usd", Double, nullable=False),
+)
+
+# One for each ended run, in the order of the session's record.
+seals = Table(
+    "seals",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
+    Column("run", Serial, nullable=False),
+    Column("head", Text, nullable=False),
+    Column("data", Text, nullable=False),
+    Index("seals_by_session", "session_id", "number"),
+)
+
+
+def _named(name: str, *more: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("name", Text, primary_key=True),
+        Column("budget", JSON(none_as_null=True)),
+        Column("removed", Boolean, nullable=False),
+        Column("created_at", Double, nullable=False),
+        *more,
+    )
+
+
+users = _named("users", Column("password", Text))
+namespaces = _named("namespaces")
+
+members = Table(
+    "members",
+    metadata,
+    Column("namespace", ForeignKey("namespaces.name"), primary_key=True),
+    Column("user", ForeignKey("users.name"), primary_key=True),
+    Column("role", Text, nullable=False),
+    Index("members_by_user", "user"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("user", ForeignKey("users.name"), nullable=False),
+    Column("label", Text, nullable=False),
+    Column("by_password", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Index("tokens_by_id", "id", unique=True),
+    Index("tokens_by_hash", "hash", unique=True),
+    Index("tokens_by_expiry", "expires_at"),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)
+
+# Agents that were set up through the API. A definition is sealed, since it may hold a key.
+agents = Table(
+    "agents",
+    metadata,
+    Column("namespace", ForeignKey("namespaces.name"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("namespace", Text),
+    Column("details", JSON, nullable=False),
+    Index("audit_by_namespace", "namespace", "number"),
 )

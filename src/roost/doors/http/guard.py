@@ -8,16 +8,20 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from roost.core.access import THE_OWNER
 from roost.core.config import Config
 from roost.core.errors import RoostError
-from roost.core.run import OWNER
+from roost.doors.http.common import engine_of
 from roost.doors.http.errors import refusal
+from roost.engine.directory import Directory, Unauthorized
 
 MAX_BODY_BYTES = 32 * 2**20
-TOO_LARGE = f"A request may have {MAX_BODY_BYTES // 2**20} MiB at most"
-OPEN_PATHS = ("/health", "/v1/health")
+TOO_LARGE = f"A request may have {MAX_BODY_BYTES // 2**20} MiB at most, and 16 KiB with no token"
+MAX_OPEN_BODY_BYTES = 2**14
+OPEN_PATHS = ("/health", "/v1/health", "/v1/login")
 
 
 class Guard:
@@ -32,19 +36,40 @@ class Guard:
         self._own_names = {"localhost", socket.gethostname().lower()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            headers = Headers(scope=scope)
-            try:
-                self._check_site(headers)
-                if scope["path"].removeprefix(scope.get("root_path", "")) not in OPEN_PATHS:
-                    scope["user"] = self._principal(headers)
-                if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-                    raise RoostError(TOO_LARGE, "too_large", 413)
-            except RoostError as error:
-                return await refusal(error)(scope, receive, send)
-            if "transfer-encoding" in headers:
-                receive = _bounded(receive)
-        await self._app(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        is_open = scope["path"].removeprefix(scope.get("root_path", "")) in OPEN_PATHS
+        limit = MAX_OPEN_BODY_BYTES if is_open else MAX_BODY_BYTES
+        try:
+            self._check_site(headers)
+            token = None if is_open else await self._authenticate(scope, headers)
+            if int(headers.get("content-length", 0)) > limit:
+                raise RoostError(TOO_LARGE, "too_large", 413)
+        except RoostError as error:
+            return await refusal(error)(scope, receive, send)
+        if "transfer-encoding" in headers:
+            receive = _bounded(receive, limit)
+        if token is None:
+            return await self._app(scope, receive, send)
+        await self._while_valid(token, scope, receive, send)
+
+    async def _while_valid(self, token: str, scope: Scope, receive: Receive, send: Send) -> None:
+        last: Message | None = None
+
+        async def note(message: Message) -> None:
+            nonlocal last
+            last = message
+            await send(message)
+
+        try:
+            async with _directory(scope).while_valid(token, scope["user"]):
+                await self._app(scope, receive, note)
+        except Unauthorized as error:
+            if last is None:
+                await refusal(error)(scope, receive, send)
+            elif last["type"] == "http.response.start" or last.get("more_body"):
+                await send({"type": "http.response.body"})
 
     def _check_site(self, headers: Headers) -> None:
         config, host = self._config(), headers.get("host", "").lower()
@@ -63,16 +88,23 @@ class Guard:
             message = f"Pages from {origin} may not call Roost. Add it to cors.origins."
             raise RoostError(message, "forbidden_origin", 403)
 
-    def _principal(self, headers: Headers) -> str:
+    async def _authenticate(self, scope: Scope, headers: Headers) -> str | None:
+        """Sets the request's `user`. Gives the token if it is one that can be revoked."""
         tokens = self._tokens()
-        if tokens is None:
-            return OWNER
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         given = bearer.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
-        if any(hmac.compare_digest(given.encode("latin-1"), token.encode()) for token in tokens):
-            return OWNER
-        problem = "this token is not valid" if given else "send Authorization: Bearer TOKEN"
-        raise RoostError(f"Unauthorized: {problem}", "unauthorized", 401)
+        raw = given.encode("latin-1")
+        if tokens is None or any(hmac.compare_digest(raw, token.encode()) for token in tokens):
+            scope["user"] = THE_OWNER
+            return None
+        if not given:
+            raise Unauthorized("send Authorization: Bearer TOKEN")
+        scope["user"] = await _directory(scope).principal(given)
+        return given
+
+
+def _directory(scope: Scope) -> Directory:
+    return engine_of(HTTPConnection(scope)).parts.directory
 
 
 def _is_address(name: str) -> bool:
@@ -83,14 +115,14 @@ def _is_address(name: str) -> bool:
     return True
 
 
-def _bounded(receive: Receive) -> Receive:
+def _bounded(receive: Receive, limit: int) -> Receive:
     size = 0
 
     async def bounded() -> Message:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        if size > MAX_BODY_BYTES:
+        if size > limit:
             raise HTTPException(413, TOO_LARGE)
         return message
 

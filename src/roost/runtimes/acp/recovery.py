@@ -4,9 +4,8 @@ import json
 
 from roost.core.events import ToolOutput, ToolResult
 from roost.core.messages import clip
-from roost.core.runtime import Call
+from roost.core.runtime import INTERRUPTED, Call
 from roost.runtimes.acp.journal import Journal
-from roost.runtimes.builtin.history import INTERRUPTED
 
 TO_REPEAT = "The call was allowed, but the agent was restarted before it ran."
 QUOTED_CHARACTERS = 2000

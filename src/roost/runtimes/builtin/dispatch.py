@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 import logging
+from functools import partial
 
 from roost.core.events import Event, ToolOutput, ToolResult, ToolStarted
 from roost.core.messages import ToolReturn, ToolUse, clip
 from roost.core.policy import matches
-from roost.core.runtime import Call, Turn
+from roost.core.runtime import INTERRUPTED, Call, Turn
 from roost.runtimes.builtin import hooks
-from roost.runtimes.builtin.history import INTERRUPTED
 from roost.runtimes.builtin.journal import Journal
 from roost.runtimes.builtin.tools.base import QUESTION_TOOL, Action, Output, Tool, ToolError
 
@@ -24,6 +24,7 @@ class Dispatcher:
         self._turn = turn
         self._journal = journal
         self._tools = tools
+        self._operations = {operation.name: operation for operation in turn.operations}
         self._window = window
 
     async def run_open_calls(self) -> None:
@@ -38,6 +39,8 @@ class Dispatcher:
                     group.create_task(self._run(call, gate, limit))
 
     def _is_parallel(self, call: ToolUse) -> bool:
+        if call.name in self._operations:
+            return self._operations[call.name].access == "read"
         return call.name in self._tools and self._tools[call.name].parallel
 
     async def _run(self, call: ToolUse, gate: asyncio.Semaphore, limit: int) -> None:
@@ -51,24 +54,29 @@ class Dispatcher:
     async def _perform(self, call: ToolUse) -> Output:
         history, context = self._journal.history, self._journal.context
         if call.id in history.started:
+            if call.name in self._operations:  # The engine knows how far it got.
+                return await self._call_operation(call)
             raise ToolError(INTERRUPTED)
         if call.id in history.broken:
             raise ToolError(f"The call was not run: {history.broken[call.id]}")
         asked = Call(id=call.id, tool_name=call.name, input=call.input)
-        if call.name not in self._tools:
-            if matches(call.name, self._turn.policy.disallowed):
-                raise ToolError((await context.approve(asked)).text)
-            known = ", ".join(self._tools) or "none"
+        action: Action
+        if operation := self._operations.get(call.name):
+            access, action = operation.access, partial(self._call_operation, call)
+        elif tool := self._tools.get(call.name):
+            access, action = tool.access, self._prepare(tool, call)
+        elif matches(call.name, self._turn.policy.disallowed):
+            raise ToolError((await context.approve(asked)).text)
+        else:
+            known = ", ".join([*self._tools, *self._operations]) or "none"
             raise ToolError(f"There is no tool named {call.name}. The tools are: {known}.")
-        tool = self._tools[call.name]
-        action = self._prepare(tool, call)
         about = {"toolName": call.name, "toolInput": call.input, "toolUseId": call.id}
         if refusal := await hooks.fire(self._turn, "PreToolUse", **about):
             raise ToolError(refusal)
         if call.name == QUESTION_TOOL:
             verdict = await context.approve(asked.model_copy(update={"kind": "question"}))
             return Output(verdict.text, is_error=not verdict.allowed)
-        verdict = await context.approve(asked.model_copy(update={"access": tool.access}))
+        verdict = await context.approve(asked.model_copy(update={"access": access}))
         if not verdict.allowed:
             raise ToolError(verdict.text)
         started = ToolStarted(tool_use_id=call.id, tool_name=call.name, input=call.input)
@@ -79,6 +87,10 @@ class Dispatcher:
         else:
             await hooks.fire(self._turn, "PostToolUse", toolOutput=output.text, **about)
         return output
+
+    async def _call_operation(self, call: ToolUse) -> Output:
+        outcome = await self._journal.context.call_operation(call.id, call.name, call.input)
+        return Output(outcome.text, is_error=outcome.code is not None)
 
     def _prepare(self, tool: Tool, call: ToolUse) -> Action:
         try:

@@ -2,10 +2,10 @@
 
 from roost.core.base import Json
 from roost.core.messages import Block, File, Text, ToolReturn, ToolUse, as_text
+from roost.core.runtime import INTERRUPTED
 from roost.gateway.meter import BYTES_A_TOKEN
 from roost.providers.calls import HistoryMessage
 
-INTERRUPTED = "The call was interrupted, outcome unknown. Check before you repeat it."
 NOT_RUN = "The call was not run, because its turn ended first."
 FILE_TOKENS = 1600
 

@@ -13,7 +13,7 @@ from roost.core.messages import Message, Text
 from roost.core.provider import LOCAL, Endpoint
 from roost.core.runtime import Context, Turn
 from roost.gateway.meter import BYTES_A_TOKEN, Meter
-from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError
+from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError, ToolSchema
 from roost.providers.client import LOCAL_CONTEXT_WINDOW, ModelClient
 from roost.runtimes.builtin import hooks
 from roost.runtimes.builtin.asking import Asker
@@ -40,7 +40,8 @@ class BuiltinRuntime:
     async def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
         assert turn.endpoint is not None
         offer = await self._toolbox.offer(turn)
-        yield Init(tools=list(offer.tools), skills=offer.skills, mcp_servers=offer.mcp_servers)
+        names = [*offer.tools, *(operation.name for operation in turn.operations)]
+        yield Init(tools=names, skills=offer.skills, mcp_servers=offer.mcp_servers)
         for warning in offer.warnings:
             yield Notice(message=warning)
         loop = Loop(turn, context, turn.endpoint, self._client, offer)
@@ -69,6 +70,7 @@ class Loop:
         self._meter = Meter(context, endpoint)
         self._asker = Asker(client, endpoint, self._meter)
         self._schemas = [tool.schema for tool in offer.tools.values()]
+        self._schemas += [ToolSchema(o.name, o.description, o.parameters) for o in turn.operations]
         self._system = agent.system_prompt or "You are a helpful assistant."
         if offer.tools.keys() & {"Read", "Write", "Edit", "Glob", "Grep", "Bash"}:
             self._system += f"\n\nYour workspace, where tools run, is {turn.workspace}"

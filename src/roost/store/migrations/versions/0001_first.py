@@ -9,10 +9,38 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=True),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("audit_by_namespace", "audit", ["namespace", "number"], unique=False)
+    op.create_table(
         "facts",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "namespaces",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("budget", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("namespace", "name"),
     )
     op.create_table(
         "sessions",
@@ -32,6 +60,7 @@ def upgrade() -> None:
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("sessions_by_owner", "sessions", ["owner", "agent_id"], unique=False)
     op.create_index("sessions_by_update", "sessions", ["updated_at", "id"], unique=False)
     op.create_table(
         "spend",
@@ -51,6 +80,27 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model"),
     )
     op.create_table(
+        "users",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("budget", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("password", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "agents",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["namespace"],
+            ["namespaces.name"],
+        ),
+        sa.PrimaryKeyConstraint("namespace", "id"),
+    )
+    op.create_table(
         "checkpoints",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
@@ -63,6 +113,22 @@ def upgrade() -> None:
     op.create_index(
         "checkpoints_by_session", "checkpoints", ["session_id", "kind", "run_id"], unique=False
     )
+    op.create_table(
+        "members",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["namespace"],
+            ["namespaces.name"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["user"],
+            ["users.name"],
+        ),
+        sa.PrimaryKeyConstraint("namespace", "user"),
+    )
+    op.create_index("members_by_user", "members", ["user"], unique=False)
     op.create_table(
         "runs",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -90,6 +156,7 @@ def upgrade() -> None:
         sa.Column("spent_tokens", sa.BigInteger(), nullable=False),
         sa.Column("held_usd", sa.Double(), nullable=False),
         sa.Column("held_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("receipt", sa.Text(), nullable=True),
         sa.Column("message_count", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
@@ -100,6 +167,36 @@ def upgrade() -> None:
     op.create_index("runs_by_key", "runs", ["owner", "idempotency_key"], unique=True)
     op.create_index("runs_by_session", "runs", ["session_id"], unique=False)
     op.create_index("runs_by_state", "runs", ["state"], unique=False)
+    op.create_table(
+        "seals",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("run", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("seals_by_session", "seals", ["session_id", "number"], unique=False)
+    op.create_table(
+        "tokens",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("by_password", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["user"],
+            ["users.name"],
+        ),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("tokens_by_expiry", "tokens", ["expires_at"], unique=False)
+    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
+    op.create_index("tokens_by_id", "tokens", ["id"], unique=True)
     op.create_table(
         "approvals",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -126,6 +223,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("type", sa.Text(), nullable=False),
         sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["run"], ["runs.number"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("run", "id"),
         sqlite_with_rowid=False,

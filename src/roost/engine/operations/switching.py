@@ -3,9 +3,10 @@
 from sqlalchemy import Connection
 
 from roost.core.base import Json
-from roost.core.errors import RoostError
+from roost.core.errors import Forbidden, RoostError
 from roost.core.run import RunOptions, Session, SessionChanges
-from roost.engine.engine import Engine
+from roost.engine import reach
+from roost.engine.operations.base import Caller, operation
 from roost.engine.terms import terms_of
 from roost.runtimes.traits import has_modes
 from roost.store import runs, sessions
@@ -14,12 +15,20 @@ from roost.store import runs, sessions
 PER_RUNTIME = ("model", "mode", "effort")
 
 
-async def switch(engine: Engine, session_id: str, asked: SessionChanges) -> Session:
-    """The run that is under way is cancelled. Those behind it get the new settings."""
-    parts = engine.parts
-    session = await parts.database.read(lambda c: sessions.find(c, session_id))
+@operation("reach")
+async def change_session(caller: Caller, session_id: str, asked: SessionChanges) -> Session:
+    """Change a session's settings. The run that is under way is cancelled."""
+    parts, principal = caller.parts, caller.principal
+    session = await caller.read(lambda c: reach.own_session(c, principal, session_id))
+    own = parts.agent(session.agent_id).agent
+    if own.root and (asked.runtime or asked.model):
+        raise RoostError("Nothing stands in for a root agent's runtime or model.")
     given = asked.model_dump(exclude_unset=True, by_alias=False)
     runtime = parts.agent(session.agent_id, _set({"runtime": asked.runtime})).agent.runtime_name
+    agents = (found.agent for found in parts.resolved.agents.values())
+    at_hand = {agent.runtime_name for agent in agents if agent.namespace == own.namespace}
+    if runtime not in at_hand and not principal.is_owner:
+        raise Forbidden(f"No agent in {own.namespace} has the runtime {runtime}. Ask the owner.")
     is_new_runtime = "runtime" in given and runtime != session.runtime
     dropped = dict.fromkeys(PER_RUNTIME) if is_new_runtime else {}
     changes = _set(session.changes | dropped | given)
@@ -30,7 +39,10 @@ async def switch(engine: Engine, session_id: str, asked: SessionChanges) -> Sess
             raise RoostError(
                 f"Invalid request: {given[name]} is no {name} here. There are: {known}"
             )
-    terms = terms_of(parts, session.agent_id, session.agent_id, changes, RunOptions())
+    reach.mode(parts, principal, own, own.permission_mode, asked.permission_mode)
+    terms = terms_of(
+        parts, principal.name, session.agent_id, session.agent_id, changes, RunOptions()
+    )
     agent = terms.resolved.agent
     if asked.mode and not has_modes(agent):
         advice = "To stop it from changing anything, set permissionMode to plan."
@@ -39,7 +51,7 @@ async def switch(engine: Engine, session_id: str, asked: SessionChanges) -> Sess
     def store(connection: Connection) -> list[str]:
         shown = {"runtime": agent.runtime_name, "model": agent.model}
         sessions.change(connection, session_id, changes=changes, choices=choices, **shown)
-        unfinished = runs.unfinished(connection, session_id)
+        unfinished = runs.unfinished(connection, session_id=session_id)
         working = [run.id for run in unfinished if run.state != "queued"]
         for run_id in working:
             runs.change(connection, run_id, cancel_requested=True)
@@ -47,7 +59,7 @@ async def switch(engine: Engine, session_id: str, asked: SessionChanges) -> Sess
 
     if changes != session.changes:
         for run_id in await parts.database.write(store):
-            await engine.interrupt(session_id, run_id)
+            await caller.engine.interrupt(session_id, run_id)
     return await parts.database.read(lambda c: sessions.view(c, session_id))
 
 

@@ -1,0 +1,48 @@
+"""Who is acting, and what their roles let them do."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import StringConstraints
+
+from roost.core.base import Record
+
+OWNER = "owner"
+EVERYONE = "everyone"
+"""The owner of a shared session. No user can have this name."""
+SYSTEM = "system"
+"""The namespace of root agents. It has no members, so only the node's owner reaches it."""
+
+# From least to most.
+Role = Literal["viewer", "member", "admin"]
+# Names of users and namespaces are also folder names, and macOS ignores case in those.
+Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9._@-]{0,62}$")]
+
+
+class Principal(Record):
+    """Always made from a credential or a run, never from an argument."""
+
+    name: str
+    kind: Literal["user", "agent"] = "user"
+    is_owner: bool = False
+    """Reaches everything: the node's owner, and a root agent."""
+    roles: dict[str, Role] = {}
+    token_id: str | None = None
+    expires_at: float | None = None
+
+    def has(self, role: Role, namespace: str) -> bool:
+        if self.is_owner:
+            return True
+        held = self.roles.get(namespace)
+        return held is not None and get_args(Role).index(held) >= get_args(Role).index(role)
+
+    def sees(self, namespace: str, session_owner: str) -> bool:
+        """Whether a session, with its runs and approvals, exists for this principal."""
+        is_theirs = session_owner in (self.name, EVERYONE)
+        return self.has("viewer" if is_theirs else "admin", namespace)
+
+    def steers(self, namespace: str, *owners: str) -> bool:
+        """Whether they may change what belongs to one of `owners`."""
+        return self.has("member" if self.name in owners else "admin", namespace)
+
+
+THE_OWNER = Principal(name=OWNER, is_owner=True)

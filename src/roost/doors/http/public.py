@@ -1,0 +1,28 @@
+"""The routes that take no token."""
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+
+from roost.core.base import Body
+from roost.doors.http.common import engine_of
+from roost.engine.operations import agents, credentials
+
+router = APIRouter()
+
+
+class LogIn(Body):
+    user: str = Field(max_length=100)
+    password: credentials.Password
+
+
+@router.get("/health")
+@router.get("/v1/health")
+async def health(request: Request) -> agents.Health:
+    return agents.health(engine_of(request))
+
+
+@router.post("/v1/login")
+async def log_in(request: Request, body: LogIn) -> credentials.NewToken:
+    """Trade a password for a token that lasts 30 days."""
+    address = request.client.host if request.client else ""
+    return await credentials.log_in(engine_of(request).parts, address, body.user, body.password)

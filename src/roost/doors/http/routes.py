@@ -1,0 +1,107 @@
+"""The routes that are plain operations."""
+
+import inspect
+import re
+from typing import Annotated, Any, get_args
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
+
+from roost.core.base import Body, CamelRecord
+from roost.core.run import Run
+from roost.doors.http.common import caller_of, run_headers
+from roost.engine.operations import (
+    agents,
+    credentials,
+    namespaces,
+    runs,
+    sessions,
+    switching,
+    usage,
+    users,
+)
+from roost.engine.operations.base import Operation
+from roost.store.pages import Page
+
+ROUTES: list[tuple[str, str, Operation, int]] = [
+    ("GET", "/v1/agents", agents.list_agents, 200),
+    ("GET", "/v1/agents/{agent_id}", agents.get_agent, 200),
+    ("GET", "/v1/runs", runs.list_runs, 200),
+    ("GET", "/v1/runs/{run_id}", runs.get_run, 200),
+    ("POST", "/v1/runs/{run_id}/cancel", runs.cancel_run, 202),
+    ("POST", "/v1/runs/{run_id}/retry", runs.retry_run, 202),
+    ("POST", "/v1/runs/{run_id}/reassign", runs.reassign_run, 202),
+    ("GET", "/v1/approvals", runs.list_approvals, 200),
+    ("POST", "/v1/approvals/{approval_id}", runs.decide, 200),
+    ("GET", "/v1/sessions", sessions.list_sessions, 200),
+    ("GET", "/v1/sessions/{session_id}", sessions.get_session, 200),
+    ("PATCH", "/v1/sessions/{session_id}", switching.change_session, 200),
+    ("DELETE", "/v1/sessions/{session_id}", sessions.delete_session, 200),
+    ("GET", "/v1/metrics", usage.get_metrics, 200),
+    ("GET", "/v1/usage", usage.get_usage, 200),
+    ("GET", "/v1/me", users.get_me, 200),
+    ("GET", "/v1/users", users.list_users, 200),
+    ("POST", "/v1/users", users.create_user, 201),
+    ("PATCH", "/v1/users/{user}", users.change_user, 200),
+    ("DELETE", "/v1/users/{user}", users.delete_user, 200),
+    ("PUT", "/v1/users/{user}/password", credentials.set_password, 200),
+    ("GET", "/v1/tokens", credentials.list_tokens, 200),
+    ("POST", "/v1/tokens", credentials.create_token, 201),
+    ("DELETE", "/v1/tokens/{token_id}", credentials.revoke_token, 200),
+    ("GET", "/v1/namespaces", namespaces.list_namespaces, 200),
+    ("POST", "/v1/namespaces", namespaces.create_namespace, 201),
+    ("GET", "/v1/namespaces/{namespace}", namespaces.get_namespace, 200),
+    ("PATCH", "/v1/namespaces/{namespace}", namespaces.change_namespace, 200),
+    ("PUT", "/v1/namespaces/{namespace}/members/{user}", namespaces.set_member, 200),
+    ("DELETE", "/v1/namespaces/{namespace}/members/{user}", namespaces.remove_member, 200),
+    ("GET", "/v1/audit", users.list_audit, 200),
+]
+
+
+def add_routes(router: APIRouter) -> None:
+    for route in ROUTES:
+        _add(router, *route)
+
+
+def _add(router: APIRouter, method: str, path: str, operation: Operation, status: int) -> None:
+    """Arguments that the path lacks come from the query for GET, and else from the JSON body."""
+    in_path = re.findall(r"{(\w+)}", path)
+    declared: dict[str, Any] = {"request": Request, "response": Response}
+    declared |= {p.name: p.annotation for p in operation.parameters if p.name in in_path}
+    rest = [p for p in operation.parameters if p.name not in in_path]
+    if (
+        len(rest) == 1
+        and inspect.isclass(kind := rest[0].annotation)
+        and issubclass(kind, BaseModel)
+    ):
+        declared[rest[0].name] = kind
+    elif rest:
+        model = operation.arguments(CamelRecord if method == "GET" else Body, in_path)
+        declared["_rest"] = Annotated[model, Query()] if method == "GET" else model
+
+    async def endpoint(request: Request, response: Response, _rest: Any = (), **given: Any) -> Any:
+        result = await operation(caller_of(request), **given, **dict(_rest))
+        if isinstance(result, Run):
+            response.headers.update(run_headers(result.run_id, result.session_id))
+        if not isinstance(result, Page):
+            return result
+        if result.cursor:
+            following = request.url.include_query_params(cursor=result.cursor)
+            response.headers["Link"] = f'<{following.path}?{following.query}>; rel="next"'
+        return result.items
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter(n, keyword, annotation=kind) for n, kind in declared.items()]
+    vars(endpoint)["__signature__"] = inspect.Signature(parameters)
+    returned: Any = operation.function.__annotations__["return"]
+    if getattr(returned, "__origin__", None) is Page:
+        returned = list.__class_getitem__(get_args(returned))
+    router.add_api_route(
+        path,
+        endpoint,
+        methods=[method],
+        status_code=status,
+        response_model=returned,
+        name=operation.name,
+        description=operation.description,
+    )

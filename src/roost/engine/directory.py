@@ -1,0 +1,111 @@
+"""Who a token stands for, and the budgets of users and namespaces, kept in step with the store."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from roost.core.access import OWNER, SYSTEM, Principal
+from roost.core.agent import DEFAULT_NAMESPACE
+from roost.core.budget import Budget
+from roost.core.errors import RoostError
+from roost.identity.passwords import Throttle
+from roost.store import people, tokens
+from roost.store.database import Database, Job
+from roost.store.tables import namespaces, users
+
+T = TypeVar("T")
+
+
+class Unauthorized(RoostError):
+    def __init__(self, problem: str = "this token is not valid") -> None:
+        super().__init__(f"Unauthorized: {problem}", "unauthorized", 401)
+
+
+class Directory:
+    def __init__(self, database: Database) -> None:
+        self.user_budgets: dict[str, Budget] = {}
+        self.namespace_budgets: dict[str, Budget] = {}
+        self.guesses_at_user = Throttle(5)
+        self.guesses_from_address = Throttle(20)
+        self.hashing = asyncio.Semaphore(2)
+        """A password's hash takes 64 MiB."""
+        self._database = database
+        self._known: dict[str, Principal] = {}
+        self._watches: dict[asyncio.Timeout, tuple[str, Principal, object]] = {}
+
+    async def load(self, named_namespaces: Iterable[str]) -> None:
+        """A namespace that an agent in the configuration names exists from then on."""
+        names = {DEFAULT_NAMESPACE, *named_namespaces} - {SYSTEM}
+
+        def ensure(connection: Connection) -> None:
+            people.ensure(connection, users, [OWNER])
+            people.ensure(connection, namespaces, sorted(names))
+
+        await self.change(ensure)
+
+    async def change(self, job: Job[T]) -> T:
+        """Write to users, namespaces, members or tokens. It holds everywhere on return."""
+        return await asyncio.shield(self._change(job, asyncio.current_task()))
+
+    async def principal(self, token: str) -> Principal:
+        hashed, known = tokens.digest(token), self._known
+        found = known.get(hashed) or await self._database.read(lambda c: _principal(c, hashed))
+        if found is None or (found.expires_at is not None and found.expires_at <= time.time()):
+            raise Unauthorized
+        if known is not self._known:  # Something changed during the read.
+            return await self.principal(token)
+        known[hashed] = found
+        return found
+
+    @asynccontextmanager
+    async def while_valid(self, token: str, principal: Principal) -> AsyncIterator[None]:
+        """Raises `Unauthorized` inside as soon as the token expires, is revoked or loses a role."""
+        expiry = principal.expires_at
+        watch = asyncio.timeout(None if expiry is None else expiry - time.time())
+        try:
+            async with watch:
+                self._watches[watch] = (tokens.digest(token), principal, asyncio.current_task())
+                yield
+        except TimeoutError:
+            if not watch.expired():
+                raise
+            raise Unauthorized from None
+        finally:
+            self._watches.pop(watch, None)
+
+    async def _change(self, job: Job[T], asker: object) -> T:
+        def write(connection: Connection) -> tuple[T, dict[str, Budget], dict[str, Budget]]:
+            result = job(connection)
+            return result, people.budgets(connection, users), people.budgets(connection, namespaces)
+
+        result, self.user_budgets, self.namespace_budgets = await self._database.write(write)
+        self._known = {}
+        watched = {hashed for hashed, _, _ in self._watches.values()}
+        now = await self._database.read(lambda c: {h: _principal(c, h) for h in watched})
+        for watch, (hashed, before, task) in self._watches.items():
+            # The request that made the change, such as a sign-out, still gets its answer.
+            is_cut = hashed in now and task is not asker and _has_less(now[hashed], before)
+            if is_cut and not watch.expired():
+                watch.reschedule(0)
+        return result
+
+
+def _has_less(now: Principal | None, before: Principal) -> bool:
+    return now is None or not all(now.has(role, name) for name, role in before.roles.items())
+
+
+def _principal(connection: Connection, hashed: str) -> Principal | None:
+    token = tokens.with_digest(connection, hashed)
+    if token is None:
+        return None
+    return Principal(
+        name=token.user,
+        is_owner=token.user == OWNER,
+        roles=people.roles_of(connection, token.user),
+        token_id=token.id,
+        expires_at=token.expires_at,
+    )

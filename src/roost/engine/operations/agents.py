@@ -1,0 +1,94 @@
+"""Operations on agents."""
+
+from typing import Literal
+
+from roost.core.agent import DEFAULT_NAMESPACE
+from roost.core.base import CamelRecord
+from roost.core.config import ResolvedAgent
+from roost.engine import reach
+from roost.engine.engine import Engine
+from roost.engine.operations.base import Caller, operation
+from roost.engine.parts import Parts
+from roost.runtimes import traits
+
+
+class AgentStatus(CamelRecord):
+    id: str
+    """With its namespace, as NAMESPACE:ID, outside the default one."""
+    name: str
+    description: str
+    status: Literal["ready", "unavailable"]
+    problem: str | None
+    runtime: str
+    provider: str | None
+    model: str | None
+    namespace: str
+    permission_mode: str
+    approvals: Literal["wait", "deny"] | None
+    shared_session: bool
+    root: bool
+    sandboxed: bool
+    caveats: list[str]
+    """Which of Roost's protections do not hold for this agent, besides the sandbox."""
+    tool_count: int
+    """The length of `allowedTools`."""
+
+
+class Health(CamelRecord):
+    status: Literal["ok", "degraded"]
+    agents: int
+    """Those that are ready."""
+    uptime: int
+    """Milliseconds."""
+
+
+def health(engine: Engine) -> Health:
+    """Anyone may ask, so it speaks of the default namespace alone."""
+    agents = [
+        found for found in _agents(engine.parts) if found.agent.namespace == DEFAULT_NAMESPACE
+    ]
+    ready = sum(not found.problem for found in agents)
+    status: Literal["ok", "degraded"] = "ok" if ready == len(agents) else "degraded"
+    return Health(status=status, agents=ready, uptime=engine.uptime)
+
+
+@operation("reach", reads_only=True)
+async def list_agents(caller: Caller, all: bool = False) -> list[AgentStatus]:
+    """List the agents that are ready, or all of them."""
+    return [
+        status_of(caller.parts, found)
+        for found in _agents(caller.parts)
+        if caller.principal.has("viewer", found.agent.namespace) and (all or not found.problem)
+    ]
+
+
+@operation("reach", reads_only=True)
+async def get_agent(caller: Caller, agent_id: str) -> AgentStatus:
+    """Show one agent."""
+    return status_of(caller.parts, reach.agent(caller.parts, caller.principal, agent_id, "viewer"))
+
+
+def _agents(parts: Parts) -> list[ResolvedAgent]:
+    return [parts.agent(address) for address in parts.resolved.agents]
+
+
+def status_of(parts: Parts, found: ResolvedAgent) -> AgentStatus:
+    agent = found.agent
+    return AgentStatus(
+        id=agent.address,
+        name=agent.name or agent.id,
+        description=agent.description,
+        status="unavailable" if found.problem else "ready",
+        problem=found.problem,
+        runtime=agent.runtime_name,
+        provider=found.endpoint.name if found.endpoint else agent.provider,
+        model=agent.model,
+        namespace=agent.namespace,
+        permission_mode=agent.permission_mode,
+        approvals=agent.approvals,
+        shared_session=agent.shared_session or agent.root,
+        root=agent.root,
+        sandboxed=traits.is_sandboxed(parts.resolved.config, agent),
+        caveats=traits.caveats(found),
+        tool_count=len(agent.allowed_tools),
+    )

@@ -1,0 +1,81 @@
+"""What an operation is: one typed function, and the role that it needs."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, create_model
+
+from roost.core.access import Principal, Role
+from roost.core.errors import Forbidden
+from roost.engine import reach
+from roost.engine.engine import Engine
+from roost.engine.parts import Parts
+from roost.store import people
+from roost.store.database import Job
+from roost.store.tables import namespaces
+
+T = TypeVar("T")
+MAX_INTEGER = 2**63 - 1
+Limit = Annotated[int, Field(ge=1, le=1000)]
+Cursor = Annotated[int | None, Field(ge=0, le=MAX_INTEGER)]
+Function = Callable[..., Awaitable[Any]]
+# A role is one in the operation's `namespace` argument. With "reach", each object decides.
+Needs = Role | Literal["owner", "reach"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    engine: Engine
+    principal: Principal
+
+    @property
+    def parts(self) -> Parts:
+        return self.engine.parts
+
+    def read(self, job: Job[T]) -> asyncio.Future[T]:
+        return self.parts.database.read(job)
+
+
+@dataclass(frozen=True)
+class Operation:
+    function: Function
+    needs: Needs
+    reads_only: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[1:]
+
+    def arguments(self, base: type[BaseModel], without: Container[str] = ()) -> type[BaseModel]:
+        fields: dict[str, Any] = {
+            p.name: (p.annotation, ... if p.default is p.empty else p.default)
+            for p in self.parameters
+            if p.name not in without
+        }
+        return create_model(self.name.title().replace("_", ""), __base__=base, **fields)
+
+    async def __call__(self, caller: Caller, **arguments: Any) -> Any:
+        if self.needs == "owner":
+            if not caller.principal.is_owner:
+                raise Forbidden("Only the node's owner may do this.")
+        elif self.needs != "reach":
+            name = arguments["namespace"]
+            reach.namespace(caller.principal, name, self.needs)
+            await caller.read(lambda c: people.find(c, namespaces, name))
+        return await self.function(caller, **arguments)
+
+
+def operation(needs: Needs, reads_only: bool = False) -> Callable[[Function], Operation]:
+    """The function takes a `Caller` first. Its docstring describes the route and the tool."""
+    return lambda function: Operation(function, needs, reads_only)

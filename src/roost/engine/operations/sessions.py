@@ -1,0 +1,62 @@
+"""Operations on sessions."""
+
+from typing import Annotated
+
+from pydantic import Field
+from sqlalchemy import Connection
+
+from roost.core.base import CamelRecord, Json
+from roost.core.progress import MESSAGE_TYPES, Said, as_message
+from roost.core.run import Session
+from roost.engine import reach
+from roost.engine.operations.base import Caller, Limit, operation
+from roost.store import audit, events, sessions
+from roost.store.pages import Page
+
+
+class Transcript(CamelRecord):
+    metadata: Session
+    messages: list[Said]
+
+
+@operation("reach", reads_only=True)
+async def list_sessions(
+    caller: Caller,
+    agent_id: str | None = None,
+    limit: Limit = 100,
+    cursor: Annotated[str | None, Field(pattern=r"^[0-9]+\.[0-9]+_")] = None,
+) -> Page[Session]:
+    """List sessions, the latest first."""
+    return await caller.read(
+        lambda c: sessions.newest(c, caller.principal, agent_id, limit, cursor)
+    )
+
+
+@operation("reach", reads_only=True)
+async def get_session(caller: Caller, session_id: str, messages: bool = True) -> Transcript:
+    """Show a session and its conversation."""
+
+    def read(connection: Connection) -> Transcript:
+        reach.session(connection, caller.principal, session_id)
+        logged = events.of_session(connection, session_id, MESSAGE_TYPES) if messages else []
+        said = [as_message(event.parse()) for event in logged]
+        return Transcript(metadata=sessions.view(connection, session_id), messages=said)
+
+    return await caller.read(read)
+
+
+@operation("reach")
+async def delete_session(caller: Caller, session_id: str) -> Json:
+    """Delete a session, with its runs, its record and its clone."""
+
+    def delete(connection: Connection) -> None:
+        session = reach.own_session(connection, caller.principal, session_id)
+        sessions.remove(connection, session_id)
+        # A record that is gone should at least be known to have been there.
+        audit.add(
+            connection, caller.principal.name, "delete_session", session_id, session.namespace
+        )
+
+    await caller.parts.database.write(delete)
+    await caller.parts.workspaces.remove_clone(session_id)
+    return {"ok": True}

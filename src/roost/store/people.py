@@ -1,0 +1,76 @@
+"""Queries on users, namespaces and who belongs where."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection, Table, delete, insert, select, update
+
+from roost.core.access import Role
+from roost.core.budget import Budget
+from roost.core.errors import NotFound
+from roost.store.pages import AnyRow
+from roost.store.tables import members, namespaces, users
+
+# Users and namespaces are kept alike: by name, with a budget.
+NOUNS = {users: "user", namespaces: "namespace"}
+
+
+def get(connection: Connection, table: Table, name: str) -> AnyRow | None:
+    return connection.execute(select(table).filter_by(name=name)).first()
+
+
+def find(connection: Connection, table: Table, name: str) -> AnyRow:
+    row = get(connection, table, name)
+    if row is None or row.removed:
+        raise NotFound(NOUNS[table])
+    return row
+
+
+def ensure(connection: Connection, table: Table, names: Iterable[str]) -> None:
+    for name in names:
+        if get(connection, table, name) is None:
+            values = {"name": name, "removed": False, "created_at": time.time()}
+            connection.execute(insert(table).values(values))
+
+
+def change(connection: Connection, table: Table, name: str, **values: object) -> None:
+    connection.execute(update(table).filter_by(name=name).values(values))
+
+
+def after(
+    connection: Connection,
+    table: Table,
+    names: Iterable[str] | None,
+    limit: int,
+    cursor: str | None,
+) -> Sequence[AnyRow]:
+    query = select(table).where(~table.c.removed, table.c.name > (cursor or ""))
+    if names is not None:
+        query = query.where(table.c.name.in_(names))
+    return connection.execute(query.order_by(table.c.name).limit(limit + 1)).all()
+
+
+def budgets(connection: Connection, table: Table) -> dict[str, Budget]:
+    rows = connection.execute(
+        select(table.c.name, table.c.budget).where(table.c.budget.is_not(None))
+    )
+    return {name: Budget.model_validate(budget) for name, budget in rows}
+
+
+def roles_of(connection: Connection, user: str) -> dict[str, Role]:
+    query = select(members.c.namespace, members.c.role).filter_by(user=user)
+    return dict(connection.execute(query).all())
+
+
+def members_of(connection: Connection, namespace: str) -> dict[str, Role]:
+    query = select(members.c.user, members.c.role).filter_by(namespace=namespace)
+    return dict(connection.execute(query).all())
+
+
+def set_role(connection: Connection, namespace: str, user: str, role: Role) -> None:
+    remove_members(connection, namespace=namespace, user=user)
+    connection.execute(insert(members).values(namespace=namespace, user=user, role=role))
+
+
+def remove_members(connection: Connection, **equal: str) -> int:
+    return connection.execute(delete(members).filter_by(**equal)).rowcount
