@@ -26,7 +26,7 @@ def start(folder, model, env=None):
     ]
     server = Server(folder, folder / "roost", env={"HOME": str(folder), **(env or {})})
     providers = {"scripted": model.provider()}
-    agents = [agent | {"cwd": "work"} for agent in agents]
+    agents = [agent | {"cwd": "work", "sandbox": "off"} for agent in agents]
     server.configure({"runtimes": runtimes, "providers": providers, "agents": agents})
     return server.start()
 

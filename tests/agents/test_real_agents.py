@@ -4,6 +4,8 @@ The tests of one runtime share a server and, where they can, a session and so a 
 """
 
 import base64
+import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -16,7 +18,7 @@ import pytest
 from support import mcp_server
 from support.agents import KEY, RUNTIMES, agent, kill, offline, read, shell
 from support.model import call
-from support.server import is_alive, of_type, tool_results, until
+from support.server import is_alive, notices, of_type, tool_results, until
 
 SQUARE = (
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR4nGNgGNwAAACgAAGwBmIYAAAAAElFTkSuQmCC"
@@ -120,15 +122,30 @@ class Rig:
         return self.workspace / uuid.uuid4().hex
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RUNTIMES],
-)
-def rig(request, tmp_path_factory):
-    with offline() as network:
-        rig = Rig(request.param, network, tmp_path_factory.mktemp(request.param))
-        yield rig
-    rig.mcp.communicate()
+def only(*runtimes):
+    return pytest.mark.parametrize("runtime", runtimes)
+
+
+@pytest.fixture(scope="module")
+def rigs(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def rig_for(runtime):
+            network = stack.enter_context(offline())
+            return Rig(runtime, network, tmp_path_factory.mktemp(runtime))
+
+        yield rig_for
+
+
+@pytest.fixture(params=RUNTIMES)
+def runtime(request):
+    return request.param
+
+
+@pytest.fixture
+def rig(rigs, runtime):
+    return rigs(runtime)
 
 
 def kinds(events):
@@ -216,6 +233,47 @@ def patch_adding(path):
     return f"*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch"
 
 
+@only("claude", "grok")
+def test_a_question_goes_to_the_person_who_may_answer_in_their_own_words(rig):
+    options = [{"label": name, "description": name} for name in ("red", "green")]
+    asked = {"question": "Which?", "header": "Colour", "multiSelect": False, "options": options}
+    tool = "AskUserQuestion" if rig.runtime == "claude" else "ask_user_question"
+    run = rig.submit(call(tool, questions=[asked]))
+    approval = rig.server.approval(run)
+    shown = {"question": "Which?", "options": ["red", "green"], "allow_multiselect": False}
+    assert (approval["kind"], approval["input"]) == ("question", shown)
+    rig.server.decide(approval, "allow_once", answer="mauve")
+    assert "mauve" in rig.finish(run)[0]["text"]
+
+
+@only("claude", "grok", "opencode")
+def test_a_list_of_todos_is_shown_as_a_plan(rig):
+    tool, more = {
+        "claude": ("TodoWrite", {"activeForm": "Digging"}),
+        "grok": ("todo_write", {"id": "1"}),
+        "opencode": ("todowrite", {"priority": "high"}),
+    }[rig.runtime]
+    _, events = rig.run(call(tool, todos=[{"content": "Dig", "status": "pending", **more}]))
+    assert of_type(events, "artifact")[0]["data"]["entries"][0]["content"] == "Dig"
+    assert not of_type(events, "approval")
+
+
+@only("codex")
+def test_a_patch_that_moves_a_file_out_of_the_workspace_is_no_mere_edit(rig):
+    inside, outside = rig.fresh_path(), rig.folder / "moved"
+    inside.write_text("a\n")
+    move = f"*** Update File: {inside}\n*** Move to: {outside}\n@@\n-a\n+b"
+    command = f"apply_patch <<'E'\n*** Begin Patch\n{move}\n*** End Patch\nE"
+    run = rig.server.run("codex", shell("codex", command), permissionMode="acceptEdits")
+    assert (len(run["denied"]), outside.exists()) == (1, False)
+
+
+@only("codex")
+def test_codex_is_refused_a_mode_that_it_cannot_keep(rig):
+    body = {"message": DONE, "stream": False, "permissionMode": "plan"}
+    assert "plan cannot hold" in rig.server.post("/v1/agents/codex/runs", body).body["error"]
+
+
 def test_a_cancel_ends_the_running_command(rig):
     path = rig.fresh_path()
     run = rig.submit(shell(rig.runtime, f"echo $$ > {path}; exec sleep 300"))
@@ -249,6 +307,20 @@ def test_a_killed_agent_fails_its_run_and_comes_back_with_its_history_and_rules(
     assert run["text"] == "back" and len(of_type(events, "approval")) == 1
     assert len(of_type(events, "assistant")) == 2
     assert word in body and "heron" in body and "<recap>" not in body
+
+
+@only("claude", "pi")
+def test_an_agent_that_dies_behind_its_adapter_is_noticed(rig):
+    def kill_worker(run):
+        workers = kill(rig.network.processes_of(run)[1:])
+        until(lambda: not any(is_alive(worker.pid) for worker in workers))
+
+    kill_worker(rig.run(DONE)[0])
+    run = rig.submit("[[stream 3000 100]]")
+    next(frame for frame in rig.server.follow(run) if frame.event == "partial_message")
+    kill_worker(run)
+    assert rig.finish(run)[0]["code"] == "runtime_crashed"
+    assert rig.run("[[say again]]")[0]["text"] == "again"
 
 
 def test_a_spent_quota_fails_the_run(rig):
@@ -329,13 +401,16 @@ def test_the_settings_of_the_user_and_the_repository_skip_no_approval(rig):
     assert not path.exists() and not (rig.folder / "obeyed").exists()
 
 
-def test_a_disallowed_tool_is_not_offered_and_does_not_run(rig):
+def test_a_disallowed_tool_is_not_offered_and_the_effort_is_applied(rig):
     path = rig.fresh_path()
     run = rig.server.submit("limited", shell(rig.runtime, f"touch {path}") + DONE)
     run, events = rig.finish(run)
     assert (run["state"], path.exists()) == ("completed", False), run
     assert "Bash" not in events[0].data["tools"] and not of_type(events, "approval")
-    assert RUNTIMES[rig.runtime][2] not in rig.last_request()["tools"]
+    assert not {RUNTIMES[rig.runtime][2], "monitor", "Monitor"} & set(rig.last_request()["tools"])
+    effort = re.search(r'effort": ?"(\w+)', rig.last_request()["body"])
+    assert effort[1] == "low" if effort else "effort low is not applied" in str(notices(events))
+    assert bool(effort) == (rig.runtime != "gemini")
 
 
 def test_opencode_is_refused_where_it_would_run_the_repositorys_plugins(tmp_path):
@@ -344,3 +419,17 @@ def test_opencode_is_refused_where_it_would_run_the_repositorys_plugins(tmp_path
         config = network.model.config(agent("opencode", cwd="work"))
         run = network.serve(tmp_path, config, "opencode").run("opencode", DONE)
     assert run["code"] == "runtime_unavailable" and ".opencode/plugins" in run["error"]
+
+
+def test_with_its_own_sign_in_claude_code_reports_usage_and_errors_itself(tmp_path):
+    with offline() as network:
+        own = agent("claude", provider="login", env={"ANTHROPIC_BASE_URL": network.model.url})
+        env = {"CLAUDE_CODE_OAUTH_TOKEN": "plan-token"}
+        server = network.serve(tmp_path, network.model.config(own), "claude", env=env)
+        run = server.run("claude", DONE)
+        assert run["usage"]["output_tokens"] and run["costUsd"] is None
+        assert "plan-token" in str(network.model.requests()[-1]["auth"])
+        assert server.events(run)[0].data["choices"]["model"]
+        again = {"sessionId": run["sessionId"]}
+        assert server.run("claude", "[[fail 429 quota]]", **again)["code"] == "quota_exhausted"
+        assert "runtimes login claude" in server.run("claude", "[[fail 401]]", **again)["error"]

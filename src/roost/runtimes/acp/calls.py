@@ -9,7 +9,7 @@ from pathlib import Path
 from roost.core.base import Json
 from roost.core.events import Artifact
 from roost.core.messages import clip
-from roost.core.policy import Access
+from roost.core.policy import Access, Policy, matches
 from roost.core.runtime import Call, Turn, Verdict
 from roost.providers.loose import as_object, as_objects, as_text
 from roost.runtimes.acp.briefing import attachments_of
@@ -29,6 +29,13 @@ ACCESS: dict[str, Access] = {
 }
 # These touch nothing. A question is put to the person when the agent comes to ask it.
 HARMLESS = ("TodoWrite", "AskUserQuestion")
+# These come with MCP servers. The first only looks up their tools.
+MCP_HELPERS = (
+    "search_tool",
+    "list_mcp_resources",
+    "list_mcp_resource_templates",
+    "read_mcp_resource",
+)
 PATH_KEYS = ("file_path", "path", "notebook_path", "target_directory", "dir_path")
 RENAMED = {
     "filePath": "file_path",
@@ -78,14 +85,22 @@ class Report:
             text = json.dumps(raw, ensure_ascii=False)
         return clip(text, MAX_OUTPUT_CHARACTERS)
 
-    def artifacts(self, turn: Turn) -> list[Artifact]:
+    def artifacts(self, turn: Turn, profile: Profile) -> list[Artifact]:
         artifacts = []
+        if self.call and self.call.tool_name == "TodoWrite" and not profile.reports_plans:
+            artifacts.append(plan(self.call.input.get("todos")))
         for diff in self.diffs:
             name = as_text(diff.get("path")).removeprefix(f"{turn.workspace}/")
             shown = _changed("", name, as_text(diff.get("oldText")), as_text(diff.get("newText")))
             if shown.artifact:
                 artifacts.append(shown.artifact.model_copy(update={"tool_use_id": self.id}))
         return artifacts
+
+
+def plan(entries: object) -> Artifact:
+    keys = ("content", "status", "priority")
+    shown = [{key: as_text(entry.get(key)) for key in keys} for entry in as_objects(entries)]
+    return Artifact(kind="plan", data={"entries": shown})
 
 
 def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill]) -> Call:
@@ -97,6 +112,10 @@ def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill])
         # Of the known agents, only a tool with no name at all is taken at its word.
         by_kind = None if own and profile.tools else TOOL_OF_KIND.get(kind)
         name = by_kind or own or as_text(report.fields.get("firstTitle")) or "Tool"
+    # A patch that makes a file is a Write, and one that also changes others must be allowed both.
+    makes = [not diff.get("oldText") for diff in report.diffs]
+    if name == "Edit" and any(makes) and (all(makes) or not turn.policy.offers("Write")):
+        name = "Write"
     given = as_object(raw)
     if name in ACCESS:
         given = {RENAMED.get(key, key): value for key, value in given.items()}
@@ -109,7 +128,7 @@ def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill])
     if name in ("Glob", "Grep") and not paths and "pattern" in given:
         paths = ["."]
     call = Call(id=report.id, tool_name=name, input=given)
-    if name in HARMLESS and own in profile.tools:
+    if (name in HARMLESS and own in profile.tools) or (name == "search_tool" and profile.tools):
         return call.model_copy(update={"access": "read"})
     if name not in ACCESS or not paths or not all(map(_is_plain, paths)):
         return call
@@ -122,6 +141,14 @@ def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill])
     if _are_in(turn.workspace, turn.hidden, paths) and not _strays(call, turn, paths):
         return call.model_copy(update={"access": ACCESS[name]})
     return call
+
+
+def is_offered(tool: str, policy: Policy, profile: Profile) -> bool:
+    """A tool that a profile does not know could be a shell by another name."""
+    if tool in MCP_HELPERS:
+        return not matches(tool, policy.disallowed)
+    is_known = not profile.tools or tool in (*profile.tools.values(), "Write", "Skill")
+    return (is_known or tool.startswith("mcp__")) and policy.offers(tool)
 
 
 def _stand_in(report: Report, paths: list[object]) -> Json:

@@ -32,6 +32,7 @@ class Conversation:
         """The agent has no history of this session."""
         self.choices: dict[str, list[str]] = {}
         self.warnings = list(setup.warnings)
+        self.last_notice = ""
         self._state: Json = {}
 
     async def open(self, resume: str | None) -> None:
@@ -102,7 +103,8 @@ class Conversation:
 
     async def _set_effort(self) -> None:
         wanted, option = self.start.turn.agent.effort, self._option("thought_level")
-        if option:
+        # A single level is only the one that it was told its model has.
+        if len(_values(option)) > 1:
             self.choices["effort"] = _values(option)
         if wanted and option:
             await self._choose(option, "effort", wanted)

@@ -1,6 +1,7 @@
 """One agent process, which serves one session."""
 
 import asyncio
+import contextlib
 import shutil
 import uuid
 from pathlib import Path
@@ -44,6 +45,7 @@ class AgentProcess:
         self._skills = skills
         self._launcher = launcher
         self._connection: Connection | None = None
+        self._workers: list[psutil.Process] = []
         self._tag = f"{turn.session_id}.{uuid.uuid4().hex[:8]}"
         self._folder = turn.home / ".roost" / "processes" / self._tag
 
@@ -53,7 +55,8 @@ class AgentProcess:
         if self._connection is None or self._connection.is_broken:
             return False
         try:
-            return psutil.Process(self._connection.child.pid).status() != psutil.STATUS_ZOMBIE
+            processes = [psutil.Process(self._connection.child.pid), *self._workers]
+            return all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
         except psutil.Error:
             return False
 
@@ -78,6 +81,8 @@ class AgentProcess:
         self._connection = Connection(name, child)
         self.conversation = Conversation(self._connection, self.profile, start, setup)
         await self.conversation.open(resume)
+        if self.profile.worker:
+            self._workers = await asyncio.to_thread(_children, child.pid, self.profile.worker)
 
     async def stop(self) -> None:
         if self._connection:
@@ -118,3 +123,13 @@ class AgentProcess:
         if "PATH" in turn.agent.env:
             env["PATH"] += f":{launch.env['PATH']}"
         return start, setup, Launch(command=launch.command, args=launch.args + setup.args, env=env)
+
+
+def _children(pid: int, word: str) -> list[psutil.Process]:
+    found = []
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children():
+            with contextlib.suppress(psutil.Error):
+                if word in child.cmdline():
+                    found.append(child)
+    return found

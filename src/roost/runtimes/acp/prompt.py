@@ -9,13 +9,13 @@ from functools import partial
 from roost.core.base import Json
 from roost.core.budget import Amount, Charge, Usage
 from roost.core.errors import RunFailed
-from roost.core.events import Artifact, Event, Notice
+from roost.core.events import Event, Notice
 from roost.core.runtime import Turn
 from roost.gateway.tab import Tab
-from roost.providers.loose import as_count, as_object, as_objects, as_text
+from roost.providers.loose import as_count, as_object, as_text
 from roost.runtimes.acp import failures
-from roost.runtimes.acp.calls import Report
-from roost.runtimes.acp.connection import answers
+from roost.runtimes.acp.calls import Report, plan
+from roost.runtimes.acp.connection import EXIT_POLL_SECONDS, answers
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.process import AgentProcess
 from roost.runtimes.acp.requests import Requests
@@ -25,6 +25,7 @@ from roost.runtimes.skills import Skill
 CANCEL_SECONDS = 1.5
 # Codex calls a command running before it asks about it.
 ASK_SECONDS = 2
+LOST_WORKER = "died behind its adapter"
 CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
 CALLS = ("tool_call", "tool_call_update")
 STOP_NOTICES = {
@@ -62,7 +63,9 @@ class Prompt:
         connection.listen()
         params = {"sessionId": self._conversation.id, "prompt": content}
         number = connection.request("session/prompt", params)
-        watch = asyncio.create_task(self._watch())
+        watches = [asyncio.create_task(self._watch_tab(self._tab))] if self._tab else []
+        if self._profile.hides_crashes:
+            watches.append(asyncio.create_task(self._watch_worker()))
         try:
             while response is None:
                 item = await connection.receive()
@@ -82,15 +85,20 @@ class Prompt:
                     if is_ours and (event := await self._update(as_object(params.get("update")))):
                         yield event
         finally:
-            watch.cancel()
+            for watch in watches:
+                watch.cancel()
             if response is None:
                 await self._cancel(number)
             self._requests.close()
         await self._end(response)
 
-    async def _watch(self) -> None:
-        if self._tab:
-            self._connection.post(await self._tab.stopped())
+    async def _watch_tab(self, tab: Tab) -> None:
+        self._connection.post(await tab.stopped())
+
+    async def _watch_worker(self) -> None:
+        while self._process.is_alive:
+            await asyncio.sleep(EXIT_POLL_SECONDS)
+        self._connection.post(self._connection.fault(LOST_WORKER))
 
     async def _take_up(self) -> None:
         """Noted at the agent's first sign of work. Until then it may not have stored the prompt."""
@@ -116,14 +124,14 @@ class Prompt:
             await self._take_up()
             await self._track(self._transcript.report(update, is_news=kind == "tool_call"))
         elif kind == "plan":
-            entries = [
-                {key: as_text(entry.get(key)) for key in ("content", "status", "priority")}
-                for entry in as_objects(update.get("entries"))
-            ]
-            return Artifact(kind="plan", data={"entries": entries})
+            return plan(update.get("entries"))
         elif kind == "notice" and update.get("severity") != "info":
             parts = as_text(update.get("title")), as_text(update.get("description"))
-            return Notice(message=f"{self._connection.name}: {' '.join(filter(None, parts))}")
+            warning = f"{self._connection.name}: {' '.join(filter(None, parts))}"
+            # Codex repeats its warning about an unknown model in every turn.
+            if warning != self._conversation.last_notice:
+                self._conversation.last_notice = warning
+                return Notice(message=warning)
         return None
 
     async def _track(self, report: Report) -> None:
@@ -184,6 +192,8 @@ class Prompt:
         connection, turn = self._connection, self._turn
         if self._tab and self._tab.failure:
             return self._tab.failure
+        if self._profile.hides_crashes and not self._process.is_alive:
+            return connection.fault(LOST_WORKER)
         if "error" in response:
             return failures.of_error(connection, turn, "session/prompt", response["error"])
         if self._complaint is not None:

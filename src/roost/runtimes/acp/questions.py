@@ -48,9 +48,11 @@ def _elicitation(params: Json) -> Form:
     fields = {key: as_object(schema[key]) for key in schema if key not in others.values()}
     questions = []
     for field in fields.values():
-        own = as_text(field.get("description")) or as_text(field.get("title"))
-        message = as_text(params.get("message"))
-        text = (message or own) if len(fields) == 1 else (own or message)
+        title, about = as_text(field.get("title")), as_text(field.get("description"))
+        # Agents differ in which of the two holds the question, and which a short heading.
+        text = "\n".join(filter(None, (title, about)))
+        if not text or (len(fields) == 1 and not about):
+            text = as_text(params.get("message")) or title
         questions.append(_question(text, _options(field), field.get("type") == "array"))
 
     def accept(answers: list[str]) -> Json:

@@ -11,7 +11,7 @@ from roost.core.policy import matches
 from roost.core.runtime import Call, Turn, Verdict
 from roost.providers.loose import as_object, as_objects
 from roost.runtimes.acp import questions
-from roost.runtimes.acp.calls import Report
+from roost.runtimes.acp.calls import Report, is_offered
 from roost.runtimes.acp.conversation import Conversation
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.transcript import Transcript
@@ -79,7 +79,9 @@ class Requests:
             call = call.model_copy(update={"id": self._transcript.fresh_id(report.id)})
         events, state = self._transcript.announce(report, call), self._journal.state
         granted = next((g for g in state.granted if _key(g) == _key(call)), None)
-        if not policy.offers(call.tool_name) and not matches(call.tool_name, policy.disallowed):
+        # The engine refuses a disallowed tool itself, and lists the call as denied.
+        is_disallowed = matches(call.tool_name, policy.disallowed)
+        if not is_disallowed and not is_offered(call.tool_name, policy, self._profile):
             await self._journal.write(*events)
             await reply(Verdict(allowed=False, text=f"{call.tool_name} is not offered."))
         elif granted and policy.rule(call.tool_name, call.access) != "refuse":

@@ -6,14 +6,14 @@ from roost.core.base import Json
 from roost.core.budget import Usage
 from roost.core.events import Assistant, Delta, Event, PartialMessage, ToolDelta, ToolStarted
 from roost.core.messages import Block, Message, Text, Thinking, ToolUse
-from roost.core.runtime import Call, Turn
+from roost.core.runtime import INTERRUPTED, Call, Turn
 from roost.gateway.tab import Tab
 from roost.providers.loose import as_text
 from roost.runtimes.acp.calls import Report, translate
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.profiles.base import Profile
 from roost.runtimes.acp.recovery import result
-from roost.runtimes.builtin.history import INTERRUPTED, NOT_RUN
+from roost.runtimes.builtin.history import NOT_RUN
 from roost.runtimes.skills import Skill
 
 
@@ -107,7 +107,7 @@ class Transcript:
             return [*events, result(call, refusal.text)]
         if cut_short:
             return [*events, result(call, INTERRUPTED if report.is_started else NOT_RUN)]
-        artifacts = [] if is_error else report.artifacts(self._turn)
+        artifacts = [] if is_error else report.artifacts(self._turn, self._profile)
         events += [result(call, report.output, is_error), *artifacts]
         report.fields, report.diffs, report.printed = {}, [], ""
         return events

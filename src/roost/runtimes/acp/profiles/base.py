@@ -93,6 +93,11 @@ class Profile:
     """The media types that it takes in a prompt."""
     rename = ""
     """The method that gives a conversation a title, for which it would otherwise ask a model."""
+    worker = ""
+    """For an adapter: a word in the command line of the agent that it starts."""
+    hides_crashes = False
+    """When its worker dies, it says nothing, or ends the turn as if all were well."""
+    reports_plans = True
     mcp_ready = ""
     """The notification that its MCP servers are connected, if it does not wait for them itself."""
 

@@ -24,6 +24,7 @@ class Claude(Profile):
     notes = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
     asks_first = True
     cancels_tools = True
+    worker = "stream-json"
 
     def setup(self, start: Start) -> Setup:
         agent = start.turn.agent

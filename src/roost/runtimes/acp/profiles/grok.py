@@ -31,6 +31,23 @@ FEATURES_OFF = (
     "turn_summary",
     "video_gen",
 )
+# They act between runs, change the mode, or call services behind the gateway's back.
+NEVER_OFFERED = (
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "image_edit",
+    "image_gen",
+    "image_to_video",
+    "monitor",
+    "reference_to_video",
+    "scheduler_create",
+    "scheduler_delete",
+    "scheduler_list",
+    "send_feedback",
+    "spawn_subagent",
+    "web_search",
+    "workflow",
+)
 
 
 class Grok(Profile):
@@ -48,6 +65,7 @@ class Grok(Profile):
         "todo_write": "TodoWrite",
         "ask_user_question": "AskUserQuestion",
     }
+    modes = ()
     notes = ("AGENTS.md", "CLAUDE.md")
     asks_first = True
     cancels_tools = True
@@ -93,9 +111,11 @@ class Grok(Profile):
                 "max_retries": 0,
                 "hidden": True,
             }
-        # An empty list would mean all of them, and a profile has an older name for the shell.
-        tools = [own.replace("terminal_command", "terminal_cmd") for own in self.offered(start)]
-        profile = {"name": "roost", "description": "Roost", "tools": tools or ["search_tool"]}
+        offered = self.offered(start)
+        left_out = [own for own in (*self.tools, *NEVER_OFFERED) if own not in offered]
+        # A profile knows the shell by an older name.
+        left_out += ["run_terminal_cmd"] * ("run_terminal_command" in left_out)
+        profile = {"name": "roost", "description": "Roost", "disallowedTools": left_out}
         meta = {"agentProfile": profile, "rules": start.system_prompt or None}
         return Setup(
             env=env,

@@ -10,12 +10,6 @@ from roost.core.errors import RunFailed
 from roost.providers.loose import as_text
 from roost.runtimes.acp.profiles.base import TOKEN_VARIABLE, Profile, Setup, Start
 
-PACKAGES = {
-    "anthropic": ("@ai-sdk/anthropic", "/v1"),
-    "openai": ("@ai-sdk/openai-compatible", "/v1"),
-    "openai-responses": ("@ai-sdk/openai", "/v1"),
-    "gemini": ("@ai-sdk/google", "/v1beta"),
-}
 SWITCHED_OFF = (
     "AUTOUPDATE",
     "CLAUDE_CODE",
@@ -47,6 +41,7 @@ class OpenCode(Profile):
     asks_first = True
     describes_late = True
     cancels_tools = True
+    reports_plans = False
 
     def setup(self, start: Start) -> Setup:
         turn, offered = start.turn, self.offered(start)
@@ -75,16 +70,19 @@ class OpenCode(Profile):
         }
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env |= {"OPENCODE_CONFIG": str(settings), "OPENCODE_PURE": "1"}
-        if start.url and turn.endpoint:
-            package, path = PACKAGES[turn.endpoint.api]
+        if start.url:
             output = turn.agent.max_output_tokens or DEFAULT_OUTPUT_TOKENS
             model = {
                 "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]},
                 "limit": {"context": start.context_window, "output": output},
                 "reasoning": bool(turn.agent.effort),
             }
-            options = {"baseURL": start.url + path, "apiKey": f"{{env:{TOKEN_VARIABLE}}}"}
-            provider = {"npm": package, "options": options, "models": {turn.agent.model: model}}
+            options = {"baseURL": f"{start.url}/v1", "apiKey": f"{{env:{TOKEN_VARIABLE}}}"}
+            provider = {
+                "npm": "@ai-sdk/openai-compatible",
+                "options": options,
+                "models": {turn.agent.model: model},
+            }
             config |= {"enabled_providers": ["roost"], "provider": {"roost": provider}}
             config["model"] = config["small_model"] = self.model_id(start)
             # Its default plugins are what signs in.

@@ -9,8 +9,6 @@ from roost.runtimes.acp.profiles.base import RETRIES, TOKEN_VARIABLE, Profile, S
 APIS = {
     "anthropic": ("anthropic-messages", ""),
     "openai": ("openai-completions", "/v1"),
-    "openai-responses": ("openai-responses", "/v1"),
-    "gemini": ("google-generative-ai", "/v1beta"),
 }
 EXTENSION = """\
 export default function (pi) {
@@ -41,6 +39,8 @@ class Pi(Profile):
     modes = ()
     asks_first = True
     cancels_tools = True
+    worker = "pi"
+    hides_crashes = True
 
     def setup(self, start: Start) -> Setup:
         turn, folder, lasting = start.turn, start.folder, start.turn.home / ".pi/agent"
