@@ -82,7 +82,7 @@ def find_route(api: Api, method: str, path: str) -> Route:
 
 
 async def read_request(incoming: web.BaseRequest, route: Route, token: str) -> Request:
-    body = await _read_body(incoming)
+    body = await read_body(incoming)
     fields = _fields(body)
     model = route.model or as_text(fields.get("model"))
     if not (0 < len(model) <= MAX_MODEL_NAME and model.isprintable()):
@@ -109,7 +109,7 @@ async def read_request(incoming: web.BaseRequest, route: Route, token: str) -> R
     )
 
 
-async def _read_body(incoming: web.BaseRequest) -> bytes:
+async def read_body(incoming: web.BaseRequest) -> bytes:
     """aiohttp undoes gzip, deflate and zstd piece by piece, so the limit is on the result."""
     chunks, size = [], 0
     try:

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
@@ -11,7 +11,8 @@ from aiohttp import web
 from roost.core.errors import RoostError
 from roost.core.provider import Endpoint
 from roost.core.runtime import Context, Turn
-from roost.gateway import replies
+from roost.core.sandbox import INSIDE_URL
+from roost.gateway import credentials, operations, replies
 from roost.gateway.relay import relay
 from roost.gateway.requests import find_route, read_request
 from roost.gateway.tab import Tab
@@ -26,7 +27,7 @@ class Gateway:
         self._client = client
         self._lines: set[Line] = set()
 
-    async def open(self, endpoint: Endpoint) -> "Line":
+    async def open(self, endpoint: Endpoint | None = None) -> "Line":
         line = Line(self._client, endpoint, self._lines)
         await line.listen()
         return line
@@ -37,13 +38,18 @@ class Gateway:
 
 
 class Line:
-    """One agent process's way to one provider."""
+    """One agent process's way to the engine's tools, git's tokens and at most one provider."""
 
-    def __init__(self, client: ModelClient, endpoint: Endpoint, open_lines: "set[Line]") -> None:
+    def __init__(
+        self, client: ModelClient, endpoint: Endpoint | None, open_lines: "set[Line]"
+    ) -> None:
         self.url = ""
         self.token = f"roost-{secrets.token_hex(24)}"
         self._client = client
-        self._endpoint = endpoint
+        self.endpoint = endpoint
+        self.operations: operations.Operations | None = None
+        """Set during a run."""
+        self._context: Context | None = None
         self._open_lines = open_lines
         self._tab: Tab | None = None
         self._calls: set[asyncio.Task[object]] = set()
@@ -55,6 +61,12 @@ class Line:
         self.url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
         self._open_lines.add(self)
 
+    def move_inside(self) -> Callable[[], asyncio.Protocol]:
+        """Give up the port, to be served on a sandbox's socket. `url` then holds in there."""
+        self._listener.close()
+        self.url = INSIDE_URL
+        return self._server
+
     async def close(self) -> None:
         self._open_lines.discard(self)
         self._listener.close()
@@ -63,41 +75,50 @@ class Line:
         await self._server.shutdown(_CLOSE_SECONDS)
 
     @contextmanager
-    def serving(self, turn: Turn, context: Context, refusal: int = 402) -> Iterator[Tab]:
+    def serving(self, turn: Turn, context: Context, refusal: int = 402) -> Iterator[Tab | None]:
         """The token works inside this. Leaving it cuts the calls in flight, and settles them."""
-        if self._tab:
+        if self._context:
             raise RuntimeError("A line serves one run at a time.")
-        self._tab = Tab(turn, context, self._endpoint, refusal)
+        self._context, self.operations = context, operations.Operations(turn, context)
+        self._tab = Tab(turn, context, self.endpoint, refusal) if self.endpoint else None
         try:
             yield self._tab
         finally:
             self._cut()
 
     def _cut(self) -> None:
-        tab, self._tab = self._tab, None
+        tab, self._tab, self._context, self.operations = self._tab, None, None, None
         for call in self._calls:
             call.cancel()
         if tab:
             tab.close()
 
     async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        api, tab = self._endpoint.api, self._tab
+        endpoint, tab, context, tools = self.endpoint, self._tab, self._context, self.operations
+        api = endpoint.api if endpoint else "openai"
         if incoming.method == "HEAD":
             return web.Response()
-        if tab is None or not self._has_token(incoming):
+        if context is None or tools is None or not self._has_token(incoming):
             message = "Roost's gateway takes only this agent's token, and only during a run."
             return replies.error(api, 401, message)
-        if incoming.method == "GET" and (models := replies.models(api, incoming.path, tab.model)):
+        is_listing = incoming.method == "GET"
+        if tab and is_listing and (models := replies.models(api, incoming.path, tab.model)):
             return models
         if len(self._calls) >= MAX_CALLS_AT_ONCE:
-            return replies.error(api, 503, "Too many model calls at once.", retry=True)
+            return replies.error(api, 503, "Too many calls at once.", retry=True)
         call = asyncio.current_task()
         assert call
         self._calls.add(call)
         try:
+            if incoming.path == operations.PATH:
+                return await tools.answer(incoming)
+            if incoming.path == credentials.PATH:
+                return await credentials.answer(incoming, context)
+            if endpoint is None or tab is None:
+                raise RoostError("This agent has no provider behind Roost's gateway.", status=404)
             route = find_route(api, incoming.method, incoming.raw_path.partition("?")[0])
             request = await read_request(incoming, route, self.token)
-            return await relay(self._client, self._endpoint, tab, request, incoming)
+            return await relay(self._client, endpoint, tab, request, incoming)
         except RoostError as error:
             return replies.error(api, error.status, str(error))
         except ConnectionError:  # The agent hung up, so nobody reads this.
