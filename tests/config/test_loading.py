@@ -146,7 +146,7 @@ def test_a_python_configuration_can_import_tools_from_beside_it(folder):
         ("raise SystemExit(0)", ":3: SystemExit"),
         ("Agent(id='a', env='sk-4f9a77')", ":3: Agent.env: "),
         ("settings = 1", ": must define `config"),
-        ("config = Config(agents=[Agent(id='a', sandbox='required')])", ": agents[0].sandbox: "),
+        ("config = Config(agents=[Agent(id='a', runtime='nope')])", ": agents[0].runtime: "),
     ],
 )
 def test_a_broken_python_configuration_names_the_place(folder, code, expected):

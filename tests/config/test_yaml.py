@@ -137,10 +137,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
     "line",
     [
         "    runtime: a2a",
-        "    sandbox: required",
-        "    network: none",
-        "    network: [pypi.example]",
-        "    mounts: [/opt]",
         "    delegates: '*'",
         "    env: {A: '${secret:a}'}",
         "    mcpServers: {x: {command: y, args: ['${secret:a}']}}",
@@ -156,7 +152,7 @@ def test_a_setting_whose_feature_is_not_built_is_refused(refusal, line):
 
 
 def test_faults_come_together_in_order_and_up_to_a_count(refusal):
-    lines = refusal(agent_with("maxTurns: x", "sandbox: required", "modle: m")).splitlines()
+    lines = refusal(agent_with("maxTurns: x", "runtime: nope", "modle: m")).splitlines()
     assert [line.split(":")[1] for line in lines] == ["3", "4", "5"]
     many = refusal("agents:\n" + "".join(f"- {{id: a{n}, maxTurns: x}}\n" for n in range(30)))
     assert many.splitlines()[20:] == ["... and 10 more."]

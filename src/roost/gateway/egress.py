@@ -26,12 +26,19 @@ Record = Callable[[Event], None]
 class Refusals:
     """Tells a run of each place that it was refused, once, and of no more than a few."""
 
-    def __init__(self, record: Record | None) -> None:
-        self._record = record
+    def __init__(self) -> None:
+        self._early: list[Event] = []
+        self._record: Record = self._early.append
         self._told: set[str] = set()
 
+    def send_to(self, record: Record) -> None:
+        """They are kept until this, because `init` has to be a run's first event."""
+        self._record = record
+        while self._early:
+            record(self._early.pop(0))
+
     def tell(self, refusal: Refused) -> None:
-        if not self._record or refusal.host in self._told or len(self._told) > MAX_NOTICES:
+        if refusal.host in self._told or len(self._told) > MAX_NOTICES:
             return
         self._told.add(refusal.host)
         more = "The sandbox refused more connections, which are not listed."
@@ -41,10 +48,12 @@ class Refusals:
 @asynccontextmanager
 async def egress(confinement: Confinement, record: Record | None = None) -> AsyncIterator[Path]:
     """The `socket` for `Launcher.start`. `record` is given a `Notice` for each refusal."""
-    way_out = Egress(confinement)
+    way_out, refusals = Egress(confinement), Refusals()
+    if record:
+        refusals.send_to(record)
     try:
         await way_out.listen()
-        with way_out.serving(Refusals(record)):
+        with way_out.serving(refusals):
             yield way_out.socket
     finally:
         way_out.close()

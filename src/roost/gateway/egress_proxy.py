@@ -47,8 +47,12 @@ async def resolve(confinement: Confinement, host: str, port: int) -> list[str]:
     every = dict.fromkeys(str(entry[4][0]) for entry in found)
     if allowed := [one for one in every if addresses.may_dial(host, one, port, listed)]:
         return allowed
+    raise not_public(host, port)
+
+
+def not_public(host: str, port: int) -> Refused:
     place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    raise Refused(
+    return Refused(
         host, f"it is not a public address. To allow it, list {place} in `privateAddresses`."
     )
 

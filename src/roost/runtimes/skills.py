@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from roost.sandbox import files
+from roost.sandbox.layout import real
+
 HOME_ROOTS = (
     ".openagent/skills",
     ".grok/skills",
@@ -66,9 +69,10 @@ def discover(
         if folder.name in skills:
             continue
         try:
-            if in_workspace and not admits(folder / "SKILL.md"):
+            path = real(folder / "SKILL.md")
+            if in_workspace and not admits(path):
                 raise ValueError("it leads outside the workspace, or to Roost's own files")
-            skill = load(folder, in_workspace)
+            skill = _load(folder, path, in_workspace)
         except (OSError, ValueError) as error:
             if wanted is None or folder.name in wanted:
                 warnings.append(f"The skill in {folder} is left out: {error}.")
@@ -99,8 +103,8 @@ def _folders(workspace: Path) -> Iterator[tuple[Path, bool]]:
                     yield Path(root, name), in_workspace
 
 
-def load(folder: Path, in_workspace: bool) -> Skill:
-    with (folder / "SKILL.md").open("rb") as file:
+def _load(folder: Path, path: Path, in_workspace: bool) -> Skill:
+    with files.open_regular(Path(path.anchor), path) as file:
         data = file.read(SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise ValueError(f"SKILL.md is over {SIZE_LIMIT:,} bytes. Move some of it to other files")

@@ -1,9 +1,7 @@
 """The first program in a sandbox: it sets the limits, opens the ports and becomes the command.
 
-It runs on any Python from 3.7 with the standard library alone, since a container brings its own.
+It runs on any Python from 3.9 with the standard library alone, since a container brings its own.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -69,6 +67,7 @@ def forward(ports: list[tuple[int, str]]) -> None:
     # Twice, or it would be a child of the command, which may wait for all of its children.
     if not os.fork():
         os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it outlasts an agent's `pkill python`
         nothing = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nothing, stream)

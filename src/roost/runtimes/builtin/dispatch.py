@@ -5,6 +5,7 @@ import itertools
 import logging
 from functools import partial
 
+from roost.core.errors import RunFailed
 from roost.core.events import Event, ToolOutput, ToolResult, ToolStarted
 from roost.core.messages import ToolReturn, ToolUse, clip
 from roost.core.policy import matches
@@ -122,7 +123,7 @@ class Dispatcher:
 async def _act(action: Action, call: ToolUse) -> Output:
     try:
         return await action()
-    except ToolError as error:
+    except (ToolError, RunFailed) as error:
         return Output(str(error), is_error=True)
     except Exception as error:
         logger.exception("The tool %s failed", call.name)

@@ -38,12 +38,22 @@ class BuiltinRuntime:
         self._toolbox = toolbox
 
     async def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
+        try:
+            async with aclosing(self._run(turn, context)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            await self._toolbox.sandboxes.end(turn)
+
+    async def _run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
         assert turn.endpoint is not None
         offer = await self._toolbox.offer(turn)
         names = [*offer.tools, *(operation.name for operation in turn.operations)]
         yield Init(tools=names, skills=offer.skills, mcp_servers=offer.mcp_servers)
         for warning in offer.warnings:
             yield Notice(message=warning)
+        if turn.confinement:
+            self._toolbox.sandboxes.of(turn).refusals.send_to(context.record)
         loop = Loop(turn, context, turn.endpoint, self._client, offer)
         await loop.open()
         try:

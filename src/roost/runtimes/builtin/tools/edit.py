@@ -4,10 +4,10 @@ import codecs
 import difflib
 import os
 import re
-import secrets
 import stat
 import threading
 from bisect import bisect_left
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from roost.core.runtime import Turn
 from roost.runtimes.builtin.tools.arguments import Arguments, define
 from roost.runtimes.builtin.tools.base import Action, Output, Tool, ToolError, cut
 from roost.runtimes.builtin.tools.workspace import on_file, open_regular
+from roost.sandbox import files
 
 SIZE_LIMIT = 10_000_000
 PLACES_LIMIT = 100_000
@@ -71,7 +72,6 @@ def _write(call: Write, path: Path, name: str) -> Output:
             after = _lf(after).replace("\n", "\r\n")
         if data.startswith(codecs.BOM_UTF8):
             after = BOM + after.removeprefix(BOM)
-        path.parent.mkdir(parents=True, exist_ok=True)
         _save(path, after)
     return _changed(f"{'Replaced' if existed else 'Created'} {name}", name, before, after)
 
@@ -133,17 +133,18 @@ def _load(path: Path) -> bytes:
 
 
 def _save(path: Path, text: str) -> None:
-    draft = path.with_name(f".roost-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with (
+        files.folder(Path(path.anchor), path.parent, create=0o777) as folder,
+        files.draft_of(folder, path.name) as draft,
+        open(draft, "xb", opener=partial(os.open, mode=0o666, dir_fd=folder)) as file,
+    ):
+        with suppress(FileNotFoundError):
+            before = os.lstat(path.name, dir_fd=folder).st_mode
+            if stat.S_ISREG(before):
+                os.fchmod(file.fileno(), stat.S_IMODE(before))
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _changed(summary: str, name: str, before: str, after: str) -> Output:

@@ -33,6 +33,7 @@ class Connection:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self.egress = transport.egress
         self._client: Client | None = None
         self._tools: list[types.Tool] | None = None
         self._fault = "the connection closed"

@@ -14,6 +14,7 @@ from roost.core.runtime import Turn
 from roost.providers.calls import ToolSchema
 from roost.runtimes.builtin.tools.arguments import check_text
 from roost.runtimes.builtin.tools.base import Action, Offer, Output, Tool, ToolError
+from roost.runtimes.builtin.tools.sandboxes import Sandboxes
 from roost.sandbox.launcher import Launcher
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ NAME_LIMIT = 64
 
 
 class McpServers:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, sandboxes: Sandboxes) -> None:
+        self._sandboxes = sandboxes
         self._launcher = launcher
         self._current: dict[tuple[object, ...], Connection] = {}
         self._open: set[Connection] = set()
@@ -69,15 +71,25 @@ class McpServers:
             await asyncio.wait([connection.task for connection in self._open])
 
     def _connection(self, name: str, turn: Turn) -> "Connection":
+        connection = self._find_or_open(name, turn)
+        if connection.egress:
+            self._sandboxes.of(turn).admit(connection.egress)
+        return connection
+
+    def _find_or_open(self, name: str, turn: Turn) -> "Connection":
         from roost.runtimes.builtin.tools.mcp_connection import Connection
         from roost.runtimes.builtin.tools.mcp_transports import Transport
 
         agent, server = turn.agent, turn.agent.mcp_servers[name]
-        settings = (name, server.model_dump_json(), *agent.env.items())
+        confinement = turn.confinement
+        sandbox = confinement and confinement.model_dump_json()
+        settings = (name, server.model_dump_json(), sandbox, *agent.env.items())
         key = (agent.namespace, agent.id, turn.workspace, turn.home, *settings)
         if (known := self._current.get(key)) and known.alive:
             return known
-        transport = Transport(server, self._launcher, turn.workspace, turn.home, agent.env)
+        transport = Transport(
+            server, self._launcher, turn.workspace, turn.home, agent.env, confinement
+        )
         connection = self._current[key] = Connection(transport)
         self._open.add(connection)
 

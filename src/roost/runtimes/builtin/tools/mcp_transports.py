@@ -17,6 +17,9 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from roost.core.agent import McpServer
+from roost.core.sandbox import Confinement
+from roost.gateway.egress import Egress
+from roost.gateway.egress_proxy import Refused, resolve
 from roost.sandbox.launcher import Launcher
 
 MESSAGE_LIMIT = 32 * 2**20
@@ -35,8 +38,13 @@ class Transport:
     cwd: Path
     home: Path
     env: dict[str, str]
+    confinement: Confinement | None = None
     stderr: bytes = b""
     """The last of what a stdio server wrote there."""
+
+    def __post_init__(self) -> None:
+        is_stdio = self.server.transport == "stdio"
+        self.egress = Egress(self.confinement) if self.confinement and is_stdio else None
 
     @asynccontextmanager
     async def open(self, on_close: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
@@ -61,14 +69,25 @@ class Transport:
         url, headers = self.server.url or "", self.server.headers
         if self.server.transport == "stdio":
             return await stack.enter_async_context(self._stdio())
+        checked = _Checked(self.confinement) if self.confinement else None
+
+        def make_client(*_: Any, **options: Any) -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(transport=checked, **options)
+
         if self.server.transport == "sse":
+            factory: dict[str, Any] = {"httpx_client_factory": make_client} if checked else {}
             # An idle stream is normal, and each call has its own deadline.
             events = sse_client(
-                url, headers, timeout=30, sse_read_timeout=86_400, max_sse_event_size=MESSAGE_LIMIT
+                url,
+                headers,
+                timeout=30,
+                sse_read_timeout=86_400,
+                max_sse_event_size=MESSAGE_LIMIT,
+                **factory,
             )
             incoming, outgoing = await stack.enter_async_context(events)
             return incoming, outgoing
-        client = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None))
+        client = make_client(headers=headers, timeout=httpx2.Timeout(30, read=None))
         await stack.enter_async_context(client)
         return await stack.enter_async_context(
             streamable_http_client(url, http_client=client, max_sse_event_size=MESSAGE_LIMIT)
@@ -80,6 +99,8 @@ class Transport:
         outgoing, queued = anyio.create_memory_object_stream[SessionMessage]()
         tasks: list[asyncio.Task[None]] = []
         try:
+            if self.egress:
+                await self.egress.listen()
             process = await self.launcher.start(
                 [self.server.command or "", *self.server.args],
                 tag=tag,
@@ -87,6 +108,8 @@ class Transport:
                 home=self.home,
                 env=self.env | self.server.env,
                 stdin=PIPE,
+                confinement=self.confinement,
+                socket=self.egress.socket if self.egress else None,
             )
             assert process.stdin and process.stdout and process.stderr
             tasks.append(asyncio.create_task(_write(queued, process.stdin)))
@@ -106,10 +129,42 @@ class Transport:
                     task.cancel()
                 outgoing.close()
                 queued.close()
+                if self.egress:
+                    self.egress.close()
 
     async def _keep_stderr(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):
             self.stderr = (self.stderr + chunk)[-STDERR_LIMIT:]
+
+
+class _Checked(httpx2.AsyncHTTPTransport):
+    """Dials only what a sandbox could, and at the very address that was checked."""
+
+    def __init__(self, confinement: Confinement) -> None:
+        super().__init__()
+        self._confinement = confinement
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url = request.url
+        host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
+        try:
+            *others, last = await resolve(self._confinement, host, port)
+        except (Refused, OSError) as error:
+            raise httpx2.ConnectError(str(error)) from None
+
+        def to(address: str) -> httpx2.Request:
+            return httpx2.Request(
+                request.method,
+                url.copy_with(host=address),
+                headers=request.headers,
+                stream=request.stream,
+                extensions={**request.extensions, "sni_hostname": host},
+            )
+
+        for address in others:
+            with suppress(httpx2.ConnectError):
+                return await super().handle_async_request(to(address))
+        return await super().handle_async_request(to(last))
 
 
 async def _discard(stdout: asyncio.StreamReader) -> None:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-import sys
 from pathlib import Path
 from subprocess import PIPE
 from typing import Literal
@@ -17,6 +16,7 @@ from roost.core.runtime import Turn
 from roost.runtimes.builtin.tools.arguments import Arguments, define
 from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError
 from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.sandbox.box import python
 from roost.sandbox.launcher import Launcher
 
 SECONDS = 30
@@ -124,13 +124,15 @@ def _search(launcher: Launcher, turn: Turn, given: str, job: Json) -> Action:
         where = {"root": str(workspace.root), "hidden": workspace.hidden, "path": str(path)}
         request = json.dumps(job | where | {"seconds": SECONDS, "characters": TEXT_LIMIT})
         tag = f"{turn.run_id}/{secrets.token_hex(4)}"
+        program, confinement = Path(__file__).with_name("searcher.py"), turn.confinement
         process = await launcher.start(
-            [sys.executable, "-I", "-S", "-Xutf8", str(Path(__file__).with_name("searcher.py"))],
+            [python(confinement), "-I", "-S", "-Xutf8", str(program)],
             tag=tag,
             cwd=workspace.root,
             home=turn.home,
             env={},
             stdin=PIPE,
+            confinement=confinement and confinement.granting(readable=[program]),
         )
         try:
             # The searcher keeps its own time. This is for a disk that hangs.

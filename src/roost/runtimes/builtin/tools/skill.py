@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 from pydantic import Field
 
@@ -14,6 +15,7 @@ from roost.runtimes.builtin.tools.arguments import Arguments, check, schema_of
 from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError, cut
 from roost.runtimes.builtin.tools.read import read
 from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.sandbox.layout import real
 
 ABOUT = "Load a skill's instructions. When a skill fits the task, load it first. The skills:"
 
@@ -55,11 +57,13 @@ def skill_tool(found: list[skills.Skill]) -> Tool:
     return Tool(ToolSchema("Skill", ABOUT + listing, _parameters()), "read", True, prepare)
 
 
-def _check_file(skill: skills.Skill, file: str, turn: Turn) -> None:
-    path = skill.folder / file
+def _check_file(skill: skills.Skill, file: str, turn: Turn) -> Path:
+    """Gives the very path that was checked, with no link left in it."""
+    path = real(skill.folder / file.replace("\0", "\ufffd"))
     inside = Workspace(skill.folder, turn.hidden).admits(path)
     if not inside or (skill.in_workspace and not Workspace.of(turn).admits(path)):
         raise ToolError(f"{file} is not a file in the folder of the skill {skill.id}.")
+    return path
 
 
 def _load(skill: skills.Skill, call: Skill, turn: Turn) -> Output:
@@ -67,8 +71,8 @@ def _load(skill: skills.Skill, call: Skill, turn: Turn) -> Output:
         text = cut(replace(skill, body=cut(skill.body)).render(call.args), TEXT_LIMIT + 100)
         more = f"This skill is in {skill.folder}. To read a file there, such as all of SKILL.md"
         return Output(f"{text}\n\n[{more}, call Skill with `file`]")
-    _check_file(skill, call.file, turn)
+    path = _check_file(skill, call.file, turn)
     try:
-        return read((skill.folder / call.file).resolve(), call.file, offset=call.offset, limit=2000)
+        return read(path, call.file, offset=call.offset, limit=2000)
     except OSError as error:
         raise ToolError(f"{call.file}: {error.strerror}") from None

@@ -11,34 +11,36 @@ from roost.runtimes.builtin.tools.edit import edit_tool, write_tool
 from roost.runtimes.builtin.tools.functions import function_tool
 from roost.runtimes.builtin.tools.mcp_servers import McpServers
 from roost.runtimes.builtin.tools.read import read_tool
+from roost.runtimes.builtin.tools.sandboxes import Sandboxes
 from roost.runtimes.builtin.tools.search import glob_tool, grep_tool
 from roost.runtimes.builtin.tools.skill import find_skills, skill_tool
-from roost.runtimes.builtin.tools.web import fetch_tool, search_tool
+from roost.runtimes.builtin.tools.web import can_search, fetch_tool, search_tool
 from roost.sandbox.launcher import Launcher
 
 
 class Toolbox:
     def __init__(self, launcher: Launcher) -> None:
+        self.sandboxes = Sandboxes(launcher)
         makers: dict[str, Callable[[], Tool]] = {
             "Read": read_tool,
             "Write": write_tool,
             "Edit": edit_tool,
             "Glob": partial(glob_tool, launcher),
             "Grep": partial(grep_tool, launcher),
-            "Bash": partial(bash_tool, launcher),
-            "WebFetch": fetch_tool,
+            "Bash": partial(bash_tool, launcher, self.sandboxes),
+            "WebFetch": partial(fetch_tool, sandboxes=self.sandboxes),
             "WebSearch": search_tool,
             "TodoWrite": todo_tool,
             QUESTION_TOOL: question_tool,
         }
         self._builtin = {name: cache(make) for name, make in makers.items()}
-        self._servers = McpServers(launcher)
+        self._servers = McpServers(launcher, self.sandboxes)
 
     async def offer(self, turn: Turn) -> Offer:
         agent, offers = turn.agent, turn.policy.offers
         offer = Offer({}, [], [], [])
         for name, make in self._builtin.items():
-            if offers(name) and (name != "WebSearch" or agent.web_search):
+            if offers(name) and (name != "WebSearch" or can_search(turn)):
                 offer.tools[name] = make()
         if offers("Skill"):
             skills, warnings = await find_skills(turn)

@@ -13,10 +13,14 @@ from pydantic import Field
 
 from roost.core import agent
 from roost.core.runtime import Turn
+from roost.core.sandbox import Confinement
+from roost.gateway.egress_proxy import Refused, check_name, not_public
 from roost.runtimes.builtin.tools.arguments import Arguments, Nested, define
 from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError, cut
 from roost.runtimes.builtin.tools.read import PDF_LIMIT, attach, media_type_of
 from roost.runtimes.builtin.tools.readable import readable
+from roost.runtimes.builtin.tools.sandboxes import Sandboxes
+from roost.sandbox import addresses
 from roost.sandbox.addresses import is_public
 
 if TYPE_CHECKING:
@@ -42,12 +46,32 @@ class WebSearch(Arguments):
     count: int = Field(8, alias="numResults", ge=1, description="At most 20")
 
 
-def fetch_tool(may_dial: Callable[[str], bool] = is_public) -> Tool:
+def fetch_tool(
+    may_dial: Callable[[str], bool] = is_public, sandboxes: Sandboxes | None = None
+) -> Tool:
+    """`may_dial` is the rule for an agent with no sandbox. The others follow their `network`."""
+
+    async def fetch(call: WebFetch, turn: Turn) -> Output:
+        try:
+            return await _fetch(call.url.strip(), call.headers, may_dial, turn.confinement)
+        except Refused as refusal:
+            if sandboxes:
+                sandboxes.of(turn).refusals.tell(refusal)
+            raise ToolError(str(refusal)) from None
+
     def prepare(call: WebFetch, turn: Turn) -> Action:
         _origin(call.url.strip())
-        return partial(_fetch, call.url.strip(), call.headers, may_dial)
+        return partial(fetch, call, turn)
 
     return define(WebFetch, prepare, "other", parallel=True)
+
+
+def can_search(turn: Turn) -> bool:
+    """A query leaves the machine, so `network` has to cover the service."""
+    settings, confinement = turn.agent.web_search, turn.confinement
+    if not (settings and confinement):
+        return bool(settings)
+    return addresses.allows_name(confinement.network, _origin(settings.searxng_url or BRAVE_URL)[1])
 
 
 def search_tool(brave_url: str = BRAVE_URL) -> Tool:
@@ -70,16 +94,24 @@ def _origin(url: str) -> tuple[str, str, int | None]:
     raise ToolError(f"{url} is not an http or https URL.")
 
 
-async def _fetch(url: str, headers: dict[str, str], may_dial: Callable[[str], bool]) -> Output:
+async def _fetch(
+    url: str,
+    headers: dict[str, str],
+    may_dial: Callable[[str], bool],
+    confinement: Confinement | None,
+) -> Output:
     import aiohttp
+    from yarl import URL
 
-    refused: list[str] = []
+    refused: list[tuple[str, int]] = []
+    host = ""
 
     # Each socket is checked as it is made, so no spelling, redirect or second DNS answer gets past.
     def checked_socket(found: tuple[Any, ...]) -> socket.socket:
-        family, kind, protocol, _, (address, *_) = found
-        if not may_dial(address):
-            refused.append(address)
+        family, kind, protocol, _, (address, port, *_) = found
+        listed = confinement.private_addresses if confinement else []
+        if not (may_dial(address) or addresses.may_dial(host, address, port, listed)):
+            refused.append((address, port))
             raise PermissionError
         return socket.socket(family, kind, protocol)
 
@@ -88,6 +120,9 @@ async def _fetch(url: str, headers: dict[str, str], may_dial: Callable[[str], bo
     try:
         async with asyncio.timeout(SECONDS), session:
             for _ in range(REDIRECT_LIMIT + 1):
+                host = URL(url).raw_host or ""
+                if confinement:
+                    check_name(confinement, host)
                 async with session.get(url, headers=headers, allow_redirects=False) as response:
                     if response.status // 100 != 3 or "Location" not in response.headers:
                         return await _page(response)
@@ -97,8 +132,10 @@ async def _fetch(url: str, headers: dict[str, str], may_dial: Callable[[str], bo
     except TimeoutError:
         raise ToolError(f"{url} did not finish in {SECONDS} seconds.") from None
     except (aiohttp.ClientError, ValueError, LookupError) as error:
+        if refused and confinement:
+            raise not_public(host, refused[0][1]) from None
         if refused:
-            raise ToolError(f"{url} leads to {refused[0]}, not a public address.") from None
+            raise ToolError(f"{url} leads to {refused[0][0]}, not a public address.") from None
         raise ToolError(f"Could not fetch {url}: {error}") from None
     raise ToolError(f"Gave up after {REDIRECT_LIMIT} redirects, at {url}.")
 

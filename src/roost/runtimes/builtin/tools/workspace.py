@@ -3,12 +3,14 @@
 import asyncio
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from roost.core.runtime import Turn
 from roost.runtimes.builtin.tools.base import Action, Output, ToolError, encodable
+from roost.sandbox import files
+from roost.sandbox.layout import real
 
 PATH_LIMIT = 4096
 
@@ -21,7 +23,8 @@ def _folded(path: str | Path) -> str:
 class Workspace:
     """The rules as the disk stands now, so make a new one when time has passed."""
 
-    def __init__(self, root: Path, hidden: list[Path]) -> None:
+    def __init__(self, root: Path, hidden: list[Path], read_only: Sequence[Path] = ()) -> None:
+        self._read_only = read_only
         self.root = Path(os.path.realpath(root))
         here = _folded(self.root)
         places = {_folded(os.path.realpath(path)) for path in hidden}
@@ -29,7 +32,9 @@ class Workspace:
 
     @classmethod
     def of(cls, turn: Turn) -> "Workspace":
-        return cls(turn.workspace, turn.hidden)
+        confinement = turn.confinement
+        read_only = [*confinement.protected, *confinement.readable] if confinement else []
+        return cls(turn.workspace, turn.hidden, read_only)
 
     def admits(self, path: Path) -> bool:
         try:
@@ -54,6 +59,9 @@ class Workspace:
             "/.git/" in _folded(f"/{self.name(path)}") or _folded(path).startswith(git)
         ):
             raise ToolError(f"{given} is inside .git, where files run as commands. Use git itself.")
+        for place in map(real, self._read_only if writing else ()):
+            if self.root in place.parents and path.is_relative_to(place):
+                raise ToolError(f"{given} is in {place}, which is read-only in the sandbox.")
         return path
 
     def name(self, path: Path) -> str:
@@ -78,10 +86,10 @@ def on_file(
 
 
 def open_regular(path: Path) -> BinaryIO:
-    """Open a resolved path for reading, unless it is something that could block or never end."""
+    """Open a resolved path for reading. It fails if a part has become a link since."""
     mode = path.lstat().st_mode
     if stat.S_ISDIR(mode):
         raise ToolError(f"{path} is a folder. List it with Glob.")
     if not stat.S_ISREG(mode):
         raise ToolError(f"{path} is not a regular file.")
-    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+    return files.open_regular(Path(path.anchor), path)
