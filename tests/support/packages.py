@@ -7,10 +7,13 @@ install(agent(tmp_path, "my-agent", CODE, limits={"max_tool_calls": 2}))
 from pathlib import Path
 from textwrap import dedent
 
+import pytest
 from ruamel.yaml import YAML
 
 from roost.config.home import roost_home
+from roost.core.errors import RoostError
 from roost.packages import store
+from roost.packages.lockfile import installed, store_folder
 from roost.packages.sources import Sources
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "packages"
@@ -55,3 +58,16 @@ def install(source, trust=None, home=None, secrets=None):
         package = Sources(home, scratch, trust).open(str(source))
         asked = {variable: variable for variable in package.manifest.variables}
         return store.install(home, package, asked if secrets is None else secrets)
+
+
+def refusal(source, trust=None):
+    """Why the install is refused. Also checks that it leaves everything as it was."""
+    before = installed(roost_home()), stored()
+    with pytest.raises(RoostError) as caught:
+        install(source, trust)
+    assert (installed(roost_home()), stored()) == before
+    return str(caught.value)
+
+
+def stored():
+    return sorted(store_folder(roost_home()).glob("*"))

@@ -1,5 +1,6 @@
 """The top-level commands for packages. `roost --help` loads this, so imports wait for a call."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -36,11 +37,17 @@ def install(
         bool, typer.Option("--no-packs", help="Leave out the packs that an agent names.")
     ] = False,
     registry: Registry = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config", "-c", metavar="PATH", help="Build in its `sandbox`. Default: bubblewrap."
+        ),
+    ] = None,
 ) -> None:
     """Install or upgrade a package: an agent, a tool pack, an MCP server or a pipeline."""
     from roost.cli.packages import install
 
-    install(source, trust, registry, secret or [], yes, packs=not no_packs)
+    install(source, trust, registry, secret or [], yes, packs=not no_packs, config=config)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from roost.core.errors import RoostError
 from roost.core.packages import Trust, is_community
 from roost.packages import store
 from roost.packages.lockfile import Installed, find, installed
-from roost.packages.manifest import Manifest
+from roost.packages.manifest import FILE, Manifest
 from roost.packages.sources import Candidate, Sources
 
 BINDING = re.compile(r"([A-Za-z_]\w*)=(\w[\w.-]*)?", re.ASCII)
@@ -25,12 +25,13 @@ def install(
     secrets: list[str],
     yes: bool,
     packs: bool,
+    config: Path | None,
 ) -> None:
     home = roost_home()
     with store.locked(home, _say_waiting) as scratch:
         sources = Sources(home, scratch, trust, registry)
         package = sources.open(source)
-        if not _offer(home, package, _bindings(secrets, package.manifest), yes):
+        if not _offer(home, package, _bindings(secrets, package.manifest), yes, config):
             raise RoostError("Nothing was installed.", "declined")
         waiting, seen = [package], {package.manifest.package_id}
         while waiting:
@@ -46,7 +47,7 @@ def install(
                 try:
                     pack = sources.needed_by(agent, name)
                     say(f"\n{needs}.")
-                    if _offer(home, pack, {}, yes):
+                    if _offer(home, pack, {}, yes, config):
                         waiting.append(pack)
                 except RoostError as error:  # Many agents name packs that they can do without.
                     say(f"{needs}, which is not installed: {one_line(str(error))}", "yellow")
@@ -65,6 +66,11 @@ def remove(name: str) -> None:
 
 def inspect(name: str, config: Path | None, as_json: bool) -> None:
     package = find(roost_home(), name)
+    if not config and Path(FILE).exists() and Path("agent_config.py").exists():
+        why = (
+            "This folder is a package, and its agent_config.py would run. Give --config, or leave."
+        )
+        raise RoostError(why)
     try:
         package.check()
         problem = None
@@ -104,7 +110,9 @@ def _in_full(package: Installed) -> Json:
     }
 
 
-def _offer(home: Path, package: Candidate, chosen: dict[str, str], yes: bool) -> bool:
+def _offer(
+    home: Path, package: Candidate, chosen: dict[str, str], yes: bool, config: Path | None
+) -> bool:
     manifest, name = package.manifest, package.manifest.package_id
     old = installed(home).get(name)
     secrets = {variable: variable for variable in manifest.variables}
@@ -127,7 +135,7 @@ def _offer(home: Path, package: Candidate, chosen: dict[str, str], yes: bool) ->
         if not _agrees(f"Install {name}?"):
             return False
         secrets = {key: one for key, one in secrets.items() if _agrees(f"Give it {wording[key]}?")}
-    store.install(home, package, secrets)
+    store.install(home, package, secrets, config)
     out(f"Installed {name} {manifest.version}.", "green")
     for variable, required in manifest.variables.items():
         if required and variable not in secrets:

@@ -6,27 +6,31 @@ import shutil
 from pathlib import Path
 
 from roost.config.faults import printable
+from roost.core.agent import Agent
+from roost.core.config import Config, ResolvedConfig
 from roost.core.errors import RoostError
 from roost.packages.lockfile import ROOT
 from roost.packages.needs import Needs
 
-PIP = ["install", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]
-NPM = ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
 
-
-def build(home: Path, needs: Needs, env: Path, confined: bool) -> None:
+def build(home: Path, needs: Needs, env: Path, confined: bool, config: Path | None) -> None:
     """The package's own code is never built: its folder goes on `sys.path` as it is."""
     if not needs.python and not needs.npm:
         return
-    from roost.packages.installers import PYTHON_PIP, run
+    from roost.packages import installers
 
+    place = installers.Place(home, env, _settings(config) if confined else None)
     if needs.python:
-        command = [*PYTHON_PIP, *PIP, f"--target={env / 'python'}", "--", *needs.python]
-        run("pip", command, home, env, confined)
+        installers.pip(needs.python, place)
     if needs.npm:
-        if not (npm := shutil.which("npm")):
-            raise RoostError(f"Installing {needs.npm} needs npm. Install Node.js.")
-        run("npm", [npm, *NPM, f"--prefix={env}", "--", needs.npm], home, env, confined)
+        installers.npm(needs.npm, place)
+
+
+def _settings(config: Path | None) -> ResolvedConfig:
+    """Never searched for: the working folder may be the package's, with an agent_config.py."""
+    from roost.config.load import load
+
+    return load(config) if config else ResolvedConfig(Config(agents=[Agent(id="none")]), {})
 
 
 def server_command(needs: Needs, root: Path) -> list[str] | None:

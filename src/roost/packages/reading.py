@@ -46,7 +46,18 @@ def read_manifest(folder: Path, shown: str | None = None) -> tuple[Manifest, Sou
         raise source.error(faults) from None
     if faults := [*faults, *_faults(manifest)]:
         raise source.error(faults)
+    if not _fits_lockfile(manifest):
+        raise source.error([Fault((), "holds a number too long for JSON, or expands past 2 MiB.")])
     return manifest, source
+
+
+def _fits_lockfile(manifest: Manifest) -> bool:
+    """One entry that could not be read back would take every package with it."""
+    try:
+        Manifest.model_validate_json(stored := manifest.model_dump_json())
+    except ValueError:
+        return False
+    return len(stored) <= 2 * document.MAX_BYTES
 
 
 def _tidy(data: Any, model: type[Section], place: Place) -> Iterator[Fault]:

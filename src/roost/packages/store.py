@@ -38,13 +38,15 @@ def locked(home: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[P
             _sweep(home)
 
 
-def install(home: Path, candidate: Candidate, bound: dict[str, str]) -> Installed:
+def install(
+    home: Path, candidate: Candidate, bound: dict[str, str], config: Path | None = None
+) -> Installed:
     """Call it under `locked`. It moves the candidate's folder."""
     manifest = candidate.manifest
     root = _new_folder(home, manifest.package_id)
     candidate.folder.rename(root / "content")
     (root / "env" / "python").mkdir(parents=True)
-    environment.build(home, candidate.needs, root / "env", is_community(candidate.trust))
+    environment.build(home, candidate.needs, root / "env", is_community(candidate.trust), config)
     content_hash, seal_hash = seal.write(root)
     entry = Entry(
         manifest=manifest,

@@ -77,6 +77,11 @@ class Writer:
         except (FileExistsError, NotADirectoryError):
             name = path.relative_to(self._target)
             raise refusal(self._source, f"two entries claim the name {name}.") from None
+        except OSError as error:
+            name = path.relative_to(self._target)
+            raise refusal(
+                self._source, f"{name} was not copied: {error.strerror or error}."
+            ) from None
         path.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
 
 
