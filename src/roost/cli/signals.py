@@ -11,10 +11,13 @@ def first_signal() -> asyncio.Future[int]:
     first: asyncio.Future[int] = loop.create_future()
 
     def handle(code: int) -> None:
+        if first.done() and code == 128 + signal.SIGHUP:
+            return  # A closing terminal can send it twice.
         if first.done():
             os._exit(code)  # To the next start this is a crash, which loses nothing.
         first.set_result(code)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    hangs_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    for number in (signal.SIGINT, signal.SIGTERM, *hangs_up):
         loop.add_signal_handler(number, handle, 128 + number)
     return first

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from roost.config import wires
+from roost.config import tool_names, wires
 from roost.config.faults import Fault
 from roost.config.prices import price
 from roost.config.programs import PROGRAMS, program_of
@@ -45,6 +45,7 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
             yield Fault((key,), "only `runtime: command` takes this. See `runtimes` for others.")
     if agent.provider and (why := provider_misfit(runtime, agent.provider, config)):
         yield Fault(("provider",), why)
+    yield from tool_names.faults(agent)
     if not agent.is_program:
         return
     mend = "Remove it, or use `runtime: builtin`."

@@ -1,8 +1,8 @@
 """Tokens, money and the limits on them."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat
 
 from roost.core.base import Record, Settings
 
@@ -43,7 +43,7 @@ class Amount(Record):
 class RunBudget(Settings):
     run_usd: NonNegativeFloat | None = None
     """The most that one run may cost."""
-    run_tokens: NonNegativeInt | None = None
+    run_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
     """The most tokens, in and out, that one run may use."""
 
     @property

@@ -59,8 +59,6 @@ class Config(Settings):
     database: str | None = None
     budget: Budget = Budget()
     """The whole node's."""
-    private_addresses: list[str] = []
-    """Addresses, networks or HOST:PORT pairs that agents may reach though not public."""
     providers: dict[str, Provider] = {}
     runtimes: dict[str, Launch] = {}
     """More ACP agents by name, or another way to start one that Roost knows."""

@@ -5,7 +5,6 @@ from pydantic import BaseModel, Field
 from roost.core.budget import Charge, Usage
 from roost.core.events import Assistant, Event, ToolResult, User
 from roost.core.messages import Message, ToolReturn
-from roost.core.run import DeniedCall
 
 # The events that make up a transcript.
 MESSAGE_TYPES = ("user", "assistant", "tool_result")
@@ -42,7 +41,7 @@ class Progress(BaseModel):
     api_ms: int = 0
     duration_ms: int = 0
     """Working time, over all attempts."""
-    denied: dict[str, DeniedCall] = Field(default_factory=dict)
+    has_denials: bool = False
     warned: list[str] = Field(default_factory=list)
     """The budgets whose warning is in the log."""
     error: str | None = None

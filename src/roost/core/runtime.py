@@ -1,5 +1,7 @@
 """The one interface between the engine and whatever performs a run."""
 
+import hashlib
+import json
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Literal, Protocol
@@ -70,11 +72,17 @@ class Call(Record):
     """A tool call that wants permission, or a question that wants an answer."""
 
     id: str
-    """Unique in the run. Asking again with it, after a restart, finds the same approval."""
+    """Asking again with it finds the same approval, until the call's `ToolResult` is logged."""
     tool_name: str
     input: Json
     access: Access = "other"
     kind: Literal["tool", "question"] = "tool"
+
+    @property
+    def digest(self) -> str:
+        """Of what is asked, since a provider may give one id to different calls."""
+        asked = json.dumps([self.kind, self.tool_name, self.input], sort_keys=True, default=str)
+        return hashlib.sha256(asked.encode()).hexdigest()
 
 
 class Verdict(Record):

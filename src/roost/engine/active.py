@@ -13,6 +13,7 @@ from roost.engine.log import RunLog, Superseded
 from roost.engine.parts import Parts
 from roost.engine.preparation import prepare
 from roost.engine.recorder import Recorder
+from roost.engine.recovery import Recovered
 from roost.engine.shift import Shift
 from roost.host.follower import HostLost
 from roost.host.protocol import attempt_key
@@ -21,17 +22,21 @@ from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
 MAX_CRASHES = 3
+AGENT_POLL_SECONDS = 1
 # A runtime that yields faster than the disk writes is held back after this many events.
 MAX_UNCOMMITTED = 2000
 
 
 class ActiveRun:
-    def __init__(self, parts: Parts, run: AnyRow, last_id: int = 0, crashed: bool = False) -> None:
+    def __init__(self, parts: Parts, run: AnyRow, recovered: Recovered | None = None) -> None:
         self.run = run
-        self.log = RunLog(parts.writer, run.number, run.attempt, last_id)
+        self.log = RunLog(
+            parts.writer, run.number, run.attempt, recovered.last_id if recovered else 0
+        )
         self._parts = parts
-        self._crashed = crashed
-        self._recorder = Recorder(run, self.log)
+        self._is_recovered = recovered is not None
+        self._crashed = recovered is not None and recovered.crashed
+        self._recorder = Recorder(run, self.log, parts.checkpoints)
         self._place = parts.queue.join(run.session_id)
         self._shift = Shift(parts.queue, self._place, self._recorder, self._on_wait)
         self._context: RunContext | None = None
@@ -78,6 +83,8 @@ class ActiveRun:
 
     async def _perform(self) -> None:
         await self._place.has_slot.wait()
+        if self._is_recovered:
+            await self._wait_for_agent()
         seconds = self._parts.agent(self.run.agent_id).agent.timeout_seconds
         if self.log.last_id and not self._host:
             self._recorder.record(Resumed(message="Roost restarted, and the run carries on."))
@@ -103,6 +110,24 @@ class ActiveRun:
                 self._recorder.record(Resumed(message=handover))
                 self._crashed = False
                 await self._next_attempt(fallback)
+
+    async def _wait_for_agent(self) -> None:
+        """A start from the wrong folder, or without a key, must not cost the work that waits."""
+        if why := self._missing():
+            logger.warning(
+                "Run %s waits until its agent can run, or for a cancel. %s", self.run.id, why
+            )
+            async with self._shift.waiting():
+                while self._missing():
+                    await asyncio.sleep(AGENT_POLL_SECONDS)
+
+    def _missing(self) -> str | None:
+        try:
+            self._parts.agent(self.run.agent_id)
+            self._parts.ready_agent(self.run.performer)
+        except RoostError as error:
+            return f"{self.run.performer}: {error}"
+        return None
 
     async def _attempt(self) -> None:
         if self.run.crashes >= MAX_CRASHES:
@@ -169,7 +194,7 @@ class ActiveRun:
         if self._has_waited or self._host or state != "completed":
             for approval in await self.log.commit(lambda c: approvals.withdraw(c, run.id)):
                 approvals.log_decision(self.log, approval)
-        if self._context:
+        if self._context and state == "completed":
             await self._context.warn_of_budgets()
         self._recorder.end(state, failure)
         await self.log.flush()

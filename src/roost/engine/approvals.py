@@ -33,7 +33,7 @@ class Approvals:
         self,
         run: AnyRow,
         log: RunLog,
-        policy: Policy,
+        policy: Callable[[], Policy],
         may_ask: bool,
         always_allowed: set[str],
         waiting: Callable[[], AbstractAsyncContextManager[None]],
@@ -53,12 +53,14 @@ class Approvals:
         # What was asked before a restart or a broken link is still the person's to decide.
         approval = None
         if ruling == "ask" or self._run.state != "queued":
-            approval = await self._log.commit(lambda c: approvals.of_call(c, self._run.id, call.id))
+            approval = await self._log.commit(lambda c: approvals.of_call(c, self._run.id, call))
         if approval is None and ruling == "run":
             return Verdict(allowed=True)
         if approval is None and not self._may_ask:
             return Verdict(allowed=False, text=NOBODY_TO_ASK[call.kind])
         approval = await self._wait(approval or await self._request(call))
+        if self._rule(call) == "refuse":  # The configuration was tightened during the wait.
+            return Verdict(allowed=False, text=self._why_refused(call))
         if approval.decision == "allow_always" and call.kind == "tool":
             self._always_allowed.add(call.tool_name)
         return _verdict(approval)
@@ -69,16 +71,16 @@ class Approvals:
 
     def _rule(self, call: Call) -> Ruling:
         if call.kind == "question":
-            return "refuse" if self._policy.mode == "dontAsk" else "ask"
-        ruling = self._policy.rule(call.tool_name, call.access)
+            return "refuse" if self._policy().mode == "dontAsk" else "ask"
+        ruling = self._policy().rule(call.tool_name, call.access)
         return "run" if ruling == "ask" and call.tool_name in self._always_allowed else ruling
 
     def _why_refused(self, call: Call) -> str:
         if call.kind == "question":
             return NOBODY_TO_ASK["question"]
-        if matches(call.tool_name, self._policy.disallowed):
+        if matches(call.tool_name, self._policy().disallowed):
             return f"{call.tool_name} is not allowed for this agent."
-        return f"{call.tool_name} is not allowed in permission mode {self._policy.mode}."
+        return f"{call.tool_name} is not allowed in permission mode {self._policy().mode}."
 
     async def _request(self, call: Call) -> AnyRow:
         approval_id = str(uuid.uuid4())
@@ -89,6 +91,7 @@ class Approvals:
             "expires_at": time.time() + EXPIRY_SECONDS,
         }
         values = {"id": approval_id, "run_id": self._run.id, "call_id": call.id, **asked}
+        values["digest"] = call.digest
         event = {"approval_id": approval_id, "tool_use_id": call.id, **asked}
         self._log.append(ApprovalRequested.model_validate(event))
         self._log.defer(lambda c: runs.change(c, self._run.id, state="waiting"))

@@ -6,7 +6,6 @@ from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed
 from roost.core.events import Event, Notice
-from roost.core.run import DeniedCall
 from roost.core.runtime import INTERRUPTED, Call, Outcome, Turn, Verdict
 from roost.engine import budgets
 from roost.engine.agent_tools import AgentTool, Invocation
@@ -47,10 +46,7 @@ class RunContext:
         self._recorder.open()
         verdict = await self.approvals.approve(call)
         if not verdict.allowed:
-            self._recorder.progress.denied[call.id] = DeniedCall(
-                tool_use_id=call.id, tool_name=call.tool_name, input=call.input, reason=verdict.text
-            )
-            self._recorder.save()
+            self._recorder.deny(call, verdict.text)
         return verdict
 
     def record(self, event: Event) -> None:

@@ -1,6 +1,7 @@
 """The calls that every door makes: submit, follow, cancel and decide."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
@@ -17,8 +18,10 @@ from roost.engine.active import ActiveRun
 from roost.engine.parts import Parts
 from roost.engine.submission import Submission, from_request
 from roost.store import events, runs
+from roost.store.database import StorageUnavailable
 from roost.store.pages import AnyRow
 
+logger = logging.getLogger(__name__)
 GRACE_SECONDS = 10
 HEARTBEAT_SECONDS = 15
 
@@ -56,11 +59,15 @@ class Engine:
         async with self._recovering:
             ours = set(self._active)
             claimed = await self.parts.database.write(lambda c: recovery.claim(c, session_id, ours))
-            for run, last_id, crashed in claimed:
-                self._watch(ActiveRun(self.parts, run, last_id, crashed))
+            for run, recovered in claimed:
+                self._watch(ActiveRun(self.parts, run, recovered))
+            if claimed:
+                logger.info("Taking up %d unfinished runs", len(claimed))
             self._recovered_all = session_id is None
 
     async def close(self, grace: float = GRACE_SECONDS) -> None:
+        if self._stopping:
+            return
         self._stopping = True
         self.parts.queue.resize(0)
         await asyncio.gather(*self._accepting, return_exceptions=True)
@@ -142,7 +149,12 @@ class Engine:
         return run
 
     async def cancel(self, principal: Principal, run_id: str) -> Run:
-        run = await self.parts.database.write(lambda c: _request_cancel(c, principal, run_id))
+        database = self.parts.database
+        try:
+            run = await database.write(lambda c: _request_cancel(c, principal, run_id))
+        except StorageUnavailable:
+            # It may be this very run that fills the disk.
+            run = await database.read(lambda c: reach.own_run(c, principal, run_id))
         await self.interrupt(run.session_id, run_id)
         return await self.get(run_id)
 
@@ -180,16 +192,18 @@ class Engine:
         if self._stopping:
             raise Stopping
         # A caller that gives up must not leave a stored run that nothing performs.
-        task = asyncio.create_task(self._store(submission, self._is_full()))
+        task = asyncio.create_task(self._store(submission, self._is_full(session_id)))
         self._accepting.add(task)
         task.add_done_callback(self._accepting.discard)
         return await asyncio.shield(task)
 
-    def _is_full(self) -> bool:
+    def _is_full(self, session_id: str | None) -> bool:
+        """Only a run that would have to queue can be one too many."""
         server, queue = self.parts.resolved.config.server, self.parts.queue
-        free_slots = max(0, server.max_running - queue.working)
-        about_to_queue = max(0, len(self._accepting) - free_slots)
-        return queue.queued + about_to_queue >= server.max_queued
+        overflow = queue.working + len(self._accepting) - server.max_running
+        if session_id and (queue.holds(session_id) or self._accepting):
+            return queue.queued + len(self._accepting) >= server.max_queued
+        return overflow >= 0 and queue.queued + overflow >= server.max_queued
 
     async def _store(self, submission: Submission, full: bool) -> AnyRow:
         def store(connection: Connection) -> tuple[AnyRow, bool]:

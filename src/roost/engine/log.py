@@ -125,6 +125,7 @@ class LogWriter:
     """Commits the batches of all logs in one transaction."""
 
     def __init__(self, database: Database) -> None:
+        self.is_stalled = False
         self._database = database
         self._dirty: dict[RunLog, None] = {}
         self._due = asyncio.Event()
@@ -163,7 +164,9 @@ class LogWriter:
                 results = await self._database.write(lambda c: _write(c, batches))
             except StorageUnavailable as error:
                 # Runs stall at their next checkpoint and carry on when there is room again.
-                logger.error("%s Trying again.", error)
+                if not self.is_stalled:
+                    logger.error("%s Trying again every second.", error)
+                self.is_stalled = True
                 await asyncio.sleep(1)
             except Exception as error:
                 if len(batches) > 1:
@@ -172,6 +175,7 @@ class LogWriter:
                     return
                 logger.exception("A run's log could not be written")
                 results = dict.fromkeys(batches, error)
+        self.is_stalled = False
         for log, batch in batches.items():
             log._publish(batch, results[log] if log in results else Superseded())
 

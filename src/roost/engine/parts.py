@@ -24,7 +24,7 @@ from roost.store.database import Database
 @dataclass
 class Parts:
     resolved: ResolvedConfig
-    """Replaced on a reload. A run keeps what it started with."""
+    """Replaced on a reload. A run keeps what it started with, but for its policy."""
     home: Path
     database: Database
     checkpoints: Checkpoints

@@ -1,5 +1,6 @@
 """Gathering what an attempt starts from."""
 
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -16,7 +17,7 @@ from roost.engine.log import RunLog
 from roost.engine.parts import Parts
 from roost.engine.recorder import Recorder
 from roost.engine.shift import Shift
-from roost.engine.terms import terms_of
+from roost.engine.terms import live_policy, terms_of
 from roost.store import runs, sessions
 from roost.store.pages import AnyRow
 
@@ -33,7 +34,10 @@ async def prepare(
     session, message, checkpoints = await log.commit(lambda c: _begin(c, parts, run))
     recorder.message = message
     options = RunOptions.model_validate(run.options)
-    terms = terms_of(parts, run.owner, run.agent_id, run.performer, session.changes, options)
+    derive = partial(
+        terms_of, parts, run.owner, run.agent_id, run.performer, session.changes, options
+    )
+    terms = derive()
     agent, is_own = terms.resolved.agent, run.performer == run.agent_id
     # A fallback goes on with the same files, unless it was given a folder of its own.
     own = agent if is_own else parts.agent(run.agent_id).agent
@@ -81,7 +85,12 @@ async def prepare(
     )
     always = set() if terms.tightened else set(session.always_allowed)
     approvals = Approvals(
-        run, log, terms.policy, options.approvals == "wait", always, shift.waiting
+        run,
+        log,
+        live_policy(parts, terms.policy, derive),
+        options.approvals == "wait",
+        always,
+        shift.waiting,
     )
     return turn, RunContext(
         run, turn, log, recorder, parts.checkpoints, approvals, terms.limits, tools

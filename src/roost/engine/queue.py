@@ -29,6 +29,9 @@ class Queue:
     def working(self) -> int:
         return len(self._working)
 
+    def holds(self, session_id: str) -> bool:
+        return session_id in self._sessions
+
     def resize(self, slots: int) -> None:
         self._slots = slots
         self._dispatch()

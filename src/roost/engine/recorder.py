@@ -4,12 +4,24 @@ import time
 
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RoostError
-from roost.core.events import Done, Error, Event, Init, Result, User
-from roost.core.messages import File, Message
+from roost.core.events import (
+    Assistant,
+    Done,
+    Error,
+    Event,
+    Init,
+    Result,
+    ToolOutput,
+    ToolResult,
+    User,
+)
+from roost.core.messages import File, Message, ToolUse
 from roost.core.progress import MESSAGE_TYPES, Progress
-from roost.core.run import State
+from roost.core.run import DeniedCall, State
+from roost.core.runtime import Call
 from roost.engine.log import RunLog
-from roost.store import runs, sessions, spend
+from roost.store import approvals, runs, sessions, spend
+from roost.store.checkpoints import Checkpoints
 from roost.store.pages import AnyRow
 
 SUBTYPES = {
@@ -21,13 +33,15 @@ SUBTYPES = {
 
 
 class Recorder:
-    def __init__(self, run: AnyRow, log: RunLog) -> None:
+    def __init__(self, run: AnyRow, log: RunLog, checkpoints: Checkpoints) -> None:
         self.progress = Progress.model_validate_json(run.progress)
         self.message: Message | None = None
         self.facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
         """What the engine adds to the `init` event."""
         self.run = run
         self._log = log
+        self._checkpoints = checkpoints
+        self._open_calls: dict[str, str] = {}
         self._working_since: float | None = None
 
     def open(self, init: Init | None = None) -> None:
@@ -48,7 +62,17 @@ class Recorder:
         self._log.append(event)
         if event.type in MESSAGE_TYPES:
             self.progress.add_message(event)
+            self._follow_calls(event)
             self.save()
+
+    def deny(self, call: Call, reason: str) -> None:
+        run_id, key = self.run.id, f"{call.id}/{call.digest}"
+        denied = DeniedCall(
+            tool_use_id=call.id, tool_name=call.tool_name, input=call.input, reason=reason
+        )
+        self._log.defer(lambda c: approvals.add_denial(c, run_id, key, denied))
+        self.progress.has_denials = True
+        self.save()
 
     def charge(self, charge: Charge, held: Amount) -> None:
         self.progress.add_charge(charge)
@@ -70,6 +94,7 @@ class Recorder:
 
     def end(self, state: State, failure: RoostError | None) -> None:
         self.stop_clock()
+        self._close_calls()
         progress = self.progress
         if failure:
             # An exception's text can hold half a surrogate pair, which JSON cannot.
@@ -100,6 +125,23 @@ class Recorder:
         self.record(Done())
         self.save(state=state, working=False, held_usd=0, held_tokens=0)
         self._log.defer(lambda c: sessions.change(c, self.run.session_id, updated_at=time.time()))
+
+    def _follow_calls(self, event: Event) -> None:
+        if isinstance(event, Assistant):
+            uses = (block for block in event.message.content if isinstance(block, ToolUse))
+            self._open_calls |= {use.id: use.name for use in uses}
+        elif isinstance(event, ToolResult):
+            run, call_id = self.run, event.result.tool_use_id
+            self._open_calls.pop(call_id, None)
+            # A provider may give a later call the same id, and that call must start afresh.
+            self._log.defer(lambda c: approvals.use_up(c, run.id, call_id))
+            self._log.defer(lambda c: self._checkpoints.forget_call(c, run.session_id, call_id))
+
+    def _close_calls(self) -> None:
+        why = "The run ended before this call had a result."
+        for call_id, name in list(self._open_calls.items()):
+            result = ToolOutput(tool_use_id=call_id, tool_name=name, output=why, is_error=True)
+            self.record(ToolResult(result=result))
 
     def _tick(self) -> None:
         if self._working_since is not None:

@@ -1,6 +1,7 @@
 """Taking up what earlier processes left: unfinished runs, and attempts that hosts still have."""
 
 import contextlib
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -13,10 +14,15 @@ from roost.store.database import Database
 from roost.store.pages import AnyRow
 
 
+class Recovered(NamedTuple):
+    last_id: int
+    """Of its last event."""
+    crashed: bool
+
+
 def claim(
     connection: Connection, session_id: str | None, ours: set[str]
-) -> list[tuple[AnyRow, int, bool]]:
-    """Each unfinished run with its last event's id, and whether a crash cut it short."""
+) -> list[tuple[AnyRow, Recovered]]:
     claimed = []
     for run in runs.unfinished(connection, **({"session_id": session_id} if session_id else {})):
         if run.id in ours:
@@ -25,7 +31,7 @@ def claim(
         crashed = run.host is None and run.working and run.state == "running"
         if run.host is None and run.state != "queued":
             run = runs.next_attempt(connection, run.id, crashed)
-        claimed.append((run, events.last_id(connection, run.number), crashed))
+        claimed.append((run, Recovered(events.last_id(connection, run.number), crashed)))
     return claimed
 
 

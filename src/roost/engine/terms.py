@@ -1,5 +1,7 @@
 """The terms of an attempt: which agent performs it, under which policy and budgets."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from roost.core.base import Json
@@ -42,3 +44,18 @@ def terms_of(
     if why := traits.unenforceable(resolved.agent, policy) or budgets.unmeterable(resolved, limits):
         raise RoostError(why, "unenforceable")
     return Terms(resolved, policy, is_stricter(policy.mode, own.permission_mode), limits)
+
+
+def live_policy(parts: Parts, policy: Policy, derive: Callable[[], Terms]) -> Callable[[], Policy]:
+    """The policy as the configuration has it now, since a run can outlast many edits."""
+    derived_from = parts.resolved
+
+    def current() -> Policy:
+        nonlocal policy, derived_from
+        if derived_from is not parts.resolved:
+            derived_from = parts.resolved
+            with suppress(RoostError):  # Without its agent, the run keeps what it had.
+                policy = derive().policy
+        return policy
+
+    return current

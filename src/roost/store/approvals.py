@@ -7,10 +7,11 @@ from sqlalchemy import Connection, insert, select, update
 from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.errors import NotFound
-from roost.core.run import Approval
+from roost.core.run import Approval, DeniedCall
+from roost.core.runtime import Call
 from roost.store.pages import AnyRow, Page, page
 from roost.store.reach import seen_runs
-from roost.store.tables import approvals, runs
+from roost.store.tables import approvals, denials, runs
 
 _PENDING = select(approvals).where(approvals.c.decision.is_(None)).order_by(approvals.c.number)
 
@@ -26,8 +27,26 @@ def find(connection: Connection, approval_id: str) -> AnyRow:
     raise NotFound("approval")
 
 
-def of_call(connection: Connection, run_id: str, call_id: str) -> AnyRow | None:
-    return connection.execute(select(approvals).filter_by(run_id=run_id, call_id=call_id)).first()
+def of_call(connection: Connection, run_id: str, call: Call) -> AnyRow | None:
+    query = select(approvals).filter_by(run_id=run_id, call_id=call.id, digest=call.digest)
+    return connection.execute(query).first()
+
+
+def use_up(connection: Connection, run_id: str, call_id: str) -> None:
+    query = update(approvals).filter_by(run_id=run_id, call_id=call_id)
+    connection.execute(query.values(call_id=None))
+
+
+def add_denial(connection: Connection, run_id: str, key: str, denied: DeniedCall) -> None:
+    if not connection.scalar(select(denials.c.number).filter_by(run_id=run_id, key=key)):
+        connection.execute(
+            insert(denials).values(run_id=run_id, key=key, data=denied.model_dump_json())
+        )
+
+
+def denied(connection: Connection, run_id: str) -> list[DeniedCall]:
+    query = select(denials.c.data).filter_by(run_id=run_id).order_by(denials.c.number)
+    return [DeniedCall.model_validate_json(data) for data in connection.scalars(query)]
 
 
 def unlogged(connection: Connection, run_id: str) -> Sequence[AnyRow]:

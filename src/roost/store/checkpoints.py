@@ -51,6 +51,10 @@ class Checkpoints:
         found = connection.scalars(_OF_RUN, where).all()
         return Outcome.model_validate_json(self._key.unseal(found[-1], session)) if found else None
 
+    def forget_call(self, connection: Connection, session: str, call_id: str) -> None:
+        query = delete(checkpoints).where(*_OF_KIND)
+        connection.execute(query, {"session": session, "kind": f"call/{call_id}"})
+
     def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
         sealed = self._key.seal(data, session)
         connection.execute(

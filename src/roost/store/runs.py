@@ -108,7 +108,7 @@ def view(connection: Connection, row: AnyRow) -> Run:
         root_run_id=row.root_run_id,
         retry_of=row.retry_of,
         approvals=approvals.pending(connection, row.id) if row.state == "waiting" else [],
-        denied=list(progress.denied.values()),
+        denied=approvals.denied(connection, row.id) if progress.has_denials else [],
         error=progress.error,
         code=progress.code,
         receipt=row.receipt,

@@ -123,7 +123,9 @@ approvals = Table(
     Column("number", Serial, primary_key=True),
     Column("id", Text, nullable=False),
     Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
-    Column("call_id", Text, nullable=False),
+    # Null once the call has its result, so that no later call can use the decision.
+    Column("call_id", Text),
+    Column("digest", Text, nullable=False),
     Column("kind", Text, nullable=False),
     Column("tool_name", Text, nullable=False),
     Column("input", JSON, nullable=False),
@@ -134,8 +136,18 @@ approvals = Table(
     # Whether the run's log has the decision yet.
     Column("logged", Boolean, nullable=False),
     Index("approvals_by_id", "id", unique=True),
-    Index("approvals_by_call", "run_id", "call_id", unique=True),
+    Index("approvals_by_call", "run_id", "call_id"),
     Index("approvals_by_decision", "decision"),
+)
+
+denials = Table(
+    "denials",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+    Column("key", Text, nullable=False),
+    Column("data", Text, nullable=False),
+    Index("denials_by_run", "run_id", "key", unique=True),
 )
 
 # Totals outlive the sessions that they came from, so deleting one refunds no budget.

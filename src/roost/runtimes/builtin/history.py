@@ -7,6 +7,7 @@ from roost.gateway.meter import BYTES_A_TOKEN
 from roost.providers.calls import HistoryMessage
 
 NOT_RUN = "The call was not run, because its turn ended first."
+LEFT_OUT = "(Left out, because the provider rejected a request that held it.)"
 FILE_TOKENS = 1600
 
 
@@ -16,7 +17,8 @@ class History:
     - `prompt` {run, message} opens a run.
     - `answer` {message, broken, tokens} is one model call.
     - `started` {id} is written before a tool runs, and `result` {result} after.
-    - `failed` {rejected} says that the run's last model call gave nothing.
+    - `rejected` {before} says that the provider refuses something before that position.
+    - `failed` says that the run's last model call gave nothing.
     - `compacted` {run, turns, prompt, messages} stands for everything before it.
     """
 
@@ -25,6 +27,8 @@ class History:
         self.run_id: str | None = None
         self.prompt = 0
         """The position of that run's prompt."""
+        self.accepted = 0
+        """The provider has taken this many messages without complaint."""
         self.turns = 0
         self.calls: list[ToolUse] = []
         """The latest answer's, until all have results."""
@@ -58,7 +62,7 @@ class History:
             case "answer":
                 message = HistoryMessage.model_validate(entry["message"])
                 self.messages.append(message)
-                self.turns += 1
+                self.turns, self.accepted = self.turns + 1, len(self.messages)
                 self.calls = [block for block in message.content if isinstance(block, ToolUse)]
                 self.broken, self.started, self._results = entry["broken"], set(), {}
                 if entry["tokens"]:
@@ -70,12 +74,18 @@ class History:
                 self._results[result.tool_use_id] = result
                 if len(self._results) == len(self.calls):
                     self._close_calls()
-            case "failed":
-                self._take_back(entry["rejected"])
+            case "rejected":
+                suspects = slice(self.accepted, entry["before"])
+                self.messages[suspects] = map(_emptied, self.messages[suspects])
+                self.accepted = entry["before"]
+            case "failed" if not self.turns:
+                # Whatever made this run fail must not be sent again with the next one.
+                del self.messages[self.prompt :]
+                self.run_id, self.accepted = None, min(self.accepted, self.prompt)
             case "compacted":
                 self.run_id, self.turns, self.prompt = entry["run"], entry["turns"], entry["prompt"]
                 self.messages = [HistoryMessage.model_validate(m) for m in entry["messages"]]
-                self._measured = (0, 0)
+                self._measured, self.accepted = (0, 0), self.prompt + (self.turns > 0)
 
     def _close_calls(self) -> None:
         results: list[Block] = [
@@ -93,13 +103,16 @@ class History:
             note = Text(text="(This turn ended before I could answer.)")
             self.messages.append(HistoryMessage(role="assistant", content=[note]))
 
-    def _take_back(self, rejected: bool) -> None:
-        """Whatever made this run fail must not be sent again with the next one."""
-        if not self.turns:
-            del self.messages[self.prompt :]
-            self.run_id = None
-        elif rejected:
-            self.messages[self.prompt :] = map(without_files, self.messages[self.prompt :])
+
+def _emptied(message: HistoryMessage) -> HistoryMessage:
+    if message.role == "assistant":
+        return message
+    content: list[Block] = [
+        block.model_copy(update={"content": LEFT_OUT, "images": []})
+        for block in message.content
+        if isinstance(block, ToolReturn)
+    ]
+    return HistoryMessage(role="user", content=content or [Text(text=LEFT_OUT)])
 
 
 def failure(call: ToolUse, why: str) -> ToolReturn:

@@ -2,13 +2,13 @@
 
 import asyncio
 import copy
-import inspect
 import logging
 import re
+from functools import partial
 
-from roost.core.base import Json
-from roost.core.functions import Hook, HookEvent, HookGroup
+from roost.core.functions import HookEvent, HookGroup
 from roost.core.runtime import Turn
+from roost.runtimes.builtin.threads import call_aside
 
 logger = logging.getLogger(__name__)
 GUARDS = ("UserPromptSubmit", "PreToolUse")
@@ -23,16 +23,11 @@ async def fire(turn: Turn, event: HookEvent, **fields: object) -> str | None:
         given = {"event": event, "sessionId": turn.session_id, "cwd": str(turn.workspace), **fields}
         for hook in group.hooks:
             try:
-                answer = await asyncio.wait_for(_call(hook, given), group.timeout / 1000)
+                called = call_aside(partial(hook, copy.deepcopy(given)))
+                answer = await asyncio.wait_for(called, group.timeout / 1000)
             except Exception as error:
                 logger.exception("A %s hook of %s failed", event, turn.agent.id)
                 answer = {"block": True, "message": f"it failed with {error!r}"}
             if event in GUARDS and isinstance(answer, dict) and answer.get("block"):
                 return f"A {event} hook refused this: {answer.get('message') or 'no reason given'}"
     return None
-
-
-async def _call(hook: Hook, given: Json) -> object:
-    # In a thread, so that a slow plain function holds up no other run.
-    answer = await asyncio.to_thread(hook, copy.deepcopy(given))
-    return await answer if inspect.isawaitable(answer) else answer

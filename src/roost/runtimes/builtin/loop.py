@@ -135,7 +135,13 @@ class Loop:
                     overflows += 1
                     self._room = min(self._room, history.tokens(self._overhead)) * 2 // 3
                     continue
-                await self._journal.write({"kind": "failed", "rejected": kind == "rejected"})
+                if kind == "rejected" and history.accepted < history.prompt:
+                    # An earlier run was cancelled before the provider had judged what it added.
+                    await self._journal.write({"kind": "rejected", "before": history.prompt})
+                    continue
+                if kind == "rejected" and history.turns:
+                    await self._journal.write({"kind": "rejected", "before": len(history.messages)})
+                await self._journal.write({"kind": "failed"})
                 raise
 
     def _call(self) -> ModelCall:

@@ -1,12 +1,7 @@
 """Python functions as tools."""
 
-import asyncio
-import contextvars
 import inspect
 import re
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
@@ -17,6 +12,7 @@ from roost.core.base import Json
 from roost.core.functions import Function, FunctionTool
 from roost.core.runtime import Turn
 from roost.providers.calls import ToolSchema
+from roost.runtimes.builtin.threads import call_aside
 from roost.runtimes.builtin.tools.arguments import check, schema_of
 from roost.runtimes.builtin.tools.base import Action, Output, Tool, ToolError, cut
 
@@ -60,28 +56,8 @@ def _model(parameters: list[inspect.Parameter], *, open_ended: bool) -> type[Bas
 async def _call(function: Function, ordered: list[Any], named: Json) -> Output:
     call = partial(function, *ordered, **named)
     try:
-        result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
-        if inspect.isawaitable(result):
-            result = await result
+        result = await call_aside(call)
         text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
     except (Exception, SystemExit) as error:
         return Output(cut(f"{type(error).__name__}: {error}"), is_error=True)
     return Output(cut(text))
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    """A thread of its own: a function that hangs must not use up the shared pool or block exit."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        if not outcome.set_running_or_notify_cancel():
-            return
-        try:
-            outcome.set_result(call())
-        except StopIteration as error:  # which an asyncio future refuses to carry
-            outcome.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
-    return await asyncio.wrap_future(outcome)

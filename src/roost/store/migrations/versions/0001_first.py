@@ -202,7 +202,8 @@ def upgrade() -> None:
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
-        sa.Column("call_id", sa.Text(), nullable=False),
+        sa.Column("call_id", sa.Text(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("tool_name", sa.Text(), nullable=False),
         sa.Column("input", sa.JSON(), nullable=False),
@@ -214,9 +215,19 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("number"),
     )
-    op.create_index("approvals_by_call", "approvals", ["run_id", "call_id"], unique=True)
+    op.create_index("approvals_by_call", "approvals", ["run_id", "call_id"], unique=False)
     op.create_index("approvals_by_decision", "approvals", ["decision"], unique=False)
     op.create_index("approvals_by_id", "approvals", ["id"], unique=True)
+    op.create_table(
+        "denials",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("denials_by_run", "denials", ["run_id", "key"], unique=True)
     op.create_table(
         "events",
         sa.Column("run", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
