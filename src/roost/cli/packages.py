@@ -7,6 +7,7 @@ from pathlib import Path
 
 from roost.cli.output import one_line, out, print_fields, print_json, say
 from roost.config.home import roost_home
+from roost.config.variables import NAME
 from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.packages import Trust, is_community
@@ -15,7 +16,7 @@ from roost.packages.lockfile import Installed, find, installed
 from roost.packages.manifest import FILE, Manifest
 from roost.packages.sources import Candidate, Sources
 
-BINDING = re.compile(r"([A-Za-z_]\w*)=(\w[\w.-]*)?", re.ASCII)
+BINDING = re.compile(f"({NAME})=({NAME})?")
 
 
 def install(

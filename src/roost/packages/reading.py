@@ -121,7 +121,8 @@ def _agent_faults(agent: AgentSection) -> Iterator[Fault]:
     allowed = agent.tool_access.allowed_packages
     for index, step in enumerate(agent.orchestration.steps):
         place = ("agent", "orchestration", "steps", index)
-        values = {(*place, "input_mapping", key): one for key, one in step.input_mapping.items()}
+        mapping = step.input_mapping.items()
+        values: dict[Place, Any] = {(*place, "input_mapping", key): one for key, one in mapping}
         if step.when is not None:
             if condition := CONDITION.fullmatch(step.when.strip()):
                 values[(*place, "when")] = condition[1]
