@@ -1,5 +1,6 @@
 """A node's configuration, as it is written and as it is ready to use."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,9 +10,13 @@ from pydantic import Field, PositiveInt, field_validator
 from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
 from roost.core.budget import Budget
+from roost.core.guard import Guard
 from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 from roost.core.sandbox import PrivateAddress, Sandbox
+
+# By namespace and name.
+SecretValues = Mapping[str, Mapping[str, str]]
 
 
 class Server(Settings):
@@ -65,9 +70,11 @@ class Config(Settings):
     sandbox: Sandbox = Sandbox()
     """What sandboxes are made with."""
     private_addresses: list[str] = []
-    """Addresses, ranges and HOST:PORT that agents may reach though they are not public."""
+    """Addresses, networks or HOST:PORT pairs that agents may reach though not public."""
     agent_sandbox: AgentSandbox = AgentSandbox()
     """Whether community packages may run, and how much of the model they get."""
+    guard: Guard = Guard()
+    """What the tools of installed packages may do."""
     agents: list[Agent] = Field(min_length=1)
 
     @field_validator("private_addresses")
@@ -104,3 +111,5 @@ class ResolvedConfig:
     """The YAML and prompt files, each as it stood just before it was read."""
     folder: Path = Path()
     """Where its relative paths start."""
+    secrets: SecretValues = field(default_factory=dict, repr=False)
+    """What ${secret:NAME} was filled in from."""

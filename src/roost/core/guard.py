@@ -1,0 +1,51 @@
+"""The operator's settings for Guard, which judges every call of a package's tool."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from roost.core.base import Settings
+
+Action = Literal["allow", "prompt", "deny"]
+ActionType = Literal[
+    "read",
+    "compute",
+    "write_local",
+    "network_egress",
+    "write_external",
+    "delete",
+    "execute",
+    "credential_use",
+    "unknown",
+]
+
+
+class RateLimit(Settings):
+    burst_size: PositiveInt | None = None
+    """Calls a second."""
+    calls_per_minute: PositiveInt | None = None
+    calls_per_hour: PositiveInt | None = None
+
+
+class AgentOverride(Settings):
+    pre_approved_actions: list[ActionType] | None = None
+    """Action types that run unasked, in place of the manifest's list."""
+    llm_access: bool | None = None
+    """Grants or denies the model, whatever the manifest says. The host's ceiling still holds."""
+
+
+class Guard(Settings):
+    strict: bool = False
+    """Stricter defaults, which `actions` and `toolOverrides` can only tighten."""
+    actions: dict[ActionType, Action] = {}
+    """What happens to a call of each action type."""
+    tool_overrides: dict[str, Action] = {}
+    """By PACKAGE/TOOL, in place of what its action types give."""
+    agent_overrides: dict[str, AgentOverride] = {}
+    """By the name of an agent's package."""
+    rate_limits: dict[str, RateLimit] = {}
+    """By package, or `default`."""
+    timeout_seconds: PositiveFloat = 60
+    """The longest that one call of a tool may take."""
+    memory_mb: int = Field(1024, ge=32, le=2**30)
+    """The memory that each process of a package may take."""
