@@ -2,11 +2,12 @@
 
 from aiohttp import web
 
+from roost.core.github import CREDENTIAL_TOOL
 from roost.core.runtime import Context
 from roost.gateway.requests import read_body
 
 PATH = "/git/credential"
-OPERATION = "git_credential"
+FIELDS = ("action", "protocol", "host", "path")
 MAX_FIELD_CHARACTERS = 1000
 
 
@@ -16,8 +17,8 @@ async def answer(incoming: web.BaseRequest, context: Context) -> web.Response:
         return web.Response(status=405, headers={"allow": "POST"})
     lines = (await read_body(incoming)).decode(errors="replace").split("\n", 100)[:100]
     given = {key: value for key, _, value in (line.partition("=") for line in lines)}
-    asked = {key: given.get(key, "")[:MAX_FIELD_CHARACTERS] for key in ("protocol", "host", "path")}
-    outcome = await context.call_operation(OPERATION, OPERATION, asked)
+    asked = {key: given.get(key, "")[:MAX_FIELD_CHARACTERS] for key in FIELDS}
+    outcome = await context.call_operation(CREDENTIAL_TOOL, CREDENTIAL_TOOL, asked)
     if outcome.code == "tool_not_found":
         return web.Response(status=403, text="This agent is granted no repositories.")
     if outcome.code:

@@ -1,0 +1,48 @@
+"""The GitHub App through which agents reach repositories, and who an agent is to git."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from roost.core.base import Record, Settings
+
+CREDENTIAL_TOOL = "git_credential"
+
+
+def _is_a_repository(name: str) -> str:
+    found = re.fullmatch(r"[\w-]{1,100}/([\w.-]{1,100})", name, re.ASCII)
+    if not found or found[1] in (".", "..") or name.lower().endswith(".git"):
+        raise ValueError("must be OWNER/NAME, such as acme/shop, with no address and no .git")
+    return name
+
+
+Repository = Annotated[str, AfterValidator(_is_a_repository)]
+
+
+class GitHub(Settings):
+    """A GitHub App, as which agents work in their `repositories`."""
+
+    app_id: PositiveInt | str
+    """The App's id, or its client id."""
+    private_key: str | None = Field(None, repr=False)
+    """The App's key, in PEM form."""
+    private_key_file: str | None = None
+    """The .pem file, relative to the configuration, in place of `privateKey`."""
+    url: str = "https://github.com"
+    """Where git finds the repositories."""
+    api_url: str | None = None
+    """Default: https://api.github.com, or /api/v3 under another `url`."""
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if (self.private_key is None) == (self.private_key_file is None):
+            raise ValueError("needs either `privateKey` or `privateKeyFile`")
+        return self
+
+
+class Git(Record):
+    name: str
+    email: str
+    url: str | None = None
+    """The site for which the engine gives it tokens. None when it is granted no repository."""
