@@ -15,11 +15,13 @@ from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
+from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
 from roost.engine.operations.root import root_tools
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
+from roost.engine.setup import Setup
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
@@ -28,6 +30,7 @@ from roost.identity.tokens import new_token, owner_token
 from roost.providers.client import ModelClient
 from roost.runtimes.builtin.loop import BuiltinRuntime
 from roost.runtimes.builtin.tools.toolbox import Toolbox
+from roost.sandbox import backends
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Database
@@ -75,6 +78,8 @@ class Node:
             stack.push_async_callback(writer.close)
             launcher = Launcher(f"{self.home.resolve()}/server")
             await launcher.end_survivors()
+            if any(found.agent.sandbox_mode != "off" for found in self.resolved.agents.values()):
+                await asyncio.to_thread(backends.working, self.resolved.config.sandbox)
             self._models = ModelClient(self.home)
             stack.push_async_callback(self._models.close)
             toolbox = Toolbox(launcher)
@@ -95,18 +100,20 @@ class Node:
                 hosts=hosts,
                 key=key,
                 directory=Directory(database),
+                setup=Setup(self.resolved, database, key, lambda now: self.engine.configure(now)),
             )
             await parts.directory.load(self._namespaces())
             self._set_engine(Engine(parts))
-            parts.tool_sources += [partial(root_tools, self.engine)]
+            parts.tool_sources += [partial(root_tools, self.engine), GitHubTools()]
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
+            await parts.setup.load(self.resolved)
             if lasting:
                 self.tokens.append(owner_token(self.home))
                 await self.engine.recover()
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
-                reloading = asyncio.create_task(watch(self.resolved, self._reload, _refuse_reload))
-                stack.push_async_callback(_cancel, reloading)
+                edits = watch(self.resolved, self._reload, _refuse_reload, parts.setup.complete)
+                stack.push_async_callback(_cancel, asyncio.create_task(edits))
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
@@ -136,8 +143,12 @@ class Node:
 
     def _reload(self, resolved: ResolvedConfig) -> None:
         self.resolved = resolved
-        self.engine.configure(resolved)
-        self._naming = asyncio.create_task(self.engine.parts.directory.load(self._namespaces()))
+        self._reloading = asyncio.create_task(self._apply(self.engine.parts))
+
+    async def _apply(self, parts: Parts) -> None:
+        await parts.directory.load(self._namespaces())
+        await parts.setup.load(self.resolved)
+        resolved = parts.resolved
         logger.info("Reloaded %s", resolved.path)
         for note in resolved.notes:
             logger.warning("%s", note)
@@ -147,7 +158,7 @@ class Node:
 
     async def _warm_up(self) -> None:
         """Load prices and local models now, so that the first run does not wait for them."""
-        for found in self.resolved.agents.values():
+        for found in self.engine.parts.resolved.agents.values():
             if (
                 found.endpoint
                 and found.agent.model

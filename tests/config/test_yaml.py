@@ -138,9 +138,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
     [
         "    runtime: a2a",
         "    delegates: '*'",
-        "    env: {A: '${secret:a}'}",
-        "    mcpServers: {x: {command: y, args: ['${secret:a}']}}",
-        "auth: {apiKey: '${secret:a}'}",
         "database: ${DATABASE_URL}",
         "channels: {telegram: {}}",
     ],

@@ -14,8 +14,10 @@ from typing import Literal, NamedTuple
 
 import aiohttp
 import psutil
+from cryptography.exceptions import InvalidTag
 from rich.console import Console
 from rich.text import Text
+from sqlalchemy.exc import DatabaseError
 from yarl import URL
 
 from roost.config import files, signins
@@ -23,11 +25,14 @@ from roost.config.faults import printable
 from roost.config.home import roost_home
 from roost.config.load import load
 from roost.config.programs import PROGRAMS, program_of
+from roost.config.secrets import with_secrets
 from roost.core.config import ResolvedAgent, ResolvedConfig, Server
-from roost.core.errors import ConfigError
+from roost.core.errors import ConfigError, RoostError
 from roost.core.provider import LOCAL, LOGIN, Endpoint
 from roost.providers.wires import WIRES
 from roost.runtimes import catalog, traits
+from roost.sandbox import backends
+from roost.store.secrets import values_in
 
 PROBE_SECONDS = 10
 MODEL_LISTS = {
@@ -39,8 +44,8 @@ MODEL_LISTS = {
 LOCAL_EXTRA = ("gguf", "huggingface_hub", "numpy", "xllamacpp")
 COLOURS = {"ok": "green", "note": "yellow", "fail": "red"}
 NO_SANDBOX = (
-    "No agent is sandboxed. A command or MCP server that an agent runs can do all that your user "
-    "can, which includes reading your keys and changing Roost's configuration and state."
+    "is not sandboxed. A command or MCP server that it runs can do all that your user can, "
+    "which includes reading your keys and changing Roost's configuration and state."
 )
 DIFFERENCES = (
     "it listens on 127.0.0.1, not 0.0.0.0 (`server.host`)",
@@ -48,6 +53,7 @@ DIFFERENCES = (
     "`permissionMode` is enforced, so edits and commands need approval or `allowedTools`",
     "agents work in a folder of their own, not the server's, and file tools stay there (`cwd`)",
     "commands and MCP servers do not inherit the server's variables (`env`)",
+    "they run in a sandbox where one works, away from other files and private addresses (`mounts`)",
     "`disallowedTools` also covers MCP tools",
     "every skill that is found is offered (`skills`)",
     "WebSearch needs SearXNG or Brave (`webSearch`)",
@@ -80,6 +86,11 @@ def _findings(config: Path | None) -> Iterator[Finding]:
         yield from (Finding("fail", line) for line in str(error).splitlines())
         yield from _typescript([config] if config else files.search_folders())
         return
+    try:
+        resolved = with_secrets(resolved, values_in(roost_home()))
+    except (DatabaseError, InvalidTag, OSError, RoostError):
+        advice = "Restore roost.db and node.key from the same backup."
+        yield Finding("fail", f"The secrets in ROOST_HOME cannot be read. {advice}")
     if resolved.path:
         yield Finding("ok", f"Configuration: {resolved.path}")
     yield from (Finding("note", note) for note in resolved.notes)
@@ -87,7 +98,7 @@ def _findings(config: Path | None) -> Iterator[Finding]:
         yield from (Finding(level, f"Agent {name}: {text}") for level, text in _agent(agent))
     yield from asyncio.run(_providers(resolved))
     yield _port(resolved.config.server)
-    yield Finding("note", NO_SANDBOX)
+    yield from _sandbox(resolved)
     searched = [] if config else files.search_folders()
     yield from _typescript([*searched, *([resolved.path.parent] if resolved.path else [])])
     if resolved.path and resolved.path.suffix != ".py":
@@ -106,6 +117,21 @@ def _home(home: Path) -> Finding:
         mend = f"chmod 700 {shlex.quote(str(home))}"
         return Finding("fail", f"ROOST_HOME: other users can open {home}. Run: {mend}")
     return Finding("ok", f"ROOST_HOME: {home} is writable, and yours alone.")
+
+
+def _sandbox(resolved: ResolvedConfig) -> Iterator[Finding]:
+    config, settings = resolved.config, resolved.config.sandbox
+    if problem := backends.problem(settings):
+        yield Finding("note", f"Sandbox: {problem}")
+    else:
+        yield Finding("ok", f"Sandbox: {settings.backend} works.")
+        yield Finding("note", f"Sandbox limits: {backends.describe_limits(settings)}")
+    for name, found in resolved.agents.items():
+        is_sandboxed = traits.is_sandboxed(config, found.agent)
+        if not is_sandboxed and found.agent.sandbox_mode != "required":
+            yield Finding("note", f"Agent {name} {NO_SANDBOX}")
+        for caveat in traits.sandbox_caveats(resolved, found.agent):
+            yield Finding("note" if is_sandboxed else "fail", f"Agent {name}: {caveat}")
 
 
 def _typescript(folders: list[Path]) -> Iterator[Finding]:

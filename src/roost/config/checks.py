@@ -33,7 +33,6 @@ def faults(data: Json) -> Iterator[Fault]:
     for name, provider in providers.items():
         if isinstance(provider, dict):
             yield from _provider(name, provider)
-    yield from _secrets(data, ("providers", "runtimes", "auth"), ())
     runtimes = data["runtimes"] if isinstance(data.get("runtimes"), dict) else {}
     yield from _runtime_names(runtimes)
     listed = data["agents"] if isinstance(data.get("agents"), list) else []
@@ -64,7 +63,6 @@ def _agent(agent: Json, providers: Json, runtimes: Json, place: Place) -> Iterat
     for key, (refused, advice) in UNBUILT.items():
         if key in agent and refused(agent[key]):
             yield Fault((*place, key), f"this value is {NOT_BUILT}{advice}")
-    yield from _secrets(agent, ("env", "mcpServers", "webSearch"), place)
     name = agent.get("provider")
     if isinstance(name, str) and name not in providers and name not in (*PRESETS, LOCAL, LOGIN):
         why = f"not a known provider. {suggest(name, [*providers, *PRESETS, LOCAL, LOGIN])}"
@@ -128,13 +126,3 @@ def _provider(name: str, provider: Json) -> Iterator[Fault]:
         yield Fault((*place, "preset"), f"not a known preset. {suggest(preset, PRESETS)}")
     if isinstance(url, str) and "${" not in url and not is_http_url(url):
         yield Fault((*place, "baseUrl"), "must be an address that starts with http:// or https://.")
-
-
-def _secrets(data: Any, steps: Any, place: Place) -> Iterator[Fault]:
-    for step in steps:
-        value = data[step] if isinstance(data, list) else data.get(step)
-        if isinstance(value, str) and "${secret:" in value.replace("$${", ""):
-            yield Fault((*place, step), f"${{secret:NAME}} is {NOT_BUILT}Use ${{VARIABLE}}.")
-        elif isinstance(value, dict | list):
-            inner = value if isinstance(value, dict) else range(len(value))
-            yield from _secrets(value, inner, (*place, step))

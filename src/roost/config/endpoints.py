@@ -11,7 +11,7 @@ from roost.config.files import relative_to
 from roost.config.home import roost_home
 from roost.config.presets import PRESETS, Preset, makers_of
 from roost.config.programs import PROGRAMS, program_of
-from roost.config.variables import expand_settings, variable
+from roost.config.variables import Scope, expand_settings, variable
 from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Api, Endpoint, Provider, is_http_url
 
 OPENAGENT = "openagent"
@@ -24,7 +24,7 @@ MAKERS = {"claude": "anthropic", "codex": "openai", "grok": "xai", "gemini": "ge
 
 
 def choose_for(
-    runtime: str, name: str | None, model: str | None, providers: dict[str, Provider]
+    runtime: str, name: str | None, model: str | None, providers: dict[str, Provider], scope: Scope
 ) -> tuple[Endpoint | None, str | None]:
     """As `choose`, for a runtime that is a program. A named provider has to fit it."""
     if name is None and program_of(runtime) not in PROGRAMS:
@@ -33,7 +33,7 @@ def choose_for(
     if name == LOGIN:
         api, token = wires.SPOKEN[program_of(runtime)][0], signins.plan_token(runtime)
         return Endpoint(name=LOGIN, api=api, base_url="", auth_token=token), model
-    endpoint, model = choose(name, model, providers, Path())
+    endpoint, model = choose(name, model, providers, Path(), scope)
     return wires.adapt(endpoint, runtime, providers.get(name, Provider())), model
 
 
@@ -68,7 +68,7 @@ def _natural(runtime: str, model: str | None, providers: dict[str, Provider]) ->
 
 
 def choose(
-    name: str | None, model: str | None, providers: dict[str, Provider], folder: Path
+    name: str | None, model: str | None, providers: dict[str, Provider], folder: Path, scope: Scope
 ) -> tuple[Endpoint, str]:
     """The endpoint and model for an agent's `provider` and `model`. Raises `Unavailable`."""
     if name == LOCAL:
@@ -79,7 +79,7 @@ def choose(
     else:
         name = name or _guess(model, providers)
         provider = expand_settings(
-            providers.get(name, Provider()), "base_url", "api_key", "auth_token"
+            providers.get(name, Provider()), scope, "base_url", "api_key", "auth_token"
         )
     preset = wires.preset_of(name, provider)
     endpoint = _endpoint(name, provider, preset)

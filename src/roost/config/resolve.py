@@ -3,17 +3,18 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from roost.config import checks, endpoints, files, fit, wires
+from roost.config import checks, endpoints, files, fit, github, wires
 from roost.config.faults import Fault, Source, Unavailable, printable, suggest
 from roost.config.home import roost_home
 from roost.config.presets import PRESETS
 from roost.config.programs import program_of
-from roost.config.variables import expand, expand_settings, variable
+from roost.config.variables import Scope, expand, expand_settings, variable
 from roost.core.agent import RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
 from roost.core.base import Json
-from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig
+from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig, SecretValues
 from roost.core.errors import RoostError
 from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Endpoint, Provider, is_http_url
 
@@ -28,8 +29,9 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         raise source.error(faults)
     written = filter(None, (agent.system_prompt_file for agent in config.agents))
     prompts = [files.relative_to(folder, name) for name in written]
-    stamps = {path: files.stamp(path) for path in prompts}
-    agents = {agent.address: _agent(agent, config, folder) for agent in config.agents}
+    read = [*prompts, *github.key_files(config.github, folder)]
+    stamps = {path: files.stamp(path) for path in read}
+    agents = {agent.address: _agent(agent, config, folder, {}) for agent in config.agents}
     faults = list(_unmetered(config, agents))
     try:
         key = variable("OPENAGENT_HTTP_API_KEY") or expand(config.auth.api_key or "").strip()
@@ -48,8 +50,17 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         for agent in config.agents
         if agent.model and (model := _model(agent)) != agent.model
     ]
-    hidden = files.hidden(folder, filter(None, [source.path, *prompts]))
+    hidden = files.hidden(folder, filter(None, [source.path, *read]))
     return ResolvedConfig(config, agents, source.path, hidden, notes, stamps, folder)
+
+
+def resolve_late(agent: Agent, resolved: ResolvedConfig) -> ResolvedAgent:
+    """With the secrets, after loading. It is too late to refuse the file for what this shows."""
+    config = resolved.config
+    found = _agent(agent, config, resolved.folder, resolved.secrets)
+    if not found.problem and (faults := list(_unmetered(config, {agent.address: found}))):
+        return replace(found, problem=printable(f"`budget`: {faults[0].text}"))
+    return found
 
 
 def vary(resolved: ResolvedConfig, agent_id: str, changes: dict[str, str]) -> ResolvedAgent:
@@ -97,20 +108,21 @@ def _on_runtime(
         if other.agent.runtime == runtime and other.agent.namespace == agent.namespace
         if not other.problem
     )
-    endpoint = found.endpoint
+    endpoint, scope = found.endpoint, Scope.of(resolved.secrets)
     if login:
-        endpoint, model = endpoints.choose_for(runtime, LOGIN, model, {})
+        endpoint, model = endpoints.choose_for(runtime, LOGIN, model, {}, scope)
     elif endpoint and _can_keep(endpoint, agent.runtime, runtime, config):
-        endpoint, model = _keep(endpoint, runtime, config), agent.model
+        endpoint, model = _keep(endpoint, runtime, config, scope), agent.model
     elif lender := next(lenders, None):
         endpoint, model = lender.endpoint, lender.agent.model
         settings["effort"] = lender.agent.effort
     else:
-        endpoint, model = _choose(agent.model_copy(update=settings), config, resolved.folder)
+        endpoint, model = _choose(agent.model_copy(update=settings), config, resolved.folder, scope)
         settings["effort"] = None
     settings |= {"provider": endpoint.name if endpoint else None, "model": model}
     agent = agent.model_copy(update=settings)
-    return ResolvedAgent(agent, endpoint, found.problem, launch_of(agent, config, resolved.folder))
+    launch = launch_of(agent, config, resolved.folder, scope)
+    return replace(found, agent=agent, endpoint=endpoint, launch=launch)
 
 
 def _can_keep(endpoint: Endpoint, before: str, runtime: str, config: Config) -> bool:
@@ -121,10 +133,10 @@ def _can_keep(endpoint: Endpoint, before: str, runtime: str, config: Config) -> 
     return not fit.provider_misfit(runtime, endpoint.name, config)
 
 
-def _keep(endpoint: Endpoint, runtime: str, config: Config) -> Endpoint | None:
+def _keep(endpoint: Endpoint, runtime: str, config: Config, scope: Scope) -> Endpoint | None:
     """By name where there is one, since the old runtime may have taken it off its own wire."""
     if endpoint.name in config.providers or endpoint.name in PRESETS:
-        return endpoints.choose_for(runtime, endpoint.name, None, config.providers)[0]
+        return endpoints.choose_for(runtime, endpoint.name, None, config.providers, scope)[0]
     return wires.adapt(endpoint, runtime, Provider(api=endpoint.api))
 
 
@@ -142,11 +154,12 @@ def _check_varied(resolved: ResolvedConfig, varied: ResolvedAgent) -> None:
             raise Unavailable("A local model has to be one that the configuration names.")
 
 
-def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
+def _agent(agent: Agent, config: Config, folder: Path, secrets: SecretValues) -> ResolvedAgent:
     endpoint, launch, problems = None, None, []
+    nodes, own = Scope.of(secrets), Scope.of(secrets, agent.namespace)
     if isinstance(agent.runtime, str) or agent.provider:
         try:
-            endpoint, model = _choose(agent, config, folder)
+            endpoint, model = _choose(agent, config, folder, nodes)
             agent = agent.model_copy(update={"model": model})
         except Unavailable as error:
             problems.append(str(error))
@@ -154,13 +167,18 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
                 problems.append("An entry under `providers` is used when `provider` names it.")
     if agent.provider == LOCAL and agent.model == STARTER_MODEL and agent.tools is None:
         agent = agent.model_copy(update={"tools": []})
-    for step in (_read_prompt, _find_cwd, _find_mounts, _fill_variables):
+    for step in (_read_prompt, _find_cwd, _find_mounts, partial(_fill_variables, scope=own)):
         try:
             agent = step(agent, folder)
         except Unavailable as error:
             problems.append(str(error))
     try:
-        launch = launch_of(agent, config, folder)
+        launch = launch_of(agent, config, folder, nodes)
+    except Unavailable as error:
+        problems.append(str(error))
+    app = None
+    try:
+        app = github.ready(config.github, folder, nodes) if agent.repositories else None
     except Unavailable as error:
         problems.append(str(error))
     if endpoint and endpoint.name == LOGIN and agent.provider is None:
@@ -168,16 +186,22 @@ def _agent(agent: Agent, config: Config, folder: Path) -> ResolvedAgent:
         problems += [
             f"There is no key, and {x.text}" for x in fit.unmetered(agent, endpoint, config.budget)
         ]
-    return ResolvedAgent(agent, endpoint, printable(" ".join(problems)) or None, launch)
+    return ResolvedAgent(agent, endpoint, printable(" ".join(problems)) or None, launch, app)
 
 
-def _choose(agent: Agent, config: Config, folder: Path) -> tuple[Endpoint | None, str | None]:
+def _choose(
+    agent: Agent, config: Config, folder: Path, scope: Scope
+) -> tuple[Endpoint | None, str | None]:
     if agent.is_program:
-        return endpoints.choose_for(agent.runtime, agent.provider, _model(agent), config.providers)
-    return endpoints.choose(agent.provider, _model(agent), config.providers, folder)
+        return endpoints.choose_for(
+            agent.runtime, agent.provider, _model(agent), config.providers, scope
+        )
+    return endpoints.choose(agent.provider, _model(agent), config.providers, folder, scope)
 
 
-def launch_of(agent: Agent, config: Config, folder: Path) -> Launch | None:
+def launch_of(
+    agent: Agent, config: Config, folder: Path, scope: Scope | None = None
+) -> Launch | None:
     entries = {RUNTIME_ALIASES.get(name, name): entry for name, entry in config.runtimes.items()}
     launch = entries.get(agent.runtime) if agent.is_program else None
     if agent.command:
@@ -190,7 +214,7 @@ def launch_of(agent: Agent, config: Config, folder: Path) -> Launch | None:
         launch = launch.model_copy(
             update={"command": str(files.relative_to(folder, launch.command))}
         )
-    return expand_settings(launch, "env")
+    return expand_settings(launch, scope, "env")
 
 
 def _model(agent: Agent) -> str | None:
@@ -240,8 +264,8 @@ def _find_mounts(agent: Agent, folder: Path) -> Agent:
     return agent.model_copy(update={"mounts": list(map(str, paths))}) if paths else agent
 
 
-def _fill_variables(agent: Agent, folder: Path) -> Agent:
-    agent = expand_settings(agent, "env", "mcp_servers", "web_search")
+def _fill_variables(agent: Agent, folder: Path, scope: Scope) -> Agent:
+    agent = expand_settings(agent, scope, "env", "mcp_servers", "web_search")
     servers = {name: _server(name, server, folder) for name, server in agent.mcp_servers.items()}
     if agent.is_program:
         return agent.model_copy(update={"mcp_servers": servers})

@@ -16,9 +16,15 @@ READ_AT_START = ("server.host", "server.port", "cors")
 
 
 async def watch(
-    current: ResolvedConfig, apply: Callable[[ResolvedConfig], None], refuse: Callable[[str], None]
+    current: ResolvedConfig,
+    apply: Callable[[ResolvedConfig], None],
+    refuse: Callable[[str], None],
+    complete: Callable[[ResolvedConfig], ResolvedConfig] = replace,
 ) -> None:
-    """Until cancelled, call `apply` for each good edit and `refuse`, once, for each broken one."""
+    """Until cancelled, call `apply` for each good edit and `refuse`, once, for each broken one.
+
+    An edit is judged with what `complete` adds to it, such as the secrets.
+    """
     path, started_with = current.path, current.config
     if path is None or path.suffix == ".py":
         return
@@ -38,7 +44,8 @@ async def watch(
         if any(fresh.stamps.get(file, stamp) != stamp for file, stamp in seen.items()):
             continue
         handled = fresh.stamps
-        if broken := _newly_unavailable(current, fresh):
+        old, new = [await asyncio.to_thread(complete, one) for one in (current, fresh)]
+        if broken := _newly_unavailable(old, new):
             refuse("\n".join(broken))
         else:
             current = fresh

@@ -11,6 +11,7 @@ from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.guard import Guard
+from roost.core.github import GitHub
 from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 from roost.core.sandbox import PrivateAddress, Sandbox
@@ -75,6 +76,7 @@ class Config(Settings):
     """Whether community packages may run, and how much of the model they get."""
     guard: Guard = Guard()
     """What the tools of installed packages may do."""
+    github: GitHub | None = None
     agents: list[Agent] = Field(min_length=1)
 
     @field_validator("private_addresses")
@@ -95,6 +97,8 @@ class ResolvedAgent:
     """Why the agent is unavailable, and how to mend it."""
     launch: Launch | None = None
     """Its own `command`, or the entry under `runtimes` for its runtime."""
+    github: GitHub | None = None
+    """With its key, when the agent is granted repositories."""
 
 
 @dataclass(frozen=True)

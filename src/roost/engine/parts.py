@@ -12,6 +12,8 @@ from roost.engine.agent_tools import ToolSource
 from roost.engine.directory import Directory
 from roost.engine.log import LogWriter
 from roost.engine.queue import Queue
+from roost.engine.secrets import Secrets
+from roost.engine.setup import Setup
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
@@ -36,7 +38,12 @@ class Parts:
     hosts: Hosts
     key: NodeKey
     directory: Directory
+    setup: Setup
     tool_sources: list[ToolSource] = field(default_factory=list)
+
+    @property
+    def secrets(self) -> Secrets:
+        return self.setup.secrets
 
     def agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
         """The agent as it is now, with a session's `changes`."""

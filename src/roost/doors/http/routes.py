@@ -15,6 +15,7 @@ from roost.engine.operations import (
     credentials,
     namespaces,
     runs,
+    secrets,
     sessions,
     switching,
     usage,
@@ -54,6 +55,9 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
     ("PATCH", "/v1/namespaces/{namespace}", namespaces.change_namespace, 200),
     ("PUT", "/v1/namespaces/{namespace}/members/{user}", namespaces.set_member, 200),
     ("DELETE", "/v1/namespaces/{namespace}/members/{user}", namespaces.remove_member, 200),
+    ("GET", "/v1/namespaces/{namespace}/secrets", secrets.list_secrets, 200),
+    ("PUT", "/v1/namespaces/{namespace}/secrets/{name}", secrets.set_secret, 200),
+    ("DELETE", "/v1/namespaces/{namespace}/secrets/{name}", secrets.remove_secret, 200),
     ("GET", "/v1/audit", users.list_audit, 200),
 ]
 

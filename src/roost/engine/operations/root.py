@@ -10,7 +10,16 @@ from roost.core.config import ResolvedAgent
 from roost.core.runtime import OperationTool
 from roost.engine.agent_tools import AgentTool, Invocation
 from roost.engine.engine import Engine
-from roost.engine.operations import agents, credentials, namespaces, runs, sessions, usage, users
+from roost.engine.operations import (
+    agents,
+    credentials,
+    namespaces,
+    runs,
+    secrets,
+    sessions,
+    usage,
+    users,
+)
 from roost.engine.operations.base import Caller, Operation
 
 # Deciding an approval is not here: a person does that. Nor are passwords, which no model needs.
@@ -37,6 +46,9 @@ OPERATIONS = [
     credentials.list_tokens,
     credentials.create_token,
     credentials.revoke_token,
+    secrets.list_secrets,
+    secrets.set_secret,
+    secrets.remove_secret,
 ]
 
 

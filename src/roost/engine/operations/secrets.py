@@ -1,0 +1,69 @@
+"""Operations on secrets. None gives a value back."""
+
+from typing import Annotated
+
+from pydantic import Field
+from sqlalchemy import Connection
+
+from roost.config.secrets import named_by_node
+from roost.config.variables import NAME
+from roost.core.agent import DEFAULT_NAMESPACE
+from roost.core.base import Json
+from roost.core.errors import Forbidden, NotFound, RoostError
+from roost.engine.operations.base import Caller, operation
+from roost.identity.redaction import SHORTEST
+from roost.store import audit, secrets
+from roost.store.secrets import Secret
+
+MAX_SECRETS = 200
+MAX_CHARACTERS = 16_384
+Name = Annotated[str, Field(pattern=f"^{NAME}$", max_length=128)]
+
+
+@operation("admin", reads_only=True)
+async def list_secrets(caller: Caller, namespace: str) -> list[Secret]:
+    """List the names of a namespace's secrets."""
+    return await caller.read(lambda c: secrets.listed(c, namespace))
+
+
+@operation("admin")
+async def set_secret(caller: Caller, namespace: str, name: Name, value: str) -> Secret:
+    """Store a secret, which settings name as ${secret:NAME}. It cannot be read back."""
+    _may_change(caller, namespace, name)
+    value = value.strip()
+    if not SHORTEST <= len(value) <= MAX_CHARACTERS or "\0" in value:
+        raise RoostError(
+            f"A secret is text of {SHORTEST} to {MAX_CHARACTERS:,} characters, with no NUL. "
+            "A shorter one could not be told from ordinary text, and so not be redacted."
+        )
+
+    def store(connection: Connection) -> Secret:
+        secret = secrets.put(connection, caller.parts.key, namespace, name, value)
+        if len(secrets.listed(connection, namespace)) > MAX_SECRETS:
+            message = f"A namespace holds {MAX_SECRETS} secrets at most. Remove one."
+            raise RoostError(message, "too_many", 409)
+        audit.add(connection, caller.principal.name, "set_secret", name, namespace)
+        return secret
+
+    return await caller.parts.setup.change(store)
+
+
+@operation("admin")
+async def remove_secret(caller: Caller, namespace: str, name: str) -> Json:
+    """Remove a secret. Agents that name it become unavailable."""
+    _may_change(caller, namespace, name)
+
+    def remove(connection: Connection) -> None:
+        if not secrets.remove(connection, namespace, name):
+            raise NotFound("secret")
+        audit.add(connection, caller.principal.name, "remove_secret", name, namespace)
+
+    await caller.parts.setup.change(remove)
+    return {"ok": True}
+
+
+def _may_change(caller: Caller, namespace: str, name: str) -> None:
+    """Whoever sets a provider's address or key can see every namespace's model calls."""
+    is_the_nodes = name in named_by_node(caller.parts.resolved.config)
+    if namespace == DEFAULT_NAMESPACE and is_the_nodes and not caller.principal.is_owner:
+        raise Forbidden(f"The node's own settings use {name}, so only its owner may change it.")

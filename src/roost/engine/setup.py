@@ -1,0 +1,48 @@
+"""The configuration in force: the loaded one, with what the store adds to it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from roost.config.secrets import with_secrets
+from roost.core.config import ResolvedConfig
+from roost.engine.secrets import Secrets
+from roost.identity.key import NodeKey
+from roost.store import secrets
+from roost.store.database import Database, Job
+
+T = TypeVar("T")
+
+
+class Setup:
+    def __init__(
+        self,
+        loaded: ResolvedConfig,
+        database: Database,
+        key: NodeKey,
+        apply: Callable[[ResolvedConfig], None],
+    ) -> None:
+        self.loaded = loaded
+        self.secrets = Secrets()
+        self._database = database
+        self._key = key
+        self._apply = apply
+        self._lock = asyncio.Lock()
+
+    async def load(self, loaded: ResolvedConfig) -> None:
+        self.loaded = loaded
+        await self.change(lambda _: None)
+
+    def complete(self, loaded: ResolvedConfig) -> ResolvedConfig:
+        return with_secrets(loaded, self.secrets.values)
+
+    async def change(self, job: Job[T]) -> T:
+        """Write to secrets or agents. It holds for every run that starts afterwards."""
+        return await asyncio.shield(self._change(job))
+
+    async def _change(self, job: Job[T]) -> T:
+        async with self._lock:
+            result = await self._database.write(job)
+            self.secrets.values = await self._database.read(lambda c: secrets.values(c, self._key))
+            self._apply(await asyncio.to_thread(self.complete, self.loaded))
+        return result

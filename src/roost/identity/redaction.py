@@ -1,0 +1,3 @@
+"""Taking secrets out of text."""
+
+SHORTEST = 8

@@ -1,0 +1,61 @@
+"""Secrets, encrypted under the node key."""
+
+import time
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, NullPool, create_engine, delete, insert, select
+
+from roost.core.base import CamelRecord
+from roost.identity.key import NodeKey
+from roost.store.tables import secrets
+
+
+class Secret(CamelRecord):
+    """All that is ever shown of one."""
+
+    name: str
+    namespace: str
+    updated_at: datetime
+
+
+def put(connection: Connection, key: NodeKey, namespace: str, name: str, value: str) -> Secret:
+    remove(connection, namespace, name)
+    row = {"namespace": namespace, "name": name, "updated_at": time.time()}
+    sealed = key.seal(value.encode(), _place(namespace, name))
+    connection.execute(insert(secrets).values(sealed=sealed, **row))
+    return Secret.model_validate(row)
+
+
+def remove(connection: Connection, namespace: str, name: str) -> bool:
+    query = delete(secrets).where(secrets.c.namespace == namespace, secrets.c.name == name)
+    return connection.execute(query).rowcount > 0
+
+
+def listed(connection: Connection, namespace: str) -> list[Secret]:
+    query = select(secrets.c.namespace, secrets.c.name, secrets.c.updated_at)
+    rows = connection.execute(query.filter_by(namespace=namespace).order_by(secrets.c.name))
+    return [Secret.model_validate(row._mapping) for row in rows]
+
+
+def values(connection: Connection, key: NodeKey) -> dict[str, dict[str, str]]:
+    """By namespace and name."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for namespace, name, sealed, _ in connection.execute(select(secrets)):
+        found[namespace][name] = key.unseal(sealed, _place(namespace, name)).decode()
+    return dict(found)
+
+
+def values_in(home: Path) -> dict[str, dict[str, str]]:
+    """For a command that starts no node, whether or not a server has the home."""
+    path = home / "roost.db"
+    if not path.exists():
+        return {}
+    engine = create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool)
+    with engine.connect() as connection:
+        return values(connection, NodeKey.open(home))
+
+
+def _place(namespace: str, name: str) -> str:
+    return f"secret/{namespace}/{name}"
