@@ -124,7 +124,7 @@ def test_doctor_passes_a_sound_set_up_and_says_what_is_off_or_ignored(examine, f
     (folder / "agent.config.ts").touch()
     failures, said = examine()
     assert not failures
-    for fact in ("No agent is sandboxed", "agent.config.ts is ignored", "not 0.0.0.0", "answers"):
+    for fact in ("Sandbox: ", "agent.config.ts is ignored", "not 0.0.0.0", "answers"):
         assert fact in said
     assert not roost_home().exists()
 

@@ -19,7 +19,8 @@ from roost.core.errors import RoostError
 from roost.engine.engine import GRACE_SECONDS
 from roost.engine.parts import Parts
 from roost.identity.tokens import owner_token, owner_token_file
-from roost.runtimes.traits import caveats
+from roost.runtimes.traits import caveats, is_sandboxed, sandbox_caveats
+from roost.sandbox import backends
 from roost.transport import segment
 
 
@@ -62,11 +63,25 @@ def _describe(parts: Parts) -> None:
             provider = found.endpoint.name if found.endpoint else None
             facts = filter(None, (found.agent.runtime_name, provider, found.agent.model))
             out(f"  {name:<{width}}  {', '.join(facts)}")
-            for caveat in caveats(found):
+            for caveat in (*caveats(found), *sandbox_caveats(resolved, found.agent)):
                 out(f"  {'':<{width}}  {caveat}", "yellow")
     for note in resolved.notes:
         out(note, "yellow")
-    out("Agents are not sandboxed: a command that one runs can do all that your user can.")
+    _describe_sandbox(resolved)
+
+
+def _describe_sandbox(resolved: ResolvedConfig) -> None:
+    config = resolved.config
+    agents = {name: found.agent for name, found in resolved.agents.items()}
+    outside = [name for name, agent in agents.items() if not is_sandboxed(config, agent)]
+    if len(outside) < len(agents):
+        out(f"Sandbox: {config.sandbox.backend}")
+    if unconfined := [name for name in outside if agents[name].sandbox_mode != "required"]:
+        risk = "a command that one runs can do all that your user can"
+        out(f"These agents are not sandboxed, so {risk}: {', '.join(unconfined)}", "yellow")
+        wanted = any(agents[name].sandbox_mode == "auto" for name in unconfined)
+        if wanted and (why := backends.problem(config.sandbox)):
+            out(one_line(why), "yellow")
 
 
 def _warn(config: Config, listener: socket.socket, auth: bool) -> None:

@@ -43,7 +43,9 @@ async def status(as_json: bool) -> None:
             "Agents": ", ".join(f"{count} {state}" for state, count in facts["agents"].items()),
             "Runs": ", ".join(f"{count} {state}" for state, count in facts["runs"].items()),
             "Host process": ", ".join(map(str, hosts)) or None,
-            "Sandbox": None if facts["sandboxed"] else "off",
+            "Sandbox": f"off for {', '.join(facts['unsandboxed'])}"
+            if facts["unsandboxed"]
+            else "on",
         }
     )
     for agent_id, caveats in facts["caveats"].items():
@@ -97,6 +99,7 @@ async def _ask() -> dict[str, Any]:
             "agents": {"ready": ready, "unavailable": len(agents) - ready},
             "runs": runs,
             "sandboxed": all(agent["sandboxed"] for agent in agents),
+            "unsandboxed": [agent["id"] for agent in agents if not agent["sandboxed"]],
             "caveats": {agent["id"]: agent["caveats"] for agent in agents if agent["caveats"]},
         }
 

@@ -73,7 +73,6 @@ class Policy(Record):
             allowed=self.allowed if is_free else _common(self._unasked, outer.allowed),
             disallowed=[*self.disallowed, *outer.disallowed],
             offered=offered,
-            sandboxed=self.sandboxed,
         )
 
     @property

@@ -13,11 +13,14 @@ from roost.core.run import RunOptions
 from roost.core.runtime import Turn
 from roost.engine.approvals import Approvals
 from roost.engine.context import RunContext
+from roost.engine.github import git_of
 from roost.engine.log import RunLog
 from roost.engine.parts import Parts
 from roost.engine.recorder import Recorder
 from roost.engine.shift import Shift
 from roost.engine.terms import live_policy, terms_of
+from roost.identity.did import agent_did
+from roost.runtimes.confinement import check_required, confinement_of
 from roost.store import runs, sessions
 from roost.store.pages import AnyRow
 
@@ -42,7 +45,10 @@ async def prepare(
     # A fallback goes on with the same files, unless it was given a folder of its own.
     own = agent if is_own else parts.agent(run.agent_id).agent
     settler = own if agent.cwd in (None, own.cwd) else agent
-    workspace = await parts.workspaces.prepare(settler, session.owner, run.session_id, run.id)
+    node = parts.resolved
+    check_required(node, terms.resolved)
+    workspace = await parts.workspaces.prepare(node, settler, session.owner, run.session_id, run.id)
+    home = parts.workspaces.agent_home(agent, session.owner)
     facts = {"model": agent.model, "cwd": str(workspace)}
     recorder.facts |= facts | {"permission_mode": terms.policy.mode}
 
@@ -63,6 +69,7 @@ async def prepare(
         for tool in source(terms.resolved)
         if tool.hidden or not matches(tool.offer.name, terms.policy.disallowed)
     }
+    did = agent_did(parts.key, parts.resolved.agents[run.performer].agent)
     turn = Turn(
         run_id=run.id,
         session_id=run.session_id,
@@ -79,9 +86,11 @@ async def prepare(
         mode=session.changes.get("mode") if is_own else None,
         launch=terms.resolved.launch,
         operations=[tool.offer for tool in tools.values() if not tool.hidden],
+        git=git_of(parts.resolved.config, terms.resolved, did),
         workspace=workspace,
-        home=parts.workspaces.agent_home(agent, session.owner),
+        home=home,
         hidden=[parts.home, *parts.resolved.hidden],
+        confinement=confinement_of(node, parts.home, terms.resolved, workspace, home),
     )
     always = set() if terms.tightened else set(session.always_allowed)
     approvals = Approvals(

@@ -40,6 +40,8 @@ def terms_of(
         resolved = parts.ready_agent(performer)
         policy = resolved.agent.policy.within(own.policy.in_mode(mode))
         limits += [limit for limit in budgets.agent_limits(own) if limit.period == "run"]
+    sandboxed = traits.is_sandboxed(parts.resolved.config, resolved.agent)
+    policy = policy.model_copy(update={"sandboxed": sandboxed})
     limits += budgets.agent_limits(resolved.agent)
     if why := traits.unenforceable(resolved.agent, policy) or budgets.unmeterable(resolved, limits):
         raise RoostError(why, "unenforceable")

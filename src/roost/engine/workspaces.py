@@ -5,7 +5,11 @@ import shutil
 from pathlib import Path
 
 from roost.core.agent import Agent
+from roost.core.config import ResolvedConfig
 from roost.core.errors import RunFailed
+from roost.core.sandbox import Confinement
+from roost.runtimes.traits import is_sandboxed
+from roost.sandbox.confine import confine
 from roost.sandbox.launcher import Launcher
 
 
@@ -24,12 +28,14 @@ class Workspaces:
             return Path(agent.cwd)
         return self._home / "workspaces" / agent.namespace / owner / agent.id
 
-    async def prepare(self, agent: Agent, owner: str, session_id: str, run_id: str) -> Path:
+    async def prepare(
+        self, node: ResolvedConfig, agent: Agent, owner: str, session_id: str, run_id: str
+    ) -> Path:
         path = self.path(agent, owner, session_id)
         if path.is_dir():
             return path
         if agent.workspace == "clone":
-            await self._clone(agent, owner, path, run_id)
+            await self._clone(node, agent, path, run_id)
         elif agent.cwd:
             raise RunFailed(f"The agent's cwd, {path}, is not a folder.", "workspace_error")
         else:
@@ -39,25 +45,46 @@ class Workspaces:
     async def remove_clone(self, session_id: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self._home / "clones" / session_id, True)
 
-    async def _clone(self, agent: Agent, owner: str, path: Path, run_id: str) -> None:
+    async def _clone(self, node: ResolvedConfig, agent: Agent, path: Path, run_id: str) -> None:
         # It gets its name only when whole, so a crash leaves no half clone to work in.
         draft = path.with_suffix(".draft")
         await asyncio.to_thread(shutil.rmtree, draft, True)
-        draft.mkdir(mode=0o700, parents=True)
+        (draft / "clone").mkdir(mode=0o700, parents=True)
+        source, confinement = Path(str(agent.cwd)), None
+        if is_sandboxed(node.config, agent) or _is_open_to_a_sandbox(node, source):
+            readable = [source, *map(Path, agent.mounts)]
+            confinement = confine(node, self._home, writable=[draft], readable=readable)
         # With hard links, writing to an object in the clone would change the original.
-        clone = ["clone", "--no-hardlinks", "--", str(agent.cwd), "."]
+        clone = ["clone", "--no-hardlinks", "--", str(source), "."]
         for arguments in (clone, ["checkout", "-b", f"roost/{path.name}"]):
-            if problem := await self._git(arguments, draft, self.agent_home(agent, owner), run_id):
+            if problem := await self._git(arguments, draft, confinement, run_id):
                 raise RunFailed(f"{agent.cwd} could not be cloned: {problem}", "workspace_error")
-        draft.rename(path)
+        (draft / "clone").rename(path)
+        await asyncio.to_thread(shutil.rmtree, draft, True)
 
-    async def _git(self, arguments: list[str], cwd: Path, home: Path, run_id: str) -> str | None:
-        pipe = asyncio.subprocess.PIPE
+    async def _git(
+        self, arguments: list[str], draft: Path, confinement: Confinement | None, run_id: str
+    ) -> str | None:
         try:
             git = await self._launcher.start(
-                ["git", *arguments], tag=run_id, cwd=cwd, home=home, env={}, stderr=pipe
+                ["git", *arguments],
+                tag=run_id,
+                cwd=draft / "clone",
+                home=draft,  # not the agent's, where it could have left settings for git
+                env={},
+                confinement=confinement,
             )
         except FileNotFoundError:
             return "git is not installed"
         _, complaint = await git.communicate()
         return complaint.decode(errors="replace").strip() if git.returncode else None
+
+
+def _is_open_to_a_sandbox(node: ResolvedConfig, source: Path) -> bool:
+    """A repository's settings make git run commands, so whoever can write it is that git."""
+    for agent in (found.agent for found in node.agents.values()):
+        if agent.cwd and agent.workspace == "shared":
+            overlaps = source.is_relative_to(agent.cwd) or Path(agent.cwd).is_relative_to(source)
+            if overlaps and is_sandboxed(node.config, agent):
+                return True
+    return False

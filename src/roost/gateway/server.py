@@ -3,16 +3,18 @@
 import asyncio
 import hmac
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 from aiohttp import web
 
 from roost.core.errors import RoostError
 from roost.core.provider import Endpoint
 from roost.core.runtime import Context, Turn
-from roost.core.sandbox import INSIDE_URL
+from roost.core.sandbox import INSIDE_URL, Confinement
 from roost.gateway import credentials, operations, replies
+from roost.gateway.egress import Egress, Refusals
 from roost.gateway.relay import relay
 from roost.gateway.requests import find_route, read_request
 from roost.gateway.tab import Tab
@@ -27,9 +29,11 @@ class Gateway:
         self._client = client
         self._lines: set[Line] = set()
 
-    async def open(self, endpoint: Endpoint | None = None) -> "Line":
+    async def open(
+        self, endpoint: Endpoint | None = None, confinement: Confinement | None = None
+    ) -> "Line":
         line = Line(self._client, endpoint, self._lines)
-        await line.listen()
+        await line.listen(confinement)
         return line
 
     async def close(self) -> None:
@@ -49,23 +53,28 @@ class Line:
         self.endpoint = endpoint
         self.operations: operations.Operations | None = None
         """Set during a run."""
+        self.socket: Path | None = None
+        """For a sandbox: its one way out, which is a proxy too. `url` then holds only inside."""
+        self.refusals = Refusals()
+        """The proxy's, in the current run."""
+        self._egress: Egress | None = None
+        self._listener: asyncio.Server | Egress
         self._context: Context | None = None
         self._open_lines = open_lines
         self._tab: Tab | None = None
         self._calls: set[asyncio.Task[object]] = set()
         self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
 
-    async def listen(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._listener = await loop.create_server(self._server, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
+    async def listen(self, confinement: Confinement | None) -> None:
+        if confinement:
+            self._listener = self._egress = Egress(confinement, self._server)
+            await self._egress.listen()
+            self.url, self.socket = INSIDE_URL, self._egress.socket
+        else:
+            loop = asyncio.get_running_loop()
+            self._listener = await loop.create_server(self._server, "127.0.0.1", 0)
+            self.url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
         self._open_lines.add(self)
-
-    def move_inside(self) -> Callable[[], asyncio.Protocol]:
-        """Give up the port, to be served on a sandbox's socket. `url` then holds in there."""
-        self._listener.close()
-        self.url = INSIDE_URL
-        return self._server
 
     async def close(self) -> None:
         self._open_lines.discard(self)
@@ -81,8 +90,10 @@ class Line:
             raise RuntimeError("A line serves one run at a time.")
         self._context, self.operations = context, operations.Operations(turn, context)
         self._tab = Tab(turn, context, self.endpoint, refusal) if self.endpoint else None
+        self.refusals = Refusals()
         try:
-            yield self._tab
+            with self._egress.serving(self.refusals) if self._egress else nullcontext():
+                yield self._tab
         finally:
             self._cut()
 

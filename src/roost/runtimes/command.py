@@ -16,7 +16,7 @@ from roost.core.provider import LOGIN
 from roost.core.runtime import Context, Turn
 from roost.gateway.server import Gateway
 from roost.gateway.tab import Tab
-from roost.runtimes import catalog
+from roost.runtimes import catalog, git
 from roost.runtimes.command_grok import NAMES, TOOLS, GrokTurn, tools_that
 from roost.runtimes.command_plain import PlainTurn
 from roost.sandbox.launcher import Launcher
@@ -89,15 +89,18 @@ class CommandRuntime:
             prompt = f"{recap}\n\n{prompt}"
         async with AsyncExitStack() as stack:
             line = tab = None
-            if turn.endpoint and turn.endpoint.name != LOGIN:
-                line = await self._gateway.open(turn.endpoint)
+            endpoint = turn.endpoint if turn.endpoint and turn.endpoint.name != LOGIN else None
+            if endpoint or turn.confinement or turn.operations or git.needs_line(turn):
+                line = await self._gateway.open(endpoint, turn.confinement)
                 stack.push_async_callback(line.close)
                 tab = stack.enter_context(line.serving(turn, context))
+                line.refusals.send_to(context.record)
+            launch = launch.model_copy(update={"env": git.environment(turn, line) | launch.env})
             launch, stdin = await asyncio.to_thread(work.prepare, launch, prompt, line)
             entry = {"kind": "command", "run": turn.run_id, "session": work.session}
             await context.checkpoint(entry, replace=True)
             stack.push_async_callback(self._launcher.end, turn.run_id)
-            process = await self._start(turn, launch, stdin)
+            process = await self._start(turn, launch, stdin, line.socket if line else None)
             try:
                 async with aclosing(self._follow(turn, process, work, tab)) as events:
                     async for event in events:
@@ -117,7 +120,7 @@ class CommandRuntime:
         found = catalog.locate(self._home, turn.agent.runtime, launch)
         return found if launch else found.model_copy(update={"env": found.env | env})
 
-    async def _start(self, turn: Turn, launch: Launch, stdin: str) -> Process:
+    async def _start(self, turn: Turn, launch: Launch, stdin: str, socket: Path | None) -> Process:
         # A file and not a pipe, so that it does not matter whether or when the program reads it.
         with tempfile.TemporaryFile() as file:
             file.write(stdin.encode())
@@ -130,6 +133,8 @@ class CommandRuntime:
                     home=turn.home,
                     env=launch.env,
                     stdin=file,
+                    confinement=turn.confinement,
+                    socket=socket,
                 )
             except (OSError, ValueError) as error:
                 why = f"cannot start {launch.command}: {error}. A script needs a valid #! line."

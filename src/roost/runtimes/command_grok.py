@@ -27,6 +27,7 @@ from roost.core.policy import Access, Policy, Ruling
 from roost.core.runtime import Turn
 from roost.gateway.server import Line
 from roost.runtimes import logins
+from roost.sandbox import files
 
 MAX_LINE_BYTES = 32 * 1024 * 1024
 MAX_RESULT_CHARACTERS = 100_000
@@ -92,6 +93,7 @@ class GrokTurn:
         """What to start, and its standard input."""
         turn, agent = self._turn, self._turn.agent
         assert turn.endpoint
+        line = line if line and line.endpoint else None
         env = {**launch.env, "GROK_HOME": str(self._folder), "GROK_DISABLE_AUTOUPDATER": "1"}
         settings, model = SETTINGS, json.dumps(agent.model, ensure_ascii=False)
         if agent.model:  # not as --model, with which Grok forgets --rules
@@ -102,9 +104,8 @@ class GrokTurn:
         else:
             env |= logins.lend(self._home, "grok", turn.endpoint, turn.home)
         turn.home.mkdir(0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        (self._folder / "config.toml").write_text(settings, encoding="utf-8")
-        (self._folder / "prompt.txt").write_text(prompt, encoding="utf-8")
+        files.write(turn.home, self._folder / "config.toml", settings.encode())
+        files.write(turn.home, self._folder / "prompt.txt", prompt.encode())
         offered = tools_that("run", turn.policy)
         withheld = [own for name, (own, _) in TOOLS.items() if name not in offered]
         options = {

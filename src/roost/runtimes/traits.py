@@ -4,7 +4,7 @@ from pathlib import Path
 from types import ModuleType
 
 from roost.core.agent import Agent
-from roost.core.config import Config, ResolvedAgent
+from roost.core.config import Config, ResolvedAgent, ResolvedConfig
 from roost.core.policy import Policy
 from roost.core.provider import LOGIN
 from roost.runtimes import catalog
@@ -25,9 +25,35 @@ def has_modes(agent: Agent) -> bool:
 
 
 def is_sandboxed(config: Config, agent: Agent) -> bool:
-    """A runtime that is a Python object starts its own processes, so it never is."""
-    wants_one = agent.sandbox_mode != "off" and isinstance(agent.runtime, str)
-    return wants_one and backends.working(config.sandbox) is not None
+    return agent.sandbox_mode != "off" and not why_unsandboxed(config, agent)
+
+
+def why_unsandboxed(config: Config, agent: Agent) -> str | None:
+    """For an agent that asks for a sandbox."""
+    if not isinstance(agent.runtime, str):
+        return "Its runtime is a Python object, which runs in the server."
+    return backends.problem(config.sandbox)
+
+
+def sandbox_caveats(resolved: ResolvedConfig, agent: Agent) -> list[str]:
+    """Where the sandbox does less than the agent's settings ask for."""
+    config = resolved.config
+    if agent.sandbox_mode == "off":
+        return []
+    if why := why_unsandboxed(config, agent):
+        is_required = agent.sandbox_mode == "required"
+        return [f"Its runs fail, since it requires the sandbox. {why}"] if is_required else []
+    found = []
+    if agent.functions or agent.hooks:
+        found.append("Its Python functions and hooks run in the server, outside the sandbox.")
+    if agent.limits.processes and not backends.limits_processes(config.sandbox):
+        found.append("`limits.processes` does not hold here; `roost doctor` says why.")
+    path = resolved.path
+    if path and agent.cwd and agent.workspace == "shared" and path.is_relative_to(agent.cwd):
+        risk = "saving it ends the agent's sandbox, and exposes it for a moment"
+        risk += ", and the agent can change what it imports" if path.suffix == ".py" else ""
+        found.append(f"{path.name} lies in its workspace: {risk}. It is safer elsewhere.")
+    return found
 
 
 def problem(home: Path, resolved: ResolvedAgent) -> str | None:

@@ -42,7 +42,10 @@ def confine(
     distrusted = tuple(sorted({cwd for cwd in written if not is_under(Path.home(), [cwd])}))
     operators = os.environ.get("PATH", os.defpath)
     tools = [one for program in programs for one in toolchains.of_program(program, distrusted)]
-    tools += toolchains.on_path(path, distrusted)
+    more = [
+        folder for folder in path.split(os.pathsep) if folder not in operators.split(os.pathsep)
+    ]
+    tools += toolchains.on_path(os.pathsep.join(more), distrusted)
     hosts = [*toolchains.own(), *toolchains.on_path(operators, distrusted)]
     if config.sandbox.backend == "bubblewrap":
         tools += hosts
@@ -78,7 +81,8 @@ def programs_of(found: ResolvedAgent) -> Iterator[Path]:
     for entry in (found.launch, *found.agent.mcp_servers.values()):
         if entry and entry.command:
             scripts = (arg for arg in entry.args if arg.endswith(SCRIPTS))
-            yield from (Path(one) for one in (entry.command, *scripts) if os.path.isabs(one))
+            commands = [entry.command] if os.access(entry.command, os.X_OK) else []
+            yield from (Path(one) for one in (*commands, *scripts) if os.path.isabs(one))
 
 
 @cache

@@ -51,7 +51,7 @@ def on_path(path: str, distrusted: tuple[Path, ...] = ()) -> tuple[Path, ...]:
 
 @lru_cache(maxsize=256)
 def of_program(program: Path, distrusted: tuple[Path, ...] = ()) -> tuple[Path, ...]:
-    if not _is_grantable(program, distrusted):
+    if not (os.path.isfile(program) and _is_grantable(program, distrusted)):
         return ()
     found = []
     for place in (program, real(program)):

@@ -90,6 +90,6 @@ def status_of(parts: Parts, found: ResolvedAgent) -> AgentStatus:
         shared_session=agent.shared_session or agent.root,
         root=agent.root,
         sandboxed=traits.is_sandboxed(parts.resolved.config, agent),
-        caveats=traits.caveats(found),
+        caveats=traits.caveats(found) + traits.sandbox_caveats(parts.resolved, agent),
         tool_count=len(agent.allowed_tools),
     )

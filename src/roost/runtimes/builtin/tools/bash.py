@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from roost.core.runtime import Turn
+from roost.runtimes import git
 from roost.runtimes.builtin.tools.arguments import Arguments, define
 from roost.runtimes.builtin.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError
 from roost.runtimes.builtin.tools.sandboxes import Sandboxes
@@ -111,7 +112,9 @@ async def _run(launcher: Launcher, sandboxes: Sandboxes, call: Bash, turn: Turn)
             if turn.confinement:
                 code = await sandboxes.of(turn).run(turn, call.command, cwd, ends.add)
             else:
-                code = await _run_unsandboxed(launcher, turn, call.command, cwd, ends)
+                line = sandboxes.of(turn).line if git.needs_line(turn) else None
+                env = git.environment(turn, await line.open() if line else None) | turn.agent.env
+                code = await _run_unsandboxed(launcher, turn, call.command, cwd, env, ends)
         fault = code and (f"Exit code {code}" if code > 0 else f"Ended by signal {-code}")
     except _Flooded:
         fault = f"Stopped after {OUTPUT_LIMIT:,} bytes of output. Send it to a file"
@@ -126,7 +129,7 @@ async def _run(launcher: Launcher, sandboxes: Sandboxes, call: Bash, turn: Turn)
 
 
 async def _run_unsandboxed(
-    launcher: Launcher, turn: Turn, command: str, cwd: Path, ends: _Ends
+    launcher: Launcher, turn: Turn, command: str, cwd: Path, env: dict[str, str], ends: _Ends
 ) -> int:
     tag = f"{turn.run_id}/{secrets.token_hex(4)}"
     # Our own pipe, because asyncio does not report an exit while anything holds one of its own.
@@ -137,7 +140,7 @@ async def _run_unsandboxed(
             tag=tag,
             cwd=cwd,
             home=turn.home,
-            env=turn.agent.env,
+            env=env,
             stdout=pipe.writer,
             stderr=pipe.writer,
         )

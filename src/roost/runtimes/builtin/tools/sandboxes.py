@@ -9,8 +9,10 @@ from subprocess import PIPE
 
 from roost.core.runtime import Turn
 from roost.gateway.egress import Egress, Refusals
+from roost.runtimes import git
 from roost.runtimes.builtin.tools import shell
 from roost.runtimes.builtin.tools.base import ToolError
+from roost.runtimes.builtin.tools.shell_line import ShellLine
 from roost.sandbox.box import python
 from roost.sandbox.launcher import Launcher
 
@@ -18,6 +20,10 @@ from roost.sandbox.launcher import Launcher
 class RunSandbox:
     def __init__(self, launcher: Launcher, run_id: str) -> None:
         self.refusals = Refusals()
+        self.lent: list[Path] = []
+        """More folders for the shell to read: those of skills, which may hold scripts."""
+        self.line: ShellLine | None = None
+        """For an agent with repositories, sandboxed or not."""
         self._launcher = launcher
         self._tag = f"{run_id}/shell"
         self._shell: asyncio.subprocess.Process | None = None
@@ -56,28 +62,32 @@ class RunSandbox:
 
     async def close(self) -> None:
         self._stack.close()
+        if self.line:
+            await self.line.close()
         await self._end_shell()
 
     async def _started(self, turn: Turn) -> asyncio.subprocess.Process:
         assert turn.confinement
         if self._shell and self._shell.returncode is None:
             return self._shell
-        if self._own is None:
+        line = await self.line.open() if self.line else None
+        if line is None and self._own is None:
             egress = Egress(turn.confinement)
             self._stack.callback(egress.close)
             await egress.listen()
             self._own = egress
             self.admit(egress)
-        program = Path(shell.__file__)
+        program, way_out = Path(shell.__file__), line or self._own
+        assert way_out
         self._shell = await self._launcher.start(
             [python(turn.confinement), "-I", "-S", "-Xutf8", str(program)],
             tag=self._tag,
             cwd=turn.workspace,
             home=turn.home,
-            env=turn.agent.env,
+            env=git.environment(turn, line) | turn.agent.env,
             stdin=PIPE,
-            confinement=turn.confinement.granting(readable=[program]),
-            socket=self._own.socket,
+            confinement=turn.confinement.granting(readable=[program, *self.lent]),
+            socket=way_out.socket,
         )
         return self._shell
 

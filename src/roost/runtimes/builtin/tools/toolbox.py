@@ -48,6 +48,8 @@ class Toolbox:
             offer.skills.extend(skill.id for skill in skills)
             if skills:
                 offer.tools["Skill"] = skill_tool(skills)
+            if skills and turn.confinement:
+                self.sandboxes.of(turn).lent = [s.folder for s in skills if not s.in_workspace]
         for function in agent.functions:
             try:
                 if offers(function.name):

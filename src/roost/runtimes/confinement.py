@@ -1,0 +1,46 @@
+"""The sandbox that an agent's settings call for."""
+
+from pathlib import Path
+
+from roost.core.config import ResolvedAgent, ResolvedConfig
+from roost.core.provider import LOGIN
+from roost.core.sandbox import Confinement, unavailable
+from roost.runtimes import catalog, logins
+from roost.runtimes.traits import is_sandboxed, why_unsandboxed
+from roost.sandbox.confine import confine, programs_of
+
+
+def check_required(resolved: ResolvedConfig, found: ResolvedAgent) -> None:
+    """Raises `RunFailed` for an agent that may run only in a sandbox, and cannot have one."""
+    agent = found.agent
+    if agent.sandbox_mode == "required" and (why := why_unsandboxed(resolved.config, agent)):
+        raise unavailable(f"Agent {agent.address} requires it. {why}")
+
+
+def confinement_of(
+    resolved: ResolvedConfig, home: Path, found: ResolvedAgent, workspace: Path, agent_home: Path
+) -> Confinement | None:
+    agent, endpoint = found.agent, found.endpoint
+    check_required(resolved, found)
+    if not is_sandboxed(resolved.config, agent):
+        return None
+    programs, path = list(programs_of(found)), ""
+    writable, network = [workspace, agent_home], agent.network
+    if agent.is_program and not catalog.problem(home, agent.runtime, found.launch):
+        launch = catalog.locate(home, agent.runtime, found.launch)
+        programs, path = [*programs, Path(launch.command)], launch.env["PATH"]
+    if endpoint and endpoint.name == LOGIN:
+        writable += logins.lent_files(home, agent.runtime, endpoint)
+        if network != "public":
+            network = [*logins.domains(agent.runtime), *([] if network == "none" else network)]
+    return confine(
+        resolved,
+        home,
+        writable=writable,
+        readable=[Path(mount) for mount in agent.mounts],
+        programs=programs,
+        path=path,
+        network=network,
+        memory_mb=agent.limits.memory_mb,
+        processes=agent.limits.processes,
+    )
