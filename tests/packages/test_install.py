@@ -35,6 +35,17 @@ def test_a_package_is_installed_listed_inspected_and_removed():
     assert "Did you mean `plain-editor`" in roost("remove", "plain-editr", code=1).stderr
 
 
+def test_inspect_shows_risk_and_what_policy_would_decide(tmp_path):
+    folder = toolpack(tmp_path, "a-pack", tools={"get_note": {}, "delete_note": {}})
+    install(folder)
+    refused = json.loads(roost("inspect", "a-pack", "--json").stdout)
+    assert "agentSandbox" in refused["refusal"] and refused["risk"]["level"] == "medium"
+    (install(folder, "trusted").folder / "extra").touch()
+    shown = " ".join(roost("inspect", "a-pack").stdout.split())
+    assert "a-pack/get_note allow" in shown and "a-pack/delete_note prompt" in shown
+    assert "extra was added" in shown
+
+
 def test_without_a_terminal_or_yes_nothing_is_installed(tmp_path):
     assert "--yes" in roost("install", toolpack(tmp_path, "a-pack"), stdin="y\n", code=1).stderr
     assert stored() == [] and trusts() == {}

@@ -5,7 +5,7 @@ import sys
 import termios
 from pathlib import Path
 
-from roost.cli.output import one_line, out, print_fields, print_json, say
+from roost.cli.output import one_line, out, print_fields, print_json, print_table, say
 from roost.config.home import roost_home
 from roost.config.variables import NAME
 from roost.core.base import Json
@@ -66,6 +66,9 @@ def remove(name: str) -> None:
 
 
 def inspect(name: str, config: Path | None, as_json: bool) -> None:
+    from roost.config.load import load
+    from roost.packages.guard import explain
+
     package = find(roost_home(), name)
     if not config and Path(FILE).exists() and Path("agent_config.py").exists():
         why = (
@@ -77,15 +80,31 @@ def inspect(name: str, config: Path | None, as_json: bool) -> None:
         problem = None
     except RoostError as error:
         problem = str(error)
+    policy = explain(package, load(config).config, installed(roost_home()))
     if as_json:
-        print_json(summary(package) | {"problem": problem} | _in_full(package))
+        print_json(summary(package) | {"problem": problem} | _in_full(package) | policy)
         return
     print_fields(
         _about(package.manifest, package.source, package.trust)
         | {"Hash": package.content_hash, "Files": problem or "as installed"}
         | _asks(package.manifest)
         | {"Secrets": ", ".join(f"{key} from {one}" for key, one in package.secrets.items())}
+        | {
+            "Unasked": ", ".join(policy["preApprovedActions"]),
+            "Model": policy["model"],
+            "Risk": "{level} ({score} of 100)".format(**policy["risk"]),
+            "Policy": policy["refusal"] or "may run",
+        }
     )
+    if policy["tools"]:
+        out()
+        print_table(
+            ("TOOL", "DECISION", "RISK", "ACTION TYPES"),
+            (
+                (tool["name"], tool["decision"], tool["risk"], ", ".join(tool["actionTypes"]))
+                for tool in policy["tools"]
+            ),
+        )
 
 
 def summary(package: Installed) -> Json:
