@@ -8,6 +8,7 @@ from roost.core.access import SYSTEM, Slug
 from roost.core.base import Settings
 from roost.core.budget import Budget
 from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGroup, as_tool
+from roost.core.github import Repository
 from roost.core.policy import PermissionMode, Policy
 from roost.core.provider import LOGIN
 from roost.core.sandbox import DOMAIN, Limits, Network
@@ -143,6 +144,8 @@ class Agent(Settings):
     """The workspace, relative to the configuration. Default: a folder for each agent and user."""
     workspace: Literal["shared", "clone"] = "shared"
     """With `clone`, each session gets its own git clone of `cwd`, on its own branch."""
+    repositories: list[Repository] = []
+    """OWNER/NAME of those that it may push to and call the API for, as the `github` App."""
     env: dict[str, str] = Field({}, repr=False)
     """Variables for the agent's commands."""
     permission_mode: PermissionMode = "default"

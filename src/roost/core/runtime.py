@@ -10,6 +10,7 @@ from roost.core.agent import Agent, Launch
 from roost.core.base import Json, Record
 from roost.core.budget import Amount, Charge
 from roost.core.events import Event
+from roost.core.github import Git
 from roost.core.messages import Message
 from roost.core.policy import Access, Policy
 from roost.core.provider import Endpoint
@@ -59,6 +60,8 @@ class Turn(Record):
     """The entry under `runtimes` for the agent's runtime, if there is one."""
     operations: list[OperationTool] = []
     """To offer the model beside the runtime's own tools."""
+    git: Git | None = None
+    """Who the agent's processes are to git."""
     workspace: Path
     home: Path
     """The `HOME` of the agent's child processes."""
