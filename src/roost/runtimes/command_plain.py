@@ -8,6 +8,7 @@ from roost.core.errors import RunFailed
 from roost.core.events import Assistant, Delta, Event, Init, PartialMessage
 from roost.core.messages import Message, Text
 from roost.core.runtime import Turn
+from roost.gateway import operations
 from roost.gateway.server import Line
 
 MAX_OUTPUT_BYTES = 4 * 1024 * 1024
@@ -33,7 +34,7 @@ class PlainTurn:
         self._size = 0
 
     def opening(self) -> Iterator[Event]:
-        yield Init()
+        yield Init(tools=[tool.name for tool in self._turn.operations])
 
     def prepare(self, launch: Launch, prompt: str, line: Line | None) -> tuple[Launch, str]:
         """What to start, and its standard input."""
@@ -41,6 +42,8 @@ class PlainTurn:
         if line and endpoint:
             address, path, key, model = VARIABLES[endpoint.api.removesuffix("-responses")]
             env |= {address: line.url + path, key: line.token, model: self._turn.agent.model or ""}
+        if line and self._turn.operations:
+            env |= {"ROOST_MCP_URL": line.url + operations.PATH, "ROOST_MCP_TOKEN": line.token}
         args = list(_with_prompt(launch.args, prompt))
         in_args = any(PROMPT in arg for arg in launch.args)
         return Launch(command=launch.command, args=args, env=env), "" if in_args else prompt

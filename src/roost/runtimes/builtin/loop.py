@@ -13,14 +13,17 @@ from roost.core.messages import Message, Text
 from roost.core.provider import LOCAL, Endpoint
 from roost.core.runtime import Context, Turn
 from roost.gateway.meter import BYTES_A_TOKEN, Meter
+from roost.gateway.server import Gateway
 from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError, ToolSchema
 from roost.providers.client import LOCAL_CONTEXT_WINDOW, ModelClient
+from roost.runtimes import git
 from roost.runtimes.builtin import hooks
 from roost.runtimes.builtin.asking import Asker
 from roost.runtimes.builtin.compaction import compact
 from roost.runtimes.builtin.dispatch import Dispatcher
 from roost.runtimes.builtin.journal import Journal
 from roost.runtimes.builtin.tools.base import Offer
+from roost.runtimes.builtin.tools.shell_line import ShellLine
 from roost.runtimes.builtin.tools.toolbox import Toolbox
 
 DEFAULT_WINDOW = 128_000
@@ -54,6 +57,8 @@ class BuiltinRuntime:
             yield Notice(message=warning)
         if turn.confinement:
             self._toolbox.sandboxes.of(turn).refusals.send_to(context.record)
+        if git.needs_line(turn):
+            self._toolbox.sandboxes.of(turn).line = ShellLine(Gateway(self._client), turn, context)
         loop = Loop(turn, context, turn.endpoint, self._client, offer)
         await loop.open()
         try:
