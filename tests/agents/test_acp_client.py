@@ -18,7 +18,7 @@ def start(folder, model, env=None):
     runtimes = {"fake": launch(), **{fault: launch(fault) for fault in FAULTS}}
     agents = [{"id": name, "runtime": name} for name in ("fake", "exit", "future", "forget")]
     agents += [
-        {"id": "hang", "runtime": "hang", "timeoutSeconds": 8},
+        {"id": "hang", "runtime": "hang", "timeoutSeconds": 16},
         {"id": "editor", "runtime": "fake", "permissionMode": "acceptEdits"},
         {"id": "picky", "runtime": "fake", "model": "huge"},
         {"id": "keyed", "runtime": "fake", "provider": "scripted", "model": "small"},

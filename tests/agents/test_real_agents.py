@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from support import mcp_server
-from support.agents import KEY, RUNTIMES, agent, kill, offline, read, shell
+from support.agents import KEY, RUNTIMES, agent, environ, kill, offline, read, shell
 from support.model import call
 from support.server import is_alive, notices, of_type, tool_results, until
 
@@ -93,10 +93,13 @@ class Rig:
             "web": {"url": url},
         }
         main = {"systemPrompt": "Speak like a heron.", "skills": ["tea"], "mcpServers": servers}
+        # Codex has effort levels only for the models that it knows.
+        effort = {"effort": "low"} | ({"model": "gpt-5.5"} if runtime == "codex" else {})
         config = self.model.config(
             agent(runtime, cwd="work", **main),
             agent(runtime, id="guest", cwd="theirs"),
-            agent(runtime, id="limited", cwd="work", disallowedTools=["Bash"], effort="low"),
+            agent(runtime, id="limited", cwd="work", disallowedTools=["Bash"], **effort),
+            agent(runtime, id="twin"),
         )
         self.server = network.serve(folder, config, runtime)
 
@@ -154,6 +157,7 @@ def kinds(events):
 
 
 def test_text_is_streamed_and_metered(rig):
+    rig.model.requests("DELETE")
     run, events = rig.run("[[stream 20 20]]")
     whole = "".join(f"w{i} " for i in range(20))
     deltas = [data["partial"]["text"] for data in of_type(events, "partial_message")]
@@ -350,7 +354,7 @@ def test_the_provider_sees_the_key_and_the_agent_does_not(rig):
     home = Path(environment["HOME"])
     assert home.is_relative_to(rig.server.home) and KEY not in dump.read_text()
     assert not [p for p in home.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()]
-    assert KEY not in str([process.environ() for process in rig.network.processes_of(run)[:1]])
+    assert KEY not in str([environ(process) for process in rig.network.processes_of(run)])
     assert KEY in str(rig.last_request()["auth"])
 
 
@@ -375,7 +379,7 @@ def test_an_mcp_tool_asks_under_roosts_name_and_runs(rig, server, tool):
     [approval], [result] = of_type(events, "approval"), tool_results(events)
     assert approval["tool_name"] == f"mcp__{server}__{tool}" and "sloe" in str(approval["input"])
     assert "sloe" in run["text"] and "sloe" in result["output"]
-    assert "!te$al" in [p.environ().get("COLOUR") for p in rig.network.processes_of(run)]
+    assert "!te$al" in [environ(p).get("COLOUR") for p in rig.network.processes_of(run)]
 
 
 def test_an_image_and_a_pdf_reach_the_agent(rig):
@@ -392,6 +396,13 @@ def test_an_image_and_a_pdf_reach_the_agent(rig):
 
 def test_a_message_is_never_taken_for_one_of_the_agents_commands(rig):
     assert rig.run("/compact [[say plain]]")[0]["text"] == "plain"
+
+
+def test_two_sessions_start_at_once_in_one_home_and_each_pays_for_its_own(rig):
+    runs = {count: rig.server.submit("twin", f"[[stream {count} 5]]") for count in (30, 50)}
+    for count, run in runs.items():
+        ended, _ = rig.finish(run)
+        assert (ended["error"], ended["usage"]["output_tokens"]) == (None, count)
 
 
 def test_the_settings_of_the_user_and_the_repository_skip_no_approval(rig):

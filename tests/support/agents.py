@@ -137,13 +137,15 @@ class Network:
         return [process for process in found if process.pid != self._holder.pid]
 
     def processes_of(self, run):
-        """The agent that serves the run's session, and all that it started."""
+        """The agent that serves the run's session, and after it all that it started."""
+        inside, session = self.processes(), run["sessionId"]
+        marked = [p for p in inside if session in environ(p).get("ROOST_PROCESS", "")]
         found = []
-        for process in self.processes():
+        for process in marked:
             with contextlib.suppress(psutil.Error):
-                if run["sessionId"] in process.environ().get("ROOST_PROCESS", ""):
+                if process.parent() not in marked:
                     found += [process, *process.children(recursive=True)]
-        return list(dict.fromkeys(found))
+        return found
 
     def close(self):
         until(lambda: not kill(self.processes()))
@@ -152,6 +154,14 @@ class Network:
         self._holder.kill()
         self._holder.communicate()
         self._channel.close()
+
+
+def environ(process):
+    """Empty for a process that has ended."""
+    try:
+        return process.environ()
+    except psutil.Error:
+        return {}
 
 
 def kill(processes):

@@ -36,7 +36,8 @@ class Conversation:
         self._state: Json = {}
 
     async def open(self, resume: str | None) -> None:
-        seconds = min(START_SECONDS, self.start.turn.agent.timeout_seconds * 0.9)
+        # Before the run's own timeout, which would not say why.
+        seconds = min(START_SECONDS, self.start.turn.agent.timeout_seconds / 2)
         try:
             async with asyncio.timeout(seconds):
                 await self._open(resume)
