@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import resource
 from pathlib import Path
 
 from roost.core.sandbox import Confinement
@@ -41,6 +42,7 @@ def command(
     if sandbox.backend == "podman":
         # Its root is the user who starts it.
         words += ["--user=0:0", "--http-proxy=false", "--image-volume=ignore", "--systemd=false"]
+        words += _ulimits()
     else:
         words.append(f"--user={os.getuid()}:{os.getgid()}")
     if confinement.memory_mb and has_cgroups():
@@ -67,6 +69,16 @@ def removal(program: str, folder: Path) -> list[str]:
     """A container outlives a client that is killed."""
     at_once = ["--time=0"] if os.path.basename(program) == "podman" else []
     return [program, "rm", "--force", *at_once, f"roost-{folder.name}"]
+
+
+def _ulimits() -> list[str]:
+    """By default Podman raises these, which not every user may. It caps its own at pid_max."""
+    files, processes = (
+        resource.getrlimit(limit)[1] for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC)
+    )
+    most = int(Path("/proc/sys/kernel/pid_max").read_text())
+    processes = most if processes == resource.RLIM_INFINITY else min(processes, most)
+    return [f"--ulimit=nofile={files}:{files}", f"--ulimit=nproc={processes}:{processes}"]
 
 
 def _cover(cover: Path, path: Path, mounts: list[Mount]) -> Path:

@@ -1,18 +1,19 @@
 """What an agent is told: its standing instructions, and each prompt."""
 
 import base64
+import contextlib
 import hashlib
 import mimetypes
-import os
-import uuid
 from pathlib import Path
 
 from roost.core.base import Json
 from roost.core.messages import Block, File, as_text
 from roost.core.runtime import Turn
 from roost.runtimes.acp.profiles.base import Profile
-from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.runtimes.builtin.tools.base import ToolError
+from roost.runtimes.builtin.tools.workspace import Workspace, open_regular
 from roost.runtimes.skills import Skill
+from roost.sandbox import files
 
 MAX_NOTES_BYTES = 40_000
 
@@ -24,9 +25,8 @@ def system_prompt(turn: Turn, profile: Profile, skills: list[Skill]) -> str:
         parts.append("\n".join(["When one of these skills fits, read its file first.", *listing]))
     workspace = Workspace.of(turn)
     for name in profile.notes:
-        path = turn.workspace / name
-        if workspace.admits(path) and path.is_file() and os.access(path, os.R_OK):
-            with path.open("rb") as file:
+        with contextlib.suppress(OSError, ToolError):
+            with open_regular(workspace.resolve(name)) as file:
                 notes = file.read(MAX_NOTES_BYTES).decode("utf-8-sig", "replace")
             parts.append(f"The workspace's {name} says:\n\n{notes}")
             break
@@ -58,14 +58,5 @@ def _save(turn: Turn, file: File) -> Path:
     data = base64.b64decode(file.data)
     suffix = mimetypes.guess_extension(file.media_type) or ""
     path = attachments_of(turn) / (hashlib.sha256(data).hexdigest()[:16] + suffix)
-    write(path, data)
+    files.write(turn.home, path, data)
     return path
-
-
-def write(path: Path, data: bytes) -> None:
-    """Whole or not at all, since another process of the agent may be reading it."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    draft.touch(0o600, exist_ok=False)
-    draft.write_bytes(data)
-    draft.replace(path)

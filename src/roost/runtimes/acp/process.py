@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import shutil
 import uuid
 from pathlib import Path
 
@@ -21,13 +20,14 @@ from roost.runtimes.acp.profiles.base import Setup, Start
 from roost.runtimes.catalog import locate
 from roost.runtimes.logins import lend
 from roost.runtimes.skills import Skill
+from roost.sandbox import files
 from roost.sandbox.launcher import Launcher
 
 
 def settings_of(turn: Turn, skills: list[Skill]) -> object:
     """All that a process is started with. When it changes, the process is started again."""
     listed = [(skill.folder, skill.description) for skill in skills]
-    places = turn.workspace, turn.home
+    places = turn.workspace, turn.home, turn.confinement
     return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, listed
 
 
@@ -47,6 +47,7 @@ class AgentProcess:
         self._connection: Connection | None = None
         self._workers: list[psutil.Process] = []
         self._tag = f"{turn.session_id}.{uuid.uuid4().hex[:8]}"
+        self._home = turn.home
         self._folder = turn.home / ".roost" / "processes" / self._tag
 
     @property
@@ -61,11 +62,13 @@ class AgentProcess:
             return False
 
     async def open_line(self, turn: Turn, gateway: Gateway) -> None:
-        if turn.endpoint and turn.endpoint.name != "login":
-            self.line = await gateway.open(turn.endpoint)
+        endpoint = turn.endpoint if turn.endpoint and turn.endpoint.name != "login" else None
+        if endpoint or turn.confinement:
+            self.line = await gateway.open(endpoint, turn.confinement)
 
     async def start(self, turn: Turn, home: Path, resume: str | None) -> None:
         name = f"{self.profile.title or turn.agent.runtime_name} (agent {turn.agent.id})"
+        lent = [skill.folder for skill in self._skills if not skill.in_workspace]
         try:
             start, setup, launch = await asyncio.to_thread(self._prepare, turn, home)
             child = await self._launcher.start(
@@ -75,6 +78,8 @@ class AgentProcess:
                 home=turn.home,
                 env=launch.env,
                 stdin=asyncio.subprocess.PIPE,
+                confinement=turn.confinement and turn.confinement.granting(readable=lent),
+                socket=self.line.socket if self.line else None,
             )
         except (OSError, ValueError) as error:
             raise RunFailed(f"{name} cannot be started: {error}", "runtime_unavailable") from None
@@ -90,35 +95,36 @@ class AgentProcess:
         if self.line:
             await self.line.close()
         await self._launcher.end(self._tag)
-        await asyncio.to_thread(shutil.rmtree, self._folder, True)
+        await asyncio.to_thread(files.remove_folders, self._home, self._folder.parent, self._tag)
 
     def _prepare(self, turn: Turn, home: Path) -> tuple[Start, Setup, Launch]:
         runtime = turn.agent.runtime_name
         launch = locate(home, runtime, turn.launch)
         turn.home.mkdir(0o700, parents=True, exist_ok=True)
-        signed_in = {}
-        if turn.endpoint and not self.line:
+        signed_in, metered = {}, self.line if self.line and self.line.endpoint else None
+        if turn.endpoint and not metered:
             signed_in = lend(home, runtime, turn.endpoint, turn.home)
-        for left_by_a_crash in self._folder.parent.glob(f"{turn.session_id}.*"):
-            shutil.rmtree(left_by_a_crash, True)
+        # What a crash left.
+        files.remove_folders(turn.home, self._folder.parent, f"{turn.session_id}.")
         attachments = briefing.attachments_of(turn)
         for folder in (self._folder, attachments):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+            files.make_folder(turn.home, folder)
         start = Start(
             turn=turn,
             folder=self._folder,
-            url=self.line.url if self.line else None,
-            token=self.line.token if self.line else "",
+            url=metered.url if metered else None,
+            token=metered.token if metered else "",
             system_prompt=briefing.system_prompt(turn, self.profile, self._skills),
             lent=[attachments, *(skill.folder for skill in self._skills)],
             has_skills=bool(self._skills),
         )
         setup = self.profile.setup(start)
         for path, content in setup.files.items():
-            briefing.write(path, content.encode() if isinstance(content, str) else to_json(content))
+            data = content.encode() if isinstance(content, str) else to_json(content)
+            files.write(turn.home, path, data)
         for path, target in setup.links.items():
-            (target.parent if target.suffix else target).mkdir(0o700, parents=True, exist_ok=True)
-            path.symlink_to(target)
+            files.make_folder(turn.home, target.parent if target.suffix else target)
+            files.link(turn.home, path, target)
         env = launch.env | turn.agent.env | setup.env | signed_in
         if "PATH" in turn.agent.env:
             env["PATH"] += f":{launch.env['PATH']}"
@@ -128,7 +134,7 @@ class AgentProcess:
 def _children(pid: int, word: str) -> list[psutil.Process]:
     found = []
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pid).children():
+        for child in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 if word in child.cmdline():
                     found.append(child)

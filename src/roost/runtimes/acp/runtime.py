@@ -50,6 +50,8 @@ class AcpRuntime:
                 yield _init(process.conversation, skills)
                 for warning in warnings:
                     yield Notice(message=encodable(warning))
+                if line:
+                    line.refusals.send_to(context.record)
                 content = await _content(turn, process.conversation, journal)
                 prompt = Prompt(turn, process, skills, journal, tab)
                 async with aclosing(prompt.send(content)) as events:

@@ -24,6 +24,11 @@ FEATURES_OFF = (
     "tool_suggest",
     "unbounded_connection_retries",
 )
+# Its own sandbox needs a user namespace, with which it could get out from under Roost's mounts.
+ESCALATE = (
+    "You run inside another sandbox, in which your own cannot start. Give every command, even one "
+    'that only reads, "sandbox_permissions": "require_escalated" and a short justification.'
+)
 
 
 class Codex(Profile):
@@ -62,8 +67,9 @@ class Codex(Profile):
             config["model"] = agent.model
         if agent.context_window:
             config["model_context_window"] = agent.context_window
-        if start.system_prompt:
-            config["developer_instructions"] = start.system_prompt
+        told = [start.system_prompt, ESCALATE if start.turn.confinement else ""]
+        if any(told):
+            config["developer_instructions"] = "\n\n".join(filter(None, told))
         for name, server in agent.mcp_servers.items():
             stdio = {"command": server.command, "args": server.args, "env": server.env}
             remote = {"url": server.url, "http_headers": server.headers}

@@ -9,6 +9,7 @@ from roost.core.base import Json
 from roost.core.errors import RunFailed
 from roost.providers.loose import as_text
 from roost.runtimes.acp.profiles.base import TOKEN_VARIABLE, Profile, Setup, Start
+from roost.sandbox import files
 
 SWITCHED_OFF = (
     "AUTOUPDATE",
@@ -19,6 +20,7 @@ SWITCHED_OFF = (
     "PROJECT_CONFIG",
 )
 SETTINGS_FILES = ("opencode.json", "opencode.jsonc")
+MAX_SETTINGS_BYTES = 2**20
 DEFAULT_OUTPUT_TOKENS = 16_000
 
 
@@ -110,8 +112,10 @@ def _plugins(workspace: Path) -> Iterator[Path]:
         yield from (script.parent for script in folder.glob(".opencode/plugin*/*.[jt]s"))
         for place in (folder, folder / ".opencode"):
             for settings in filter(Path.is_file, (place / name for name in SETTINGS_FILES)):
+                with files.open_regular(Path("/"), settings.resolve()) as file:
+                    text = file.read(MAX_SETTINGS_BYTES + 1)
                 # An escape could spell the key another way.
-                if re.search(rb'"plugins?"|\\u00[67]', settings.read_bytes()):
+                if len(text) > MAX_SETTINGS_BYTES or re.search(rb'"plugins?"|\\u00[67]', text):
                     yield settings
         if (folder / ".git").exists():
             return
