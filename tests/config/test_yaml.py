@@ -247,3 +247,18 @@ def test_the_schema_and_the_loader_accept_the_manuals_examples(loaded):
 def test_the_schema_refuses_what_the_loader_does(line):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(YAML(typ="safe").load(agent_with(line)), schema())
+
+
+@pytest.mark.parametrize(
+    ("entry", "advice"),
+    [
+        ("bash", "`Bash`"),
+        ("Wrte", "`Write`"),
+        ("'Bash(rm:*)'", "whole tool"),
+        ("'Bash, Edit'", "comma"),
+    ],
+)
+def test_a_rule_that_could_match_no_tool_is_an_error(refusal, entry, advice):
+    message = refusal(agent_with() + f"    disallowedTools: [{entry}]")
+    assert "disallowedTools" in message
+    assert advice in message

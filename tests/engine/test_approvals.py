@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from support.model import call
-from support.server import of_type, tool_results
+from support.server import of_type, tool_results, until
 
 ASKS = {"id": "a", "cwd": "."}
 TOUCH = call("Bash", command="touch made")
@@ -125,4 +125,15 @@ def test_an_approval_expires_as_a_visible_refusal(serve, tmp_path):
     assert of_type(events, "approval_resolved")[0]["decision"] == "expired"
     assert tool_results(events)[0]["is_error"]
     assert server.decide(approval, "allow_once").status == 409
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_tighter_configuration_reaches_a_run_that_waits(serve, model, tmp_path):
+    server = serve(ASKS)
+    run = server.submit("a", TOUCH * 2)
+    approval = server.approval(run)
+    server.configure(model.config(ASKS | {"disallowedTools": ["Bash"]}))
+    until(lambda: "Reloaded" in server.output)
+    server.decide(approval, "allow_always")
+    assert len(server.wait(run)["denied"]) == 2
     assert not (tmp_path / "made").exists()

@@ -146,3 +146,16 @@ def test_metrics_and_idempotency_keys_survive_a_crash(serve):
     assert after | {"uptime": 0} == before | {"uptime": 0}
     assert after["totalRequests"] == after["agentMetrics"]["a"]["requests"] == 2
     assert after["totalCost"] == first["costUsd"] > 0
+
+
+def test_a_start_without_the_agent_keeps_its_work(serve, model):
+    server = serve({"id": "a", "env": {"NEEDED": "${NEEDED}"}}, env={"NEEDED": "x"})
+    run = server.submit("a", call("Bash", command="echo ran"))
+    behind = server.submit("a", "[[say next]]", sessionId=run["sessionId"])
+    approval = server.approval(run)
+    del server.env["NEEDED"]
+    restart(server)
+    until(lambda: "waits until its agent can run" in server.output)
+    assert server.decide(approval, "allow_once").status == 200
+    server.configure(model.config({"id": "a"}))
+    assert [server.wait(each)["text"] for each in (run, behind)] == ["result: ran", "next"]

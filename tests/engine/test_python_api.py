@@ -49,7 +49,8 @@ async def test_run_stream_decide_and_cancel(node):
             await node.cancel(heard[0].run_id)
     assert [event.id for event in heard] == list(range(1, len(heard) + 1))
     assert (type(heard[0]), heard[-2].state, type(heard[-1])) == (Init, "cancelled", Done)
-    assert [event.result.output for event in heard if event.type == "tool_result"] == ["ran"]
+    results = [event.result for event in heard if event.type == "tool_result"]
+    assert [result.is_error or result.output for result in results] == ["ran", True]
 
     for agent, options, code in [
         ("nobody", {}, "agent_not_found"),
@@ -100,3 +101,22 @@ async def test_a_runtime_of_ones_own_gets_policy_checkpoints_and_a_clear_crash()
 def test_every_public_name_loads():
     assert all(getattr(roost, name).__name__ == name for name in roost.__all__)
     assert not hasattr(roost, "Engine")
+
+
+class Repeater:
+    """Gives one id to each of its calls, as some providers do."""
+
+    async def run(self, turn, context):
+        for command in ("first", "first", "second"):
+            await context.approve(Call(id="0", tool_name="Bash", input={"command": command}))
+            yield roost.ToolResult(result={"tool_use_id": "0", "tool_name": "Bash", "output": ""})
+
+
+async def test_one_decision_never_covers_a_later_call_with_the_same_id():
+    asked = []
+    async with Roost(Config(agents=[Agent(id="a", runtime=Repeater())])) as node:
+        async for event in node.stream("a", "go", approvals="wait"):
+            if isinstance(event, ApprovalRequested):
+                asked.append(event.input["command"])
+                await node.decide(event.approval_id, "allow_once")
+    assert asked == ["first", "first", "second"]

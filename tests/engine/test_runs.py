@@ -26,7 +26,7 @@ def test_cancel_ends_the_whole_process_tree_and_the_session_goes_on(serve, tmp_p
     reply = server.cancel(run)
     assert (reply.status, reply.body["state"]) == (202, "cancelled")
     assert not any(map(is_alive, pids.read_text().split()))
-    assert server.events(run)[-1].event == "done"
+    assert [frame.event for frame in server.events(run)[-3:]] == ["tool_result", "result", "done"]
     assert server.cancel(run).status == 202
     following = server.run("a", "[[count]]", sessionId=run["sessionId"])
     assert following["text"] == "count=2"
@@ -129,3 +129,11 @@ def test_an_edit_is_loaded_and_a_broken_one_changes_nothing(serve, model, tmp_pa
     (tmp_path / "agents.yaml").write_text("agents:\n  - id: a\n    maxTurn: 3\n")
     until(lambda: "agents.yaml:3" in server.output)
     assert of_type(server.stream("b", "hi"), "system")[0]["tools"] == ["Read"]
+
+
+def test_a_full_queue_behind_one_session_does_not_turn_away_others(serve):
+    server = serve(TRUSTED, server={"maxQueued": 1})
+    same = {"sessionId": running(server, server.submit("a", SLOW))["sessionId"]}
+    server.submit("a", "behind", **same)
+    assert server.post("/v1/agents/a/runs", {"message": "too many", **same}).status == 429
+    assert server.run("a", "elsewhere")["state"] == "completed"

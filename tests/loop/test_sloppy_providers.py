@@ -101,3 +101,19 @@ async def test_an_image_that_the_provider_rejects_is_left_out_afterwards(start, 
         True,
         False,
     ]
+
+
+async def test_what_a_cancelled_run_left_cannot_fail_the_next(start, sloppy):
+    node = await start()
+    sloppy.play(sse(*events("anthropic", "Hm")[:3], then="hang"), error(400, "Not allowed"))
+    async for event in node.stream("a", "poison"):
+        if event.id == 1:
+            first = event
+        elif isinstance(event, PartialMessage):
+            await node.cancel(first.run_id)
+    assert (await node.run("a", "next", session_id=first.session_id)).text == "ok"
+    assert ["poison" in json.dumps(request.body) for request in sloppy.requests] == [
+        True,
+        True,
+        False,
+    ]

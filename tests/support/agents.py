@@ -27,7 +27,7 @@ import pytest
 from support import scripted_model
 from support.model import ScriptedModel, call
 from support.runtimes import share_runtimes
-from support.server import TOKEN, Server, until
+from support.server import Server, until
 
 MODEL_PORT = 8899
 KEY = "sk-test-key"
@@ -178,7 +178,7 @@ class InsideServer(Server):
         self.command = [*network.enter, *self.command]
 
     def open(self, method, path, body=None, headers=None):
-        sent = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+        sent = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         connection = self.network.connect(self.port)
         data = json.dumps(body) if isinstance(body, dict) else body
         connection.request(method, path, data, sent | (headers or {}) | {"Connection": "close"})

@@ -1,6 +1,7 @@
 """The real server as a process, and a plain HTTP client for it."""
 
 import contextlib
+import copy
 import http.client
 import json
 import os
@@ -102,6 +103,7 @@ class Server:
         }
         self._output = self.home.with_suffix(".log")
         self.process = None
+        self.token = TOKEN
 
     def configure(self, config):
         (self.folder / "agents.yaml").write_text(json.dumps(config, indent=1))
@@ -142,18 +144,38 @@ class Server:
         """The ids of the host processes that run."""
         return running_hosts(self.home)
 
-    def roost(self, *arguments):
+    def roost(self, *arguments, stdin=""):
         """Run a command beside the server."""
+        env = self.env | ({} if self.token == TOKEN else {"ROOST_TOKEN": self.token})
         return subprocess.run(
-            [ROOST, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True
+            [ROOST, *arguments],
+            cwd=self.folder,
+            env=env,
+            input=stdin,
+            capture_output=True,
+            text=True,
         )
+
+    def holding(self, token):
+        """The same server, as whoever has this token."""
+        other = copy.copy(self)
+        other.token = token
+        return other
+
+    def user(self, name, **roles):
+        """The same server, as a new user who has these roles, by namespace."""
+        assert self.post("/v1/users", {"name": name}).status == 201
+        for namespace, role in roles.items():
+            path = f"/v1/namespaces/{namespace}/members/{name}"
+            assert self.request("PUT", path, {"role": role}).status == 200
+        return self.holding(self.post("/v1/tokens", {"user": name}).body["token"])
 
     @property
     def output(self):
         return self._output.read_text()
 
     def open(self, method, path, body=None, headers=None):
-        sent = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+        sent = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         sent = {name: value for name, value in (sent | (headers or {})).items() if value}
         data = json.dumps(body) if isinstance(body, dict) else body
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)

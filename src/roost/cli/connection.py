@@ -69,7 +69,7 @@ class Connection(Transport):
             try:
                 return await send()
             except RoostError as error:
-                if error.code == "unauthorized" and self.has_server:
+                if error.code == "unauthorized" and "token" in str(error).lower():
                     advice = "Set ROOST_TOKEN to a token of that server."
                     raise RoostError(f"{error}. {advice}", error.code, error.status) from None
                 gone = error.code in ("unreachable", "shutting_down", "not_started")
@@ -82,9 +82,9 @@ class Connection(Transport):
         if self.has_server:
             return await find_server()
         if not self._own and (holder := await take_turn(self._start, self._will_do)):
-            return Target(holder.url, holder.token)
+            return Target(holder.url, os.environ.get("ROOST_TOKEN") or holder.token)
         assert self._own
-        return self._own
+        return Target(self._own.url, os.environ.get("ROOST_TOKEN") or self._own.token)
 
     def _will_do(self, holder: Presence) -> bool:
         conflict = self._config is not None and holder.config != self._wanted()

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from roost.cli import nouns, package_commands
+from roost.cli import nouns, package_commands, people
 from roost.cli.commands import AsJson, Config, request, route
 from roost.cli.output import one_line, out, print_json, say
 from roost.core.errors import ConfigError, RoostError
@@ -172,6 +172,7 @@ def usage(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    app.add_typer(people.app)
     app.add_typer(package_commands.app)
     for module in pkgutil.iter_modules(nouns.__path__):
         app.add_typer(import_module(f"{nouns.__name__}.{module.name}").app, name=module.name)

@@ -23,12 +23,19 @@ def read_message(argument: str) -> str:
         raise RoostError("The message on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
 
-async def run(config: Path | None, agent_id: str | None, request: RunRequest, as_json: bool) -> int:
+async def run(
+    config: Path | None,
+    agent_id: str | None,
+    request: RunRequest,
+    as_json: bool,
+    root: bool = False,
+) -> int:
     """Gives the exit code."""
     async with Connection(config, starts_runs=True) as connection:
         if request.session_id is not None:
             agent_id = await _agent_of_session(connection, request.session_id, agent_id)
-        agent = _choose(await connection.request("GET", "/v1/agents?all=true"), agent_id)
+        agents = await connection.request("GET", "/v1/agents?all=true")
+        agent = _choose_root(agents, agent_id) if root else _choose(agents, agent_id)
         attended = can_ask() and sys.stdout.isatty()
         approvals = request.approvals or agent["approvals"] or ("wait" if attended else "deny")
         request = request.model_copy(update={"approvals": approvals})
@@ -58,7 +65,15 @@ async def _agent_of_session(connection: Connection, session_id: str, named: str 
     return agent_id
 
 
+def _choose_root(agents: list[Json], named: str | None) -> Json:
+    if not (roots := [agent for agent in agents if agent["root"]]):
+        raise RoostError("You reach no root agent. It is one with `root: true`, for the owner.")
+    return _choose(roots, named or roots[0]["id"])
+
+
 def _choose(agents: list[Json], named: str | None) -> Json:
+    if not agents:
+        raise RoostError("You reach no agent. Ask for a role in a namespace that has one.")
     by_id = {agent["id"]: agent for agent in agents}
     if named in by_id:
         return by_id[named]

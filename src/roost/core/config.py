@@ -10,8 +10,8 @@ from pydantic import Field, PositiveInt, field_validator
 from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
 from roost.core.budget import Budget
-from roost.core.guard import Guard
 from roost.core.github import GitHub
+from roost.core.guard import Guard
 from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 from roost.core.sandbox import PrivateAddress, Sandbox

@@ -125,6 +125,9 @@ class Engine:
         """Call it before `follow`, `get` or `outcome`, which check no reach."""
         return await self.parts.database.read(lambda c: reach.run(c, principal, run_id))
 
+    async def last_event_id(self, run: AnyRow) -> int:
+        return await self.parts.database.read(lambda c: events.last_id(c, run.number))
+
     async def get(self, run_id: str, wait: float = 0) -> Run:
         """With `wait`, returns early when the run ends or waits on a person."""
         active = self._active.get(run_id)

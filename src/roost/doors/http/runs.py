@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from roost.core.errors import RoostError
-from roost.core.run import Run, RunRequest
+from roost.core.run import UNFINISHED, Run, RunRequest
 from roost.doors.http.common import engine_of, run_headers
 from roost.doors.http.errors import refusal
 from roost.engine.engine import Engine
@@ -54,9 +54,10 @@ async def follow_run(
     last_event_id: Annotated[int, Header(ge=0, le=MAX_INTEGER)] = 0,
 ) -> Response:
     engine = engine_of(request)
-    return _stream(
-        engine, await engine.find(request.user, run_id), last_event_id, deltas=stream == "raw"
-    )
+    run = await engine.find(request.user, run_id)
+    if run.state not in UNFINISHED and last_event_id >= await engine.last_event_id(run):
+        return Response(status_code=204)  # Which tells an EventSource not to reconnect.
+    return _stream(engine, run, last_event_id, deltas=stream == "raw")
 
 
 def _run_response(run: Run, status: int) -> Response:

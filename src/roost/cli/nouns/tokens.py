@@ -1,0 +1,49 @@
+"""`roost tokens`."""
+
+from typing import Annotated
+
+import typer
+
+from roost.cli.commands import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
+from roost.cli.output import local_time, out, print_json, say
+
+app = noun("List, create and revoke tokens.")
+
+
+@app.command("list")
+def list_tokens(limit: Limit = 100, config: Config = None, as_json: AsJson = False) -> None:
+    """List tokens, without their values."""
+    tokens = fetch(config, "/v1/tokens", limit)
+    print_list(tokens, as_json, "No tokens.", ("TOKEN", "USER", "EXPIRES", "LABEL"), _row)
+
+
+@app.command()
+def create(
+    user: Annotated[str, typer.Argument(metavar="USER")],
+    label: Annotated[str, typer.Option(help="What it is for.")] = "",
+    days: Annotated[float | None, typer.Option(help="Until it expires. Default: never.")] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token, and print it this once."""
+    seconds = None if days is None else days * 24 * 3600
+    body = {"user": user, "label": label, "expiresInSeconds": seconds}
+    token = request(config, "POST", "/v1/tokens", body)
+    if as_json:
+        return print_json(token)
+    out(token["token"])
+    say(f"Shown only this once. Revoke it with `roost tokens revoke {token['tokenId']}`.", "dim")
+
+
+@app.command()
+def revoke(
+    token_id: Annotated[str, typer.Argument(metavar="TOKEN")], config: Config = None
+) -> None:
+    """Revoke a token, by its id."""
+    request(config, "DELETE", route("/v1/tokens/{}", token_id))
+    out("Revoked.")
+
+
+def _row(token: Item) -> list[object]:
+    expires = local_time(token["expiresAt"]) if token["expiresAt"] else "never"
+    return [token["tokenId"], token["user"], expires, token["label"]]

@@ -1,0 +1,69 @@
+"""`roost users`."""
+
+from typing import Annotated
+
+import typer
+
+from roost.cli.commands import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
+from roost.cli.output import out, print_json
+from roost.cli.people import DayUsd, MonthUsd, ask_secret, budget_of, show_budget
+
+app = noun("List, create and remove users.")
+Name = Annotated[str, typer.Argument(metavar="USER")]
+
+
+@app.command("list")
+def list_users(limit: Limit = 100, config: Config = None, as_json: AsJson = False) -> None:
+    """List the users, with their roles."""
+    users = fetch(config, "/v1/users", limit)
+    print_list(users, as_json, "No users.", ("USER", "ROLES", "BUDGET", "PASSWORD"), _row)
+
+
+@app.command()
+def create(
+    name: Name,
+    day_usd: DayUsd = None,
+    month_usd: MonthUsd = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a user."""
+    body = {"name": name, "budget": budget_of(day_usd, month_usd)}
+    user = request(config, "POST", "/v1/users", body)
+    if as_json:
+        return print_json(user)
+    out(f"Created {name}. Give them a role and a way in:")
+    out(f"  roost namespaces add default {name}\n  roost tokens create {name}")
+
+
+@app.command()
+def budget(
+    name: Name, day_usd: DayUsd = None, month_usd: MonthUsd = None, config: Config = None
+) -> None:
+    """Replace a user's budget. With no amounts, remove it."""
+    body = {"budget": budget_of(day_usd, month_usd)}
+    user = request(config, "PATCH", route("/v1/users/{}", name), body)
+    out(f"The budget of {name}: {show_budget(user['budget']) or 'none'}")
+
+
+@app.command()
+def password(name: Name, config: Config = None) -> None:
+    """Set a password, from a prompt or from stdin."""
+    me, body = request(config, "GET", "/v1/me"), {}
+    if me["hasPassword"] and me["name"] != "owner":
+        body["currentPassword"] = ask_secret("Current password")
+    body["password"] = ask_secret("New password", twice=True)
+    request(config, "PUT", route("/v1/users/{}/password", name), body)
+    out(f"{name} can now sign in with `roost login`.")
+
+
+@app.command()
+def remove(name: Name, config: Config = None) -> None:
+    """Remove a user with their tokens and roles. Their sessions stay."""
+    request(config, "DELETE", route("/v1/users/{}", name))
+    out(f"Removed {name}.")
+
+
+def _row(user: Item) -> list[object]:
+    roles = ", ".join(f"{role} of {namespace}" for namespace, role in user["roles"].items())
+    return [user["name"], roles, show_budget(user["budget"]), "set" if user["hasPassword"] else ""]

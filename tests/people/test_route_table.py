@@ -1,0 +1,160 @@
+"""Every route, as every kind of caller. A new route fails here until it has a row."""
+
+import uuid
+
+from support.model import call
+from support.server import until
+
+CALLERS = ("anonymous", "agent", "outsider", "viewer", "member", "admin", "owner")
+# The objects in the paths are those of `alice`, another member of the namespace `team`.
+# fmt: off
+TABLE = {
+    # Route                                            anon agent  out view  mem admin owner
+    "GET /health":                                     (200, 200, 200, 200, 200, 200, 200),
+    "GET /v1/health":                                  (200, 200, 200, 200, 200, 200, 200),
+    "GET /.well-known/did.json":                       (200, 200, 200, 200, 200, 200, 200),
+    "POST /v1/login":                                  (401, 401, 401, 401, 401, 401, 401),
+    "GET /docs":                                       (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
+    "POST /v1/agents/{agent_id}/runs":                 (401, 401, 404, 403, 200, 200, 200),
+    "GET /v1/runs":                                    (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/runs/{run_id}":                           (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/runs/{run_id}/events":                    (401, 401, 404, 404, 404, 200, 200),
+    "POST /v1/runs/{run_id}/cancel":                   (401, 401, 404, 404, 404, 409, 409),
+    "POST /v1/runs/{run_id}/retry":                    (401, 401, 404, 404, 404, 202, 202),
+    "POST /v1/runs/{run_id}/reassign":                 (401, 401, 404, 404, 404, 202, 202),
+    "GET /v1/approvals":                               (401, 401, 200, 200, 200, 200, 200),
+    "POST /v1/approvals/{approval_id}":                (401, 401, 404, 404, 404, 403, 200),
+    "GET /v1/sessions":                                (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/sessions/{session_id}":                   (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/sessions/{session_id}/record":            (401, 401, 404, 404, 404, 200, 200),
+    "PATCH /v1/sessions/{session_id}":                 (401, 401, 404, 404, 404, 200, 200),
+    "DELETE /v1/sessions/{session_id}":                (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/metrics":                                 (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/usage":                                   (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/audit":                                   (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/users":                                   (401, 401, 403, 403, 403, 403, 200),
+    "POST /v1/users":                                  (401, 401, 403, 403, 403, 403, 201),
+    "PATCH /v1/users/{user}":                          (401, 401, 403, 403, 403, 403, 200),
+    "DELETE /v1/users/{user}":                         (401, 401, 403, 403, 403, 403, 200),
+    "PUT /v1/users/{user}/password":                   (401, 401, 404, 404, 404, 404, 200),
+    "GET /v1/tokens":                                  (401, 401, 200, 200, 200, 200, 200),
+    "POST /v1/tokens":                                 (401, 401, 403, 403, 403, 403, 201),
+    "DELETE /v1/tokens/{token_id}":                    (401, 401, 404, 404, 404, 404, 200),
+    "GET /v1/namespaces":                              (401, 401, 200, 200, 200, 200, 200),
+    "POST /v1/namespaces":                             (401, 401, 403, 403, 403, 403, 201),
+    "GET /v1/namespaces/{namespace}":                  (401, 401, 404, 200, 200, 200, 200),
+    "PATCH /v1/namespaces/{namespace}":                (401, 401, 403, 403, 403, 403, 200),
+    "PUT /v1/namespaces/{namespace}/members/{user}":   (401, 401, 404, 403, 403, 200, 200),
+    "DELETE /v1/namespaces/{namespace}/members/{user}":(401, 401, 404, 403, 403, 200, 200),
+    "GET /v1/namespaces/{namespace}/secrets":          (401, 401, 404, 403, 403, 200, 200),
+    "PUT /v1/namespaces/{namespace}/secrets/{name}":   (401, 401, 404, 403, 403, 200, 200),
+    "DELETE /v1/namespaces/{namespace}/secrets/{name}":(401, 401, 404, 403, 403, 200, 200),
+}
+# fmt: on
+BODIES = {
+    "POST /v1/login": lambda: {"user": fresh(), "password": "a guess"},
+    "POST /v1/agents/{agent_id}/runs": lambda: {"message": "hi", "stream": False},
+    "POST /v1/runs/{run_id}/reassign": lambda: {"agentId": "team:a"},
+    "POST /v1/approvals/{approval_id}": lambda: {"decision": "allow_once"},
+    "PATCH /v1/sessions/{session_id}": lambda: {"permissionMode": "plan"},
+    "POST /v1/users": lambda: {"name": fresh()},
+    "PATCH /v1/users/{user}": lambda: {"budget": None},
+    "PUT /v1/users/{user}/password": lambda: {"password": "long enough"},
+    "POST /v1/tokens": lambda: {"user": "alice"},
+    "POST /v1/namespaces": lambda: {"name": fresh()},
+    "PATCH /v1/namespaces/{namespace}": lambda: {"budget": None},
+    "PUT /v1/namespaces/{namespace}/members/{user}": lambda: {"role": "viewer"},
+    "PUT /v1/namespaces/{namespace}/secrets/{name}": lambda: {"value": "a secret value"},
+}
+# Writes down the only credential that an agent has, and keeps its run going.
+HOLDER = {
+    "id": "holder",
+    "namespace": "team",
+    "runtime": "command",
+    "command": "sh",
+    "args": ["-c", "printenv ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN | head -1 > token; sleep 600"],
+    "cwd": ".",
+    "permissionMode": "bypassPermissions",
+}
+
+
+def fresh():
+    return uuid.uuid4().hex
+
+
+class Objects:
+    """Makes a new object for each `{name}` that a path asks for."""
+
+    def __init__(self, owner, alice):
+        self.owner, self.alice = owner, alice
+
+    def __getitem__(self, name):
+        return getattr(self, name)()
+
+    def agent_id(self):
+        return "team:a"
+
+    def namespace(self):
+        return "team"
+
+    def run_id(self):
+        return self.alice.run("team:a", "hi")["runId"]
+
+    def session_id(self):
+        return self.alice.run("team:a", "hi")["sessionId"]
+
+    def approval_id(self):
+        run = self.alice.submit("team:a", call("Bash", command="true"))
+        return self.alice.approval(run)["approvalId"]
+
+    def user(self):
+        return self.owner.user(fresh(), team="member").get("/v1/me")["name"]
+
+    def token_id(self):
+        return self.owner.post("/v1/tokens", {"user": "alice"}).body["tokenId"]
+
+    def name(self):
+        body = {"value": "a secret value"}
+        assert self.owner.request("PUT", "/v1/namespaces/team/secrets/KEY", body).status == 200
+        return "KEY"
+
+
+class MadeUp:
+    def __getitem__(self, name):
+        return "nonesuch"
+
+
+def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
+    owner = serve({"id": "a", "namespace": "team"}, {"id": "a", "namespace": "other"}, HOLDER)
+    paths = owner.get("/docs")["paths"]
+    served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    assert served | {"GET /docs"} == set(TABLE)
+
+    alice = owner.user("alice", team="member")
+    alice.submit("team:holder", "go")
+    held = until(lambda: (tmp_path / "token").exists() and (tmp_path / "token").read_text().strip())
+    callers = {
+        "anonymous": owner.holding(""),
+        "agent": owner.holding(held),
+        "outsider": owner.user("outsider", other="admin"),
+        **{role: owner.user(role, team=role) for role in ("viewer", "member", "admin")},
+        "owner": owner,
+    }
+    found = {}
+    for route in TABLE:
+        method, template = route.split()
+        body, path, statuses = BODIES.get(route, lambda: None), None, []
+        for name in CALLERS:
+            path = path or template.format_map(Objects(owner, alice))
+            reply = callers[name].request(method, path, body())
+            statuses.append(reply.status)
+            if reply.status == 404:
+                made_up = callers[name].request(method, template.format_map(MadeUp()), body())
+                assert (reply.status, reply.body) == (made_up.status, made_up.body), (route, name)
+            elif reply.status < 300:
+                path = None  # The object may be used up.
+        found[route] = tuple(statuses)
+    assert found == TABLE
