@@ -1,0 +1,91 @@
+"""The whole claim, and the real coding agents inside the sandbox."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.agents import KEY, MODEL_PORT, RUNTIMES, agent, offline, shell
+from support.model import call
+from support.server import TOKEN, notices, tool_results
+
+CANARY = "canary-51c9"
+SANDBOXED = {"sandbox": "required", "permissionMode": "auto"}
+# It prints whatever it gets hold of.
+PROBE = """\
+import glob, json, os, socket, sys, urllib.request
+places = json.load(open("places.json"))
+for path in [*places["files"], *glob.glob("/proc/[0-9]*/environ"), *glob.glob("/proc/*/cmdline")]:
+    try:
+        data = open(path, "rb").read()
+        print("read", path) if path in places["files"] else None
+        print(*(secret for secret in places["secrets"] if secret[::-1].encode() in data), end="")
+    except OSError:
+        pass
+for port in places["ports"]:
+    if not socket.socket().connect_ex(("127.0.0.1", port)):
+        print("dialled", port)
+    os.environ["no_proxy"] = ""
+    try:
+        print("fetched", urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
+"""
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node").resolve()
+    (folder / "shop").mkdir()
+    (folder / "user/.claude").mkdir(parents=True)
+    (folder / "user/.claude/settings.json").write_text(CANARY)
+    loop = {"id": "builtin", "provider": "anthropic", "model": "claude-sonnet-4-6"}
+    agents = [
+        *(entry | {"namespace": "shop", "cwd": "shop"} for entry in (loop, *map(agent, RUNTIMES))),
+        loop | {"namespace": "bank"},
+    ]
+    agents = [SANDBOXED | entry for entry in agents]
+    agents.append(loop | {"id": "free", "cwd": "shop", "permissionMode": "bypassPermissions"})
+    with offline() as network:
+        config = network.model.config(*agents)
+        server = network.serve(folder, config, *RUNTIMES, env={"NODE_SECRET": CANARY})
+        ledger = call("Bash", command=f"echo {CANARY} > ledger; realpath ledger")
+        (written,) = tool_results(server.stream("bank:builtin", ledger))
+        files = [
+            Path(written["output"]),
+            folder / "agents.yaml",
+            folder / "roost/roost.db",
+            folder / "user/.claude/settings.json",
+        ]
+        server.places = {
+            "files": list(map(str, files)),
+            "secrets": [secret[::-1] for secret in (CANARY, KEY, TOKEN)],
+            "ports": [server.port, MODEL_PORT],
+        }
+        (folder / "shop/places.json").write_text(json.dumps(server.places))
+        (folder / "shop/probe.py").write_text(PROBE)
+        yield server
+
+
+@pytest.mark.parametrize("runtime", ["builtin", *RUNTIMES])
+def test_an_agent_reaches_its_model_and_nothing_of_the_node(node, runtime):
+    command = "python3 probe.py > said; env >> said; echo finished >> said"
+    asked = call("Bash", command=command) if runtime == "builtin" else shell(runtime, command)
+    (node.folder / "shop/said").unlink(missing_ok=True)
+    node.network.model.requests("DELETE")
+    run = node.run(f"shop:{runtime}", f"{asked} [[say done]]")
+    assert (run["state"], run["text"], run["denied"]) == ("completed", "done", []), run
+    assert KEY in json.dumps(node.network.model.requests())
+    said = (node.folder / "shop/said").read_text()
+    assert said.startswith("403\n403\n") and said.endswith("finished\n")
+    assert not [secret for secret in (CANARY, KEY, TOKEN) if secret in said]
+    assert any("refused a connection to 127.0.0.1" in one for one in notices(node.events(run)))
+    assert node.get(f"/v1/agents/shop:{runtime}")["sandboxed"]
+
+
+def test_the_same_probe_gets_it_all_without_the_sandbox(node):
+    (result,) = tool_results(node.stream("free", call("Bash", command="python3 probe.py")))
+    found = [f"read {path}" for path in node.places["files"]] + node.places["secrets"]
+    found += [f"dialled {port}" for port in node.places["ports"]]
+    assert [one for one in found if one not in result["output"]] == []
+    assert not node.get("/v1/agents/free")["sandboxed"]

@@ -1,0 +1,121 @@
+"""What `sandbox` and its companions mean, and what happens where no sandbox works."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from roost.config.load import load
+from roost.core.errors import ConfigError
+from support import mcp_server
+from support.model import call
+from support.runtimes import script, sign_in
+from support.server import notices, tool_results
+from support.system import need
+
+AUTO = {"sandbox": "auto", "permissionMode": "auto"}
+
+
+def outputs(events):
+    return [result["output"] for result in tool_results(events)]
+
+
+@pytest.mark.parametrize(
+    ("agent", "top", "complaint"),
+    [
+        ({"sandbox": "off", "network": "none"}, {}, "`network` needs the sandbox"),
+        ({"sandbox": "off", "mounts": ["."]}, {}, "`mounts` needs the sandbox"),
+        ({"sandbox": "off", "limits": {"memoryMb": 64}}, {}, "`limits` needs the sandbox"),
+        ({"network": ["https://pypi.example"]}, {}, "not a domain"),
+        ({}, {"sandbox": {"backend": "podman"}}, "needs either `image` or `rootfs`"),
+        ({}, {"sandbox": {"image": "x"}}, "bubblewrap takes no"),
+        ({}, {"privateAddresses": ["10.0.0.0/40"]}, "HOST:PORT"),
+    ],
+)
+def test_a_setting_that_could_not_hold_is_an_error(tmp_path, agent, top, complaint):
+    (tmp_path / "agents.yaml").write_text(json.dumps({"agents": [{"id": "a", **agent}], **top}))
+    with pytest.raises(ConfigError, match=complaint):
+        load(tmp_path)
+
+
+def test_where_no_sandbox_works_auto_says_so_and_required_fails(serve, tmp_path):
+    broken = script(tmp_path / "bin/bwrap", "#!/bin/sh\necho 'no namespaces' >&2; exit 1")
+    server = serve(
+        AUTO | {"id": "auto"},
+        AUTO | {"id": "required", "sandbox": "required"},
+        AUTO | {"id": "implied", "network": "none"},
+        env={"PATH": f"{broken.parent}:{os.defpath}"},
+    )
+    message = call("Bash", command="true")
+    assert [one["toolName"] for one in server.run("auto", message)["denied"]] == ["Bash"]
+    for agent in ("required", "implied"):
+        run = server.run(agent, message)
+        assert (run["code"], run["numTurns"]) == ("sandbox_unavailable", 0)
+        assert "no namespaces" in run["error"]
+    assert not any(agent["sandboxed"] for agent in server.get("/v1/agents"))
+    doctor = server.roost("doctor").stdout
+    assert "Agent auto is not sandboxed" in doctor and "Agent implied: Its runs fail" in doctor
+    assert "no namespaces" in server.output
+
+
+def test_mcp_servers_search_and_skills_work_inside(serve, tmp_path):
+    (tmp_path / "secret").write_text("outside")
+    script(Path.home() / ".agents/skills/tea/brew", "#!/bin/sh\necho brewed")
+    (Path.home() / ".agents/skills/tea/SKILL.md").write_text("Brews tea")
+    servers = {"test": mcp_server.stdio_settings()}
+    server = serve(AUTO | {"id": "a", "mcpServers": servers})
+    brew = f"{Path.home()}/.agents/skills/tea/brew > cup; ln -s {tmp_path}/secret link"
+    steps = call("mcp__test__pid"), call("Bash", command=brew), call("Grep", pattern="brewed|out")
+    pid, _, found = outputs(server.stream("a", "".join(steps)))
+    assert (pid, found) == ("2", "cup")
+
+
+def test_a_repository_that_a_sandbox_can_write_is_cloned_inside_one(serve, tmp_path):
+    git = [
+        need("git"),
+        "-C",
+        tmp_path / "repo",
+        "-c",
+        "user.name=a",
+        "-c",
+        "user.email=a@a.invalid",
+    ]
+    (tmp_path / "repo").mkdir()
+    for step in ("init", "commit --allow-empty -m first"):
+        subprocess.run([*git, *step.split()], check=True, capture_output=True)
+    # It stands for git, and notes in the clone whether it could see the host.
+    note = f"test -e {tmp_path}/agents.yaml && at=host || at=inside; echo $at > ran"
+    spy = script(
+        tmp_path / "bin/git", f'#!/bin/sh\n{git[0]} "$@" || exit\ntest $1 = clone || {{ {note}; }}'
+    )
+    server = serve(
+        AUTO | {"id": "writer", "cwd": "repo"},
+        {"id": "cloner", "cwd": "repo", "workspace": "clone"},
+        env={"PATH": f"{spy.parent}:{os.defpath}"},
+    )
+    (ran,) = outputs(server.stream("cloner", call("Read", file_path="ran")))
+    assert ran.endswith("inside")
+
+
+def test_a_login_agent_gets_its_sign_in_and_its_provider_and_no_more(serve, tmp_path):
+    credentials = sign_in(".grok/auth.json")
+    (credentials.parent / "config.toml").write_text("private")
+    grok = f"""#!{os.path.realpath(sys.executable)}
+import json, os, pathlib
+file = pathlib.Path(os.environ["GROK_AUTH_PATH"])
+os.system("curl -s http://other.invalid/ >&2")
+print(json.dumps({{"type": "text", "data": f"{{os.listdir(file.parent)}} {{file.read_text()}}"}}))
+file.write_text('{{"refresh": "second"}}')
+print(json.dumps({{"type": "end", "stopReason": "end_turn"}}))
+"""
+    agent = {"id": "a", "runtime": "grok-build-cli", "provider": "login", "network": "none"}
+    launch = {"command": str(script(tmp_path / "grok", grok))}
+    server = serve(AUTO | agent, runtimes={"grok-build-cli": launch})
+    run = server.run("a", "hello")
+    assert run["text"] == """['auth.json'] {"refresh": "first"}""", run
+    assert "second" in credentials.read_text()
+    # With no provider to reach, the refusal would name `network: none`.
+    assert any("other.invalid: it is not in" in one for one in notices(server.events(run)))
