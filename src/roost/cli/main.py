@@ -169,6 +169,49 @@ def usage(
     (print_json if as_json else print_usage)(report)
 
 
+@app.command()
+def verify(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost sessions export`.")],
+    did: Annotated[
+        str | None,
+        typer.Option(
+            "--did", metavar="DID", help="The agent's or the node's: who must have signed."
+        ),
+    ] = None,
+    receipt: Annotated[
+        str | None, typer.Option(metavar="HASH", help="That of a run which must be in the file.")
+    ] = None,
+) -> None:
+    """Check a session's signed record, offline. Exits with 0 or 1."""
+    from roost.cli.verify import verify_file
+
+    verify_file(file, did, receipt)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .tar.gz to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Copy the node's state to a file. The server may keep running."""
+    from roost.cli.backup import backup
+
+    backup(file, force)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost backup`.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Set aside what ROOST_HOME holds now.")
+    ] = False,
+) -> None:
+    """Bring back the node's state from a backup. Stop the server first."""
+    from roost.cli.backup import restore
+
+    restore(file, force)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

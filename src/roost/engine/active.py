@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from contextlib import aclosing
+from functools import partial
 
+from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError, RunFailed, crashed
 from roost.core.events import Notice, Resumed
 from roost.core.run import State
@@ -14,6 +16,7 @@ from roost.engine.parts import Parts
 from roost.engine.preparation import prepare
 from roost.engine.recorder import Recorder
 from roost.engine.recovery import Recovered
+from roost.engine.sealing import seal
 from roost.engine.shift import Shift
 from roost.host.follower import HostLost
 from roost.host.protocol import attempt_key
@@ -40,6 +43,7 @@ class ActiveRun:
         self._place = parts.queue.join(run.session_id)
         self._shift = Shift(parts.queue, self._place, self._recorder, self._on_wait)
         self._context: RunContext | None = None
+        self._signer: ResolvedAgent | None = None
         self._has_waited = run.state != "queued"
         self._cancelled = False
         self._stopping = False
@@ -134,6 +138,7 @@ class ActiveRun:
             cause = f"Roost went down {MAX_CRASHES} times during this run, so it is not resumed."
             raise RunFailed(cause, "runtime_crashed")
         parts, recorder = self._parts, self._recorder
+        self._signer = parts.resolved.agents.get(self.run.performer)  # A reload may replace it.
         turn, context = await prepare(
             parts, self.run, self.log, recorder, self._shift, self._crashed
         )
@@ -196,7 +201,8 @@ class ActiveRun:
                 approvals.log_decision(self.log, approval)
         if self._context and state == "completed":
             await self._context.warn_of_budgets()
-        self._recorder.end(state, failure)
+        signer = self._signer or self._parts.resolved.agents.get(run.performer)
+        self._recorder.end(state, failure, partial(seal, self._parts.key, run, signer))
         await self.log.flush()
 
     def _release_host(self) -> None:

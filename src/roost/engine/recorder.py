@@ -22,6 +22,7 @@ from roost.core.runtime import Call
 from roost.engine.log import RunLog
 from roost.store import approvals, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
+from roost.store.database import Job
 from roost.store.pages import AnyRow
 
 SUBTYPES = {
@@ -92,7 +93,7 @@ class Recorder:
         columns |= runs.progress_columns(self.progress)
         self._log.defer(lambda c: runs.change(c, self.run.id, **columns))
 
-    def end(self, state: State, failure: RoostError | None) -> None:
+    def end(self, state: State, failure: RoostError | None, seal: Job[None]) -> None:
         self.stop_clock()
         self._close_calls()
         progress = self.progress
@@ -125,6 +126,7 @@ class Recorder:
         self.record(Done())
         self.save(state=state, working=False, held_usd=0, held_tokens=0)
         self._log.defer(lambda c: sessions.change(c, self.run.session_id, updated_at=time.time()))
+        self._log.defer(seal)
 
     def _follow_calls(self, event: Event) -> None:
         if isinstance(event, Assistant):

@@ -32,6 +32,7 @@ def show(
         {
             "Agent": agent["id"],
             "Name": agent["name"],
+            "DID": agent["did"],
             "Description": agent["description"],
             "Status": agent["status"],
             "Problem": agent["problem"],

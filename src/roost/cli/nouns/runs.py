@@ -70,6 +70,7 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Time": output.duration(run["durationMs"]),
             "Tokens": output.tokens(run["usage"]),
             "Cost": output.money(run["costUsd"]),
+            "Receipt": run["receipt"],
             "Approvals": ", ".join(approval["approvalId"] for approval in run["approvals"]),
             "Denied": "; ".join(summary(call["toolName"], call["input"]) for call in run["denied"]),
         }

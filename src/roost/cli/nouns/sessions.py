@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from roost.cli.calls import summary
 from roost.cli.commands import (
     AgentFilter,
     AsJson,
@@ -17,9 +16,9 @@ from roost.cli.commands import (
     request,
     route,
 )
-from roost.cli.output import columns, local_time, one_line, out, print_fields, print_json
+from roost.cli.output import local_time, out, print_fields, print_json
 
-app = noun("List, show, change and delete sessions.")
+app = noun("List, show, export, change and delete sessions.")
 SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
 
 
@@ -35,17 +34,29 @@ def list_sessions(
 @app.command()
 def show(session_id: SessionId, config: Config = None, as_json: AsJson = False) -> None:
     """Show a session and its conversation."""
-    transcript = request(config, "GET", route("/v1/sessions/{}", session_id))
-    if as_json:
-        return print_json(transcript)
-    session = transcript["metadata"]
-    _print_session(session)
-    for message in transcript["messages"]:
-        if any(block["type"] != "tool_result" for block in message["content"]):
-            out()
-            out(session["owner" if message["role"] == "user" else "agentId"], "bold")
-        for block in message["content"]:
-            _print_block(block)
+    import asyncio
+
+    from roost.cli.record import Records, print_conversation
+
+    async def print_all() -> None:
+        async with Records(config) as connection:
+            transcript = await connection.request("GET", route("/v1/sessions/{}", session_id))
+            if as_json:
+                return print_json(transcript)
+            _print_session(transcript["metadata"])
+            await print_conversation(connection, transcript)
+
+    asyncio.run(print_all())
+
+
+@app.command()
+def export(session_id: SessionId, config: Config = None) -> None:
+    """Print a session's signed record, for `roost verify`."""
+    import asyncio
+
+    from roost.cli.record import export
+
+    asyncio.run(export(config, session_id))
 
 
 @app.command("set")
@@ -95,16 +106,3 @@ def _print_session(session: Item) -> None:
 
 def _row(session: Item) -> list[object]:
     return [session["id"], session["agentId"], local_time(session["updatedAt"]), session["summary"]]
-
-
-def _print_block(block: Item) -> None:
-    match block["type"]:
-        case "text":
-            out(block["text"].strip())
-        case "file":
-            out(one_line(f"Attached file {block['name']}"), "dim")
-        case "tool_use":
-            out(one_line(f"● {summary(block['name'], block['input'])}", columns()), "cyan")
-        case "tool_result":
-            result = one_line(block["content"], max(20, columns() - 2))
-            out(f"  {result}", "red" if block["is_error"] else "dim")

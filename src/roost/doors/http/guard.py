@@ -21,7 +21,7 @@ from roost.engine.directory import Directory, Unauthorized
 MAX_BODY_BYTES = 32 * 2**20
 TOO_LARGE = f"A request may have {MAX_BODY_BYTES // 2**20} MiB at most, and 16 KiB with no token"
 MAX_OPEN_BODY_BYTES = 2**14
-OPEN_PATHS = ("/health", "/v1/health", "/v1/login")
+OPEN_PATHS = ("/health", "/v1/health", "/v1/login", "/.well-known/did.json")
 
 
 class Guard:

@@ -1,11 +1,13 @@
 """The routes that take no token."""
 
 from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from roost.core.base import Body
 from roost.doors.http.common import engine_of
 from roost.engine.operations import agents, credentials
+from roost.identity.did import did_document, node_signer
 
 router = APIRouter()
 
@@ -19,6 +21,13 @@ class LogIn(Body):
 @router.get("/v1/health")
 async def health(request: Request) -> agents.Health:
     return agents.health(engine_of(request))
+
+
+@router.get("/.well-known/did.json")
+async def get_did_document(request: Request) -> JSONResponse:
+    """The node's DID and public key."""
+    did = node_signer(engine_of(request).parts.key).did
+    return JSONResponse(did_document(did), media_type="application/did+json")
 
 
 @router.post("/v1/login")

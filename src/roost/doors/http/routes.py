@@ -5,6 +5,7 @@ import re
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from roost.core.base import Body, CamelRecord
@@ -14,6 +15,7 @@ from roost.engine.operations import (
     agents,
     credentials,
     namespaces,
+    records,
     runs,
     secrets,
     sessions,
@@ -65,6 +67,13 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
 def add_routes(router: APIRouter) -> None:
     for route in ROUTES:
         _add(router, *route)
+    router.add_api_route("/v1/sessions/{session_id}/record", export_record)
+
+
+async def export_record(request: Request, session_id: str) -> StreamingResponse:
+    """The signed record of the session's ended runs, as JSON Lines."""
+    pages = await records.export_record(caller_of(request), session_id)
+    return StreamingResponse(pages, media_type="application/jsonl")
 
 
 def _add(router: APIRouter, method: str, path: str, operation: Operation, status: int) -> None:

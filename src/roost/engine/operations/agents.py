@@ -9,12 +9,14 @@ from roost.engine import reach
 from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, operation
 from roost.engine.parts import Parts
+from roost.identity.did import agent_did
 from roost.runtimes import traits
 
 
 class AgentStatus(CamelRecord):
     id: str
     """With its namespace, as NAMESPACE:ID, outside the default one."""
+    did: str
     name: str
     description: str
     status: Literal["ready", "unavailable"]
@@ -77,6 +79,7 @@ def status_of(parts: Parts, found: ResolvedAgent) -> AgentStatus:
     agent = found.agent
     return AgentStatus(
         id=agent.address,
+        did=agent_did(parts.key, agent),
         name=agent.name or agent.id,
         description=agent.description,
         status="unavailable" if found.problem else "ready",

@@ -1,0 +1,118 @@
+"""Putting a backup in the place of what ROOST_HOME holds. The caller has the home's lock."""
+
+import gzip
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+import zlib
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DatabaseError
+
+from roost.core.errors import RoostError
+from roost.core.progress import Progress
+from roost.identity.files import write_private
+from roost.identity.key import NodeKey
+from roost.store import runs
+from roost.store.backup import DATABASE, FLEETING, KEY, SET_ASIDE, STAGING, stays
+from roost.store.database import Database
+
+DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, OverflowError)
+RESTORED = "The run was unfinished in a backup. It may have gone on since, so it is not resumed."
+
+
+def state_in(home: Path) -> list[str]:
+    return sorted(name for name in os.listdir(home) if not stays(name))
+
+
+async def restore(archive: Path, home: Path) -> tuple[int, Path | None]:
+    """Gives the number of unfinished runs, and the folder that the old state is now in."""
+    # Inside the home, since that may be a volume of its own, and agents see nothing there.
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=home) as scratch:
+        staged = Path(scratch)
+        try:
+            _unpack(archive, staged)
+            fingerprint = NodeKey.open(staged).fingerprint
+            with closing(Database(staged / DATABASE, fingerprint)) as database:
+                unfinished = await database.write(_check_and_cancel)
+        except (*DAMAGE, DatabaseError) as error:
+            cause = f"it is damaged, or no backup ({getattr(error, 'orig', error)})"
+        except RoostError as error:
+            cause = str(error).replace(f"{staged}/", "its ").removesuffix(".")
+        else:
+            return unfinished, _swap(staged, home)
+    raise RoostError(f"{archive} cannot be restored: {cause}. Nothing was changed.", "bad_backup")
+
+
+def _unpack(archive: Path, staged: Path) -> None:
+    """Each entry goes into a real folder that this call made, so none passes through a link."""
+    folders = {""}
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as entries:
+        for entry in entries:
+            folder, _, name = entry.name.rpartition("/")
+            path = staged / entry.name
+            is_inside = folder in folders and name not in ("", ".", "..") and entry.name[0] != "/"
+            is_plain = entry.isdir() or entry.isreg() or (entry.issym() and folder)
+            is_state = folder or not (stays(name) or name in FLEETING)
+            if not (is_inside and is_plain and is_state) or os.path.lexists(path):
+                raise RoostError(f"{entry.name!r} has no place in a backup")
+            if entry.isdir():
+                path.mkdir(entry.mode & 0o777 | 0o700)
+                folders.add(entry.name)
+            elif entry.issym():
+                path.symlink_to(entry.linkname)
+            elif content := entries.extractfile(entry):
+                with path.open("xb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(entry.mode & (0o777 if folder else 0o700))
+                os.utime(path, (entry.mtime, entry.mtime))
+        while stream.read(2**20):  # The checksum is compared only at the end.
+            pass
+    for name in (KEY, DATABASE):
+        if not (staged / name).is_file() or not (staged / name).stat().st_size:
+            raise RoostError(f"it has no {name}")
+
+
+def _check_and_cancel(connection: Connection) -> int:
+    """The engine ends and seals a run with a stored cancel, and performs nothing of it."""
+    if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
+        raise RoostError(f"its database is damaged ({verdict})")
+    unfinished = runs.request_cancel(connection)
+    for run in unfinished:
+        progress = Progress.model_validate_json(run.progress)
+        progress.error, progress.code = RESTORED, "restored"
+        runs.next_attempt(connection, run.id, False, **runs.progress_columns(progress))
+    return len(unfinished)
+
+
+def _swap(staged: Path, home: Path) -> Path | None:
+    """An error is undone. A kill leaves a false key, so Roost never starts on a mixture."""
+    with ExitStack() as undo:
+
+        def move(source: Path, target: Path) -> None:
+            source.rename(target)
+            undo.callback(target.rename, source)
+
+        aside, old = None, state_in(home)
+        if old:
+            prefix = SET_ASIDE + time.strftime("%Y%m%d-%H%M%S-")
+            aside = Path(tempfile.mkdtemp(prefix=prefix, dir=home))
+            undo.callback(aside.rmdir)
+            if KEY in old:
+                move(home / KEY, aside / KEY)
+        write_private(home / KEY, "A restore was cut short. Run it again, with --force.\n")
+        undo.callback((home / KEY).unlink)
+        for name in old:
+            if aside and name != KEY:
+                move(home / name, aside / name)
+        for name in sorted(os.listdir(staged), key=lambda name: name == KEY):
+            if name == KEY:
+                (staged / KEY).replace(home / KEY)
+            else:
+                move(staged / name, home / name)
+        undo.pop_all()
+    return aside

@@ -1,0 +1,38 @@
+"""Queries on the signed record: its seals, and the events that they cover."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, bindparam, insert, select
+
+from roost.store.pages import AnyRow
+from roost.store.tables import events, seals
+
+_INSERT = insert(seals)
+_OF_SESSION = seals.c.session_id == bindparam("session")
+_HEAD = select(seals.c.head).where(_OF_SESSION).order_by(seals.c.number.desc()).limit(1)
+_NEXT = select(seals).where(_OF_SESSION, seals.c.number > bindparam("after"))
+_NEXT = _NEXT.order_by(seals.c.number).limit(1)
+_COVERED = (
+    select(events.c.id, events.c.type, events.c.data, events.c.at)
+    .where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
+    .where(events.c.type != "partial_message")
+    .order_by(events.c.id)
+)
+
+
+def add(connection: Connection, session_id: str, run: int, head: str, line: str) -> None:
+    connection.execute(_INSERT, {"session_id": session_id, "run": run, "head": head, "data": line})
+
+
+def head(connection: Connection, session_id: str) -> str:
+    """Empty before the first seal."""
+    return connection.scalar(_HEAD, {"session": session_id}) or ""
+
+
+def following(connection: Connection, session_id: str, number: int) -> AnyRow | None:
+    return connection.execute(_NEXT, {"session": session_id, "after": number}).first()
+
+
+def covered(connection: Connection, run: int, after: int = 0) -> Iterator[AnyRow]:
+    with connection.execute(_COVERED, {"run": run, "after": after}) as rows:
+        yield from rows
