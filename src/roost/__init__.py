@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from roost.core.runtime import Context as Context
     from roost.core.runtime import Runtime as Runtime
     from roost.core.runtime import Turn as Turn
+    from roost.direct import run_tool as run_tool
     from roost.embedded import Roost as Roost
 
 # Each is imported on first use, so that `roost --help` pays for none of them.
@@ -52,6 +53,7 @@ _MODULES = {
     "core.messages": "Message Text",
     "core.run": "Run",
     "core.runtime": "Call Context Runtime Turn",
+    "direct": "run_tool",
     "embedded": "Roost",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -18,6 +18,7 @@ from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
 from roost.engine.operations.root import root_tools
+from roost.engine.packs import Packs
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
@@ -27,9 +28,12 @@ from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
 from roost.identity.presence import HomeLock, Presence
 from roost.identity.tokens import new_token, owner_token
+from roost.packages.running_place import Places
 from roost.providers.client import ModelClient
 from roost.runtimes.builtin.loop import BuiltinRuntime
 from roost.runtimes.builtin.tools.toolbox import Toolbox
+from roost.runtimes.package import PackageRuntime
+from roost.runtimes.package_agents import Roster
 from roost.sandbox import backends
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
@@ -87,8 +91,9 @@ class Node:
             hosts = Hosts(self.home, StoreLedger(database))
             stack.push_async_callback(hosts.close)
             await hosts.start()
-            parts = Parts(
-                resolved=self.resolved,
+            places = Places(self.home, lambda: parts.resolved, lambda *key: parts.secrets.get(*key))
+            parts: Parts = Parts(
+                configured=self.resolved,
                 home=self.home,
                 database=database,
                 checkpoints=Checkpoints(key),
@@ -97,14 +102,17 @@ class Node:
                 launcher=launcher,
                 workspaces=Workspaces(self.home, launcher),
                 builtin=BuiltinRuntime(self._models, toolbox),
+                packages=PackageRuntime(launcher, self._models, places),
+                roster=Roster(self.home),
                 hosts=hosts,
                 key=key,
                 directory=Directory(database),
-                setup=Setup(self.resolved, database, key, lambda now: self.engine.configure(now)),
+                setup=Setup(self.resolved, database, key, self._configure),
             )
             await parts.directory.load(self._namespaces())
             self._set_engine(Engine(parts))
             parts.tool_sources += [partial(root_tools, self.engine), GitHubTools()]
+            parts.tool_sources.append(Packs(launcher, places).tools)
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             await parts.setup.load(self.resolved)
@@ -140,6 +148,9 @@ class Node:
 
     def _namespaces(self) -> set[str]:
         return {found.agent.namespace for found in self.resolved.agents.values()}
+
+    def _configure(self, resolved: ResolvedConfig) -> None:
+        self.engine.configure(resolved)
 
     def _reload(self, resolved: ResolvedConfig) -> None:
         self.resolved = resolved

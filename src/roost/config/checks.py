@@ -77,7 +77,7 @@ def _runtime_names(runtimes: Json) -> Iterator[Fault]:
     seen: dict[str, str] = {}
     for name in runtimes:
         place, meant = ("runtimes", name), RUNTIME_ALIASES.get(name, name)
-        if meant in ("builtin", *UNBUILT_RUNTIMES):
+        if meant in ("builtin", "package", *UNBUILT_RUNTIMES):
             yield Fault(place, "this name is reserved. Choose another.")
         elif not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
             yield Fault(place, "a name has up to 64 letters, digits, dots, - and _. Rename it.")

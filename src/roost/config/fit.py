@@ -31,8 +31,10 @@ NOT_TAKEN = {
         "disallowed_tools",
         "mcp_servers",
         "skills",
+        "packs",
     ),
-    "grok-build-cli": ("mcp_servers", "skills"),
+    "grok-build-cli": ("mcp_servers", "skills", "packs"),
+    "package": ("hooks", "tools", "mcp_servers", "skills", "packs", "web_search", "context_window"),
 }
 INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby")
 
@@ -46,6 +48,12 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
     if agent.provider and (why := provider_misfit(runtime, agent.provider, config)):
         yield Fault(("provider",), why)
     yield from tool_names.faults(agent)
+    if (runtime == "package") != bool(agent.package):
+        why = "`runtime: package` and `package`, the installed agent's name, go together."
+        yield Fault(("package",) if agent.package else ("runtime",), why)
+    if runtime == "package":
+        for key in _set(agent, NOT_TAKEN[runtime]):
+            yield Fault((key,), "runtime package does not take this setting. Remove it.")
     if not agent.is_program:
         return
     mend = "Remove it, or use `runtime: builtin`."
@@ -82,7 +90,7 @@ def provider_misfit(runtime: object, name: str, config: Config) -> str | None:
     if name == LOGIN:
         why = f"`login` is the sign-in of a coding agent ({', '.join(PROGRAMS)})."
         return None if coding else f"{why} Use one of them, or name a provider with a key."
-    if not isinstance(runtime, str) or runtime == "builtin":
+    if not isinstance(runtime, str) or runtime in ("builtin", "package"):
         return None
     if name == LOCAL:
         return "`local` serves only `runtime: builtin`. For a model on this machine, use ollama."

@@ -162,8 +162,10 @@ def _agent(agent: Agent, config: Config, folder: Path, secrets: SecretValues) ->
             endpoint, model = _choose(agent, config, folder, nodes)
             agent = agent.model_copy(update={"model": model})
         except Unavailable as error:
-            problems.append(str(error))
-            if agent.provider is None and config.providers:
+            # Many packages never call a model, and one that does is told then.
+            if agent.provider or agent.model or not agent.package:
+                problems.append(str(error))
+            if problems and agent.provider is None and config.providers:
                 problems.append("An entry under `providers` is used when `provider` names it.")
     if agent.provider == LOCAL and agent.model == STARTER_MODEL and agent.tools is None:
         agent = agent.model_copy(update={"tools": []})

@@ -24,6 +24,7 @@ RUNTIMES = {
     "gemini": "Gemini CLI",
     "grok-build-cli": "Grok Build, as a process for each turn",
     "command": "Any program: the prompt goes in, and text comes out",
+    "package": "An installed agent package",
 }
 RUNTIME_ALIASES = {
     "http-api": "builtin",
@@ -122,6 +123,8 @@ class Agent(Settings):
     """The program, for `runtime: command`."""
     args: list[str] = []
     """Its arguments. {prompt} stands for the prompt, which otherwise goes to standard input."""
+    package: str | None = None
+    """The installed agent, for `runtime: package`."""
     provider: str | None = None
     """A name under `providers`, a preset, `local`, or `login`: a coding agent's own sign-in."""
     model: str | None = None
@@ -159,6 +162,8 @@ class Agent(Settings):
     approvals: Literal["wait", "deny"] | None = None
     """Whether a person is asked. The default depends on the door."""
     mcp_servers: dict[str, McpServer] = {}
+    packs: list[str] = []
+    """Installed tool packs, whose tools are offered as pack__PACK__TOOL."""
     skills: list[str] | None = None
     """The skills that are offered. Default: all that are found."""
     web_search: WebSearch | None = None
@@ -272,12 +277,14 @@ class Agent(Settings):
 
     @property
     def runtime_name(self) -> str:
-        return self.runtime if isinstance(self.runtime, str) else type(self.runtime).__name__
+        if isinstance(self.runtime, str):
+            return self.runtime
+        return "package" if self.package else type(self.runtime).__name__
 
     @property
     def is_program(self) -> bool:
         """Its runtime is another program: a coding agent or a command."""
-        return isinstance(self.runtime, str) and self.runtime != "builtin"
+        return isinstance(self.runtime, str) and self.runtime not in ("builtin", "package")
 
     @property
     def turn_limit(self) -> int:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from roost.core.base import Settings
+from roost.core.policy import Access, Policy, Ruling
 
 Action = Literal["allow", "prompt", "deny"]
 ActionType = Literal[
@@ -18,6 +19,15 @@ ActionType = Literal[
     "credential_use",
     "unknown",
 ]
+
+
+def guarded(policy: Policy, tool: str, access: Access, action: Action) -> Ruling:
+    """An agent's policy for a call that Guard has judged. `disallowedTools` and `plan` win."""
+    if action == "deny" or (policy.mode == "plan" and access != "read"):
+        return "refuse"
+    # `auto` leans on the agent's sandbox, which does not hold what a pack sends or deletes.
+    unsandboxed = policy.model_copy(update={"sandboxed": False})
+    return unsandboxed.rule(tool, "read" if action == "allow" else "other")
 
 
 class RateLimit(Settings):

@@ -6,11 +6,14 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Literal, Protocol
 
+from pydantic import Field
+
 from roost.core.agent import Agent, Launch
 from roost.core.base import Json, Record
 from roost.core.budget import Amount, Charge
 from roost.core.events import Event
 from roost.core.github import Git
+from roost.core.guard import Action
 from roost.core.messages import Message
 from roost.core.policy import Access, Policy
 from roost.core.provider import Endpoint
@@ -62,6 +65,8 @@ class Turn(Record):
     """To offer the model beside the runtime's own tools."""
     git: Git | None = None
     """Who the agent's processes are to git."""
+    secrets: list[str] = Field([], repr=False)
+    """What a host redacts. Empty for a runtime in the server."""
     workspace: Path
     home: Path
     """The `HOME` of the agent's child processes."""
@@ -80,6 +85,9 @@ class Call(Record):
     input: Json
     access: Access = "other"
     kind: Literal["tool", "question"] = "tool"
+    guard: Action | None = None
+    """Guard's judgement of a pack's tool, with its `reason`. The engine sets both."""
+    reason: str = ""
 
     @property
     def digest(self) -> str:

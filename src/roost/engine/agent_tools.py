@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError
-from roost.core.runtime import Context, OperationTool, Outcome, Turn
+from roost.core.runtime import Call, Context, OperationTool, Outcome, Turn
 from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ class AgentTool:
     """Calling it twice with one id does no harm, so its result is not stored."""
     hidden: bool = False
     """For the runtime alone: no model is offered it."""
+    judge: Callable[[Turn, Call], Call] | None = None
+    """Adds Guard's judgement to a call, before the policy is applied."""
 
     async def perform(self, invocation: Invocation, arguments: Json) -> Outcome:
         try:

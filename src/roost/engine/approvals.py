@@ -11,12 +11,16 @@ from typing import get_args
 from sqlalchemy import Connection
 
 from roost.core.errors import RoostError
-from roost.core.events import ApprovalRequested, ApprovalResolved
+from roost.core.events import ApprovalRequested, ApprovalResolved, Notice
+from roost.core.guard import guarded
 from roost.core.policy import Policy, Ruling, matches
 from roost.core.run import Decision
-from roost.core.runtime import Call, Verdict
+from roost.core.runtime import Call, Outcome, Verdict
 from roost.engine.log import RunLog
+from roost.engine.parts import Parts
+from roost.identity.redaction import MASK, Redactor
 from roost.store import approvals, runs, sessions
+from roost.store.checkpoints import Checkpoints
 from roost.store.pages import AnyRow
 
 EXPIRY_SECONDS = 24 * 3600
@@ -37,6 +41,8 @@ class Approvals:
         may_ask: bool,
         always_allowed: set[str],
         waiting: Callable[[], AbstractAsyncContextManager[None]],
+        checkpoints: Checkpoints,
+        redactor: Callable[[], Redactor],
     ) -> None:
         self._run = run
         self._log = log
@@ -44,6 +50,8 @@ class Approvals:
         self._may_ask = may_ask
         self._always_allowed = always_allowed
         self._waiting = waiting
+        self._checkpoints = checkpoints
+        self._redactor = redactor
         self._decided: dict[str, asyncio.Event] = {}
 
     async def approve(self, call: Call) -> Verdict:
@@ -57,22 +65,33 @@ class Approvals:
         if approval is None and ruling == "run":
             return Verdict(allowed=True)
         if approval is None and not self._may_ask:
-            return Verdict(allowed=False, text=NOBODY_TO_ASK[call.kind])
+            return Verdict(allowed=False, text=f"{call.reason} {NOBODY_TO_ASK[call.kind]}".lstrip())
         approval = await self._wait(approval or await self._request(call))
         if self._rule(call) == "refuse":  # The configuration was tightened during the wait.
             return Verdict(allowed=False, text=self._why_refused(call))
         if approval.decision == "allow_always" and call.kind == "tool":
             self._always_allowed.add(call.tool_name)
-        return _verdict(approval)
+        return _verdict(approval, await self._exact_answer(approval))
 
     def notify(self, approval_id: str) -> None:
         if decided := self._decided.get(approval_id):
             decided.set()
 
+    async def _exact_answer(self, approval: AnyRow) -> str:
+        shown: str = approval.answer or ""
+        if MASK not in shown:
+            return shown
+        place = (self._run.session_id, self._run.id, f"answer/{approval.id}")
+        exact = await self._log.commit(lambda c: self._checkpoints.call(c, *place))
+        return exact.text if exact else shown
+
     def _rule(self, call: Call) -> Ruling:
         if call.kind == "question":
             return "refuse" if self._policy().mode == "dontAsk" else "ask"
-        ruling = self._policy().rule(call.tool_name, call.access)
+        if call.guard:
+            ruling = guarded(self._policy(), call.tool_name, call.access, call.guard)
+        else:
+            ruling = self._policy().rule(call.tool_name, call.access)
         return "run" if ruling == "ask" and call.tool_name in self._always_allowed else ruling
 
     def _why_refused(self, call: Call) -> str:
@@ -80,6 +99,8 @@ class Approvals:
             return NOBODY_TO_ASK["question"]
         if matches(call.tool_name, self._policy().disallowed):
             return f"{call.tool_name} is not allowed for this agent."
+        if call.guard == "deny":
+            return call.reason
         return f"{call.tool_name} is not allowed in permission mode {self._policy().mode}."
 
     async def _request(self, call: Call) -> AnyRow:
@@ -87,12 +108,14 @@ class Approvals:
         asked = {
             "kind": call.kind,
             "tool_name": call.tool_name,
-            "input": call.input,
+            "input": self._redactor().json(call.input),
             "expires_at": time.time() + EXPIRY_SECONDS,
         }
         values = {"id": approval_id, "run_id": self._run.id, "call_id": call.id, **asked}
         values["digest"] = call.digest
         event = {"approval_id": approval_id, "tool_use_id": call.id, **asked}
+        if call.reason:
+            self._log.append(Notice(message=call.reason))
         self._log.append(ApprovalRequested.model_validate(event))
         self._log.defer(lambda c: runs.change(c, self._run.id, state="waiting"))
         return await self._log.commit(lambda c: approvals.add(c, values))
@@ -115,7 +138,12 @@ class Approvals:
 
 
 def decide(
-    connection: Connection, approval_id: str, decision: Decision, answer: str | None, by: str
+    connection: Connection,
+    parts: Parts,
+    approval_id: str,
+    decision: Decision,
+    answer: str | None,
+    by: str,
 ) -> AnyRow:
     if decision not in get_args(Decision):
         raise RoostError(f"Invalid request: the decisions are {', '.join(get_args(Decision))}")
@@ -129,7 +157,12 @@ def decide(
         session = sessions.find(connection, runs.find(connection, approval.run_id).session_id)
         allowed = [*session.always_allowed, approval.tool_name]
         sessions.change(connection, session.id, always_allowed=allowed)
-    return _settle(connection, approval, decision=decision, answer=answer, decided_by=by)
+    run = runs.find(connection, approval.run_id)
+    shown = answer and parts.secrets.redactor(run.namespace).text(answer)
+    if answer and shown != answer:
+        place = (run.session_id, run.id, f"answer/{approval.id}")
+        parts.checkpoints.add_call(connection, *place, Outcome(text=answer))
+    return _settle(connection, approval, decision=decision, answer=shown, decided_by=by)
 
 
 def withdraw(connection: Connection, run_id: str) -> list[AnyRow]:
@@ -166,11 +199,11 @@ def _settle(connection: Connection, approval: AnyRow, **outcome: object) -> AnyR
     return approvals.find(connection, approval.id)
 
 
-def _verdict(approval: AnyRow) -> Verdict:
+def _verdict(approval: AnyRow, answer: str) -> Verdict:
     if approval.decision in ("allow_once", "allow_always"):
-        return Verdict(allowed=True, text=approval.answer or "")
+        return Verdict(allowed=True, text=answer)
     if approval.decision != "deny":
         return Verdict(allowed=False, text="Nobody decided in time, so the answer is no.")
     refusal = "refused this call" if approval.kind == "tool" else "chose not to answer"
-    reason = f": {approval.answer}" if approval.answer else "."
+    reason = f": {answer}" if answer else "."
     return Verdict(allowed=False, text=f"The person {refusal}{reason}")

@@ -44,18 +44,23 @@ class RunContext:
 
     async def approve(self, call: Call) -> Verdict:
         self._recorder.open()
+        tool = self._tools.get(call.tool_name)
+        if tool and tool.judge:
+            call = tool.judge(self._turn, call)
+        elif call.guard:  # A runtime does not judge its own calls.
+            call = call.model_copy(update={"guard": None})
         verdict = await self.approvals.approve(call)
         if not verdict.allowed:
             self._recorder.deny(call, verdict.text)
         return verdict
 
     def record(self, event: Event) -> None:
-        self._recorder.record(event)
+        self._recorder.record(event, from_host=self.host is not None)
 
     def keep(self, entry: Json, *events: Event, replace: bool) -> None:
         data, session = to_json(entry), self._run.session_id
         for event in events:
-            self._recorder.record(event)
+            self.record(event)
         if replace:
             self._log.defer(lambda c: self._checkpoints.clear(c, session))
         self._log.defer(lambda c: self._checkpoints.add(c, session, self._run.id, data))

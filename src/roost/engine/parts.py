@@ -18,6 +18,7 @@ from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
 from roost.runtimes import traits
+from roost.runtimes.package_agents import Roster
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Database
@@ -25,7 +26,7 @@ from roost.store.database import Database
 
 @dataclass
 class Parts:
-    resolved: ResolvedConfig
+    configured: ResolvedConfig
     """Replaced on a reload. A run keeps what it started with, but for its policy."""
     home: Path
     database: Database
@@ -35,11 +36,22 @@ class Parts:
     launcher: Launcher
     workspaces: Workspaces
     builtin: Runtime
+    packages: Runtime
+    roster: Roster
     hosts: Hosts
     key: NodeKey
     directory: Directory
     setup: Setup
     tool_sources: list[ToolSource] = field(default_factory=list)
+
+    @property
+    def resolved(self) -> ResolvedConfig:
+        """With the agents that are installed at this moment."""
+        return self.roster.complete(self.configured)
+
+    @resolved.setter
+    def resolved(self, resolved: ResolvedConfig) -> None:
+        self.configured = resolved
 
     @property
     def secrets(self) -> Secrets:
@@ -49,6 +61,8 @@ class Parts:
         """The agent as it is now, with a session's `changes`."""
         agent_id = agent_id.removeprefix("default:")
         if agent_id not in self.resolved.agents:
+            if by_name := self.roster.by_name(self.resolved, agent_id):
+                return by_name
             raise NotFound("agent")
         varied = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
         found = vary(self.resolved, agent_id, varied) if varied else self.resolved.agents[agent_id]

@@ -73,13 +73,16 @@ def refusal(package: Installed, config: Config) -> RunFailed | None:
     if not package.is_community:
         return None
     if not config.agent_sandbox.is_on:
-        return RunFailed(
-            f"{package.name} is a community package ({package.trust}), which runs only in the "
-            "sandbox. Set `agentSandbox: {enabled: true}` or ROOST_AGENT_SANDBOX=1.",
-            "untrusted_package",
-        )
+        return RunFailed(switched_off(package), "untrusted_package")
     problem = backends.problem(config.sandbox)
     return unavailable(problem) if problem else None
+
+
+def switched_off(package: Installed) -> str:
+    return (
+        f"{package.name} is a community package ({package.trust}), which runs only in the "
+        "sandbox. Set `agentSandbox: {enabled: true}` or ROOST_AGENT_SANDBOX=1."
+    )
 
 
 def judge(

@@ -21,7 +21,7 @@ def is_command(agent: Agent) -> bool:
 
 
 def has_modes(agent: Agent) -> bool:
-    return agent.runtime != "builtin" and not is_command(agent)
+    return agent.runtime not in ("builtin", "package") and not is_command(agent)
 
 
 def is_sandboxed(config: Config, agent: Agent) -> bool:
@@ -30,7 +30,7 @@ def is_sandboxed(config: Config, agent: Agent) -> bool:
 
 def why_unsandboxed(config: Config, agent: Agent) -> str | None:
     """For an agent that asks for a sandbox."""
-    if not isinstance(agent.runtime, str):
+    if not (isinstance(agent.runtime, str) or agent.package):
         return "Its runtime is a Python object, which runs in the server."
     return backends.problem(config.sandbox)
 

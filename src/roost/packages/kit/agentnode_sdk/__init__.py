@@ -1,0 +1,1 @@
+"""Stands in for AgentNode's SDK, whose exceptions published packages import."""

@@ -1,0 +1,85 @@
+"""A package's process: read one job, call its function, and write one result."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import json
+import os
+import resource
+import sys
+import threading
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from .exceptions import PackageNotAllowed, Refused
+
+# Ready beforehand, since by then there may be no memory to build it with.
+NO_MEMORY = b'{"type":"result","code":"memory_limit","error":"It ran out of memory."}\n'
+
+
+class Wire:
+    """Moves off the standard streams, so that the package's prints and reads break nothing."""
+
+    def __init__(self) -> None:
+        self._incoming, self.outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._lock = threading.Lock()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> Any:
+        line = self._incoming.readline()
+        if not line:  # Roost has gone.
+            os._exit(1)
+        return json.loads(line)
+
+    def exchange(self, request: Any) -> Any:
+        line = _encode(request)
+        with self._lock:
+            self.outgoing.write(line)
+            self.outgoing.flush()
+            return self.receive()
+
+
+def main() -> None:
+    wire = Wire()
+    job = wire.receive()
+    try:
+        line = _encode({"type": "result", "value": _perform(job, wire)})
+    except MemoryError:
+        line = NO_MEMORY
+    except (Refused, PackageNotAllowed) as error:
+        line = _encode({"type": "result", "error": str(error), "code": error.code})
+    except BaseException as error:
+        line = _encode({"type": "result", "error": f"{type(error).__name__}: {error}"})
+    wire.outgoing.write(line)
+    wire.outgoing.flush()
+    os._exit(0)  # A thread that the package left would keep the process alive.
+
+
+def _perform(job: dict[str, Any], wire: Wire) -> Any:
+    with suppress(ValueError, OSError):  # It is lower already, or this system has no such limit.
+        resource.setrlimit(resource.RLIMIT_DATA, (job["memory"], job["memory"]))
+    sys.path[1:1] = job["path"]
+    given = []
+    if "context" in job:
+        from .context import AgentContext
+
+        given = [AgentContext(job["context"], wire.exchange)]
+    module, _, name = job["entrypoint"].partition(":")
+    value = getattr(importlib.import_module(module), name or "run")(*given, **job["arguments"])
+    if isinstance(value, Coroutine):
+        import asyncio
+
+        return asyncio.run(value)
+    return value
+
+
+def _encode(message: Any) -> bytes:
+    text = json.dumps(message, ensure_ascii=False, allow_nan=False, default=_plain)
+    return text.encode(errors="replace") + b"\n"
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if dataclasses.is_dataclass(value) else str(value)

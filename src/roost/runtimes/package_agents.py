@@ -1,0 +1,108 @@
+"""Installed packages as a node's agents."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from roost.config.resolve import resolve_late
+from roost.core.agent import DEFAULT_NAMESPACE, Agent
+from roost.core.config import ResolvedAgent, ResolvedConfig
+from roost.core.errors import RoostError
+from roost.packages.guard import switched_off
+from roost.packages.lockfile import Installed, installed
+
+# `@NAME` addresses a package by its own name, for `run_tool`.
+BY_NAME = "@"
+
+
+class Roster:
+    """A configuration with the agents that are installed at this moment."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._last: tuple[ResolvedConfig, object, ResolvedConfig] | None = None
+
+    def complete(self, resolved: ResolvedConfig) -> ResolvedConfig:
+        packages = self._packages()
+        if not (self._last and self._last[0] is resolved and self._last[1] == packages):
+            self._last = resolved, packages, _with_packages(resolved, packages)
+        return self._last[2]
+
+    def by_name(self, resolved: ResolvedConfig, address: str) -> ResolvedAgent | None:
+        """The agent that runs a package. For a tool pack, one that makes a single call."""
+        packages, name = self._packages(), address.removeprefix(BY_NAME)
+        if name == address or isinstance(packages, str) or name not in packages:
+            return None
+        own = [one for one in resolved.agents.values() if one.agent.package == name]
+        own.sort(key=lambda one: one.agent.namespace != DEFAULT_NAMESPACE)
+        return own[0] if own else _unlisted(address, packages[name], resolved)
+
+    def _packages(self) -> dict[str, Installed] | str:
+        """A damaged lockfile must not stop the agents that have no use for it."""
+        try:
+            return installed(self._home)
+        except RoostError as error:
+            return str(error)
+
+
+def _with_packages(
+    resolved: ResolvedConfig, packages: dict[str, Installed] | str
+) -> ResolvedConfig:
+    agents = {key: _checked(found, packages, resolved) for key, found in resolved.agents.items()}
+    named = {found.agent.package for found in agents.values()}
+    for name, package in {} if isinstance(packages, str) else packages.items():
+        if package.manifest.agent and name not in named and name not in agents:
+            agents[name] = _unlisted(name, package, resolved)
+    return resolved if agents == resolved.agents else replace(resolved, agents=agents)
+
+
+def _unlisted(address: str, package: Installed, resolved: ResolvedConfig) -> ResolvedAgent:
+    agent = Agent(id=address, runtime="package", package=package.name)
+    return _as_installed(resolve_late(agent, resolved), package, resolved)
+
+
+def _checked(
+    found: ResolvedAgent, packages: dict[str, Installed] | str, resolved: ResolvedConfig
+) -> ResolvedAgent:
+    agent = found.agent
+    if not (agent.package or agent.packs):
+        return found
+    if isinstance(packages, str):
+        return replace(found, problem=packages)
+    own = [agent.package] if agent.package else []
+    if problem := _lack(own, packages, "an agent") or _lack(agent.packs, packages, "a tool pack"):
+        return replace(found, problem=problem)
+    return _as_installed(found, packages[agent.package], resolved) if agent.package else found
+
+
+def _lack(names: Iterable[str], packages: dict[str, Installed], kind: str) -> str | None:
+    for name in names:
+        if name not in packages:
+            return f"The package {name} is not installed. `roost install` adds it."
+        if bool(packages[name].manifest.agent) != (kind == "an agent"):
+            return (
+                f"The package {name} is not {kind}. Agents go in `package`, and tools in `packs`."
+            )
+    return None
+
+
+def _as_installed(
+    found: ResolvedAgent, package: Installed, resolved: ResolvedConfig
+) -> ResolvedAgent:
+    agent, manifest, problem = found.agent, package.manifest, found.problem
+    sandbox, seconds = agent.sandbox, agent.timeout_seconds
+    if package.is_community:
+        sandbox = "required"
+    elif agent.sandbox_mode == "auto" and manifest.permissions.filesystem.level == "any":
+        sandbox = "off"
+    if manifest.agent:
+        seconds = min(seconds, manifest.agent.limits.max_runtime_seconds)
+        if package.is_community and not resolved.config.agent_sandbox.is_on:
+            problem = switched_off(package)
+    settings = {
+        "name": agent.name or manifest.name or None,
+        "description": agent.description or manifest.summary,
+        "sandbox": sandbox,
+        "timeout_seconds": seconds,
+    }
+    return replace(found, agent=agent.model_copy(update=settings), problem=problem)
