@@ -13,7 +13,7 @@ from roost.core.policy import Access, Policy, matches
 from roost.core.runtime import Call, Turn, Verdict
 from roost.providers.loose import as_object, as_objects, as_text
 from roost.runtimes.acp.briefing import attachments_of
-from roost.runtimes.acp.profiles.base import TOOL_OF_KIND, Profile
+from roost.runtimes.acp.profiles.base import TOOL_OF_KIND, Profile, own_server
 from roost.runtimes.builtin.tools.base import ToolError
 from roost.runtimes.builtin.tools.edit import _changed
 from roost.runtimes.builtin.tools.workspace import Workspace
@@ -141,6 +141,18 @@ def translate(report: Report, turn: Turn, profile: Profile, skills: list[Skill])
     if _are_in(turn.workspace, turn.hidden, paths) and not _strays(call, turn, paths):
         return call.model_copy(update={"access": ACCESS[name]})
     return call
+
+
+def is_operation(report: Report, turn: Turn, profile: Profile) -> bool:
+    """Whether the agent reports a call to Roost's own server, which logs it and asks about it."""
+    if report.call or not turn.operations:
+        return False
+    server, (own, _) = own_server(turn), profile.describe(report.fields, turn.agent)
+    spellings = [f"mcp__{server}__"]
+    if not profile.tools:
+        own = own or as_text(report.fields.get("firstTitle") or report.fields.get("title"))
+        spellings += [server + mark for mark in ("__", "_", ".", "/", ":")]
+    return any(own == start + tool.name for start in spellings for tool in turn.operations)
 
 
 def is_offered(tool: str, policy: Policy, profile: Profile) -> bool:

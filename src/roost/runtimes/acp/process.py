@@ -12,6 +12,7 @@ from roost.core.agent import Launch
 from roost.core.errors import RunFailed
 from roost.core.runtime import Turn
 from roost.gateway.server import Gateway, Line
+from roost.runtimes import git
 from roost.runtimes.acp import briefing
 from roost.runtimes.acp.connection import Connection
 from roost.runtimes.acp.conversation import Conversation
@@ -28,7 +29,8 @@ def settings_of(turn: Turn, skills: list[Skill]) -> object:
     """All that a process is started with. When it changes, the process is started again."""
     listed = [(skill.folder, skill.description) for skill in skills]
     places = turn.workspace, turn.home, turn.confinement
-    return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, listed
+    given = listed, turn.operations, turn.git
+    return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, given
 
 
 class AgentProcess:
@@ -63,7 +65,7 @@ class AgentProcess:
 
     async def open_line(self, turn: Turn, gateway: Gateway) -> None:
         endpoint = turn.endpoint if turn.endpoint and turn.endpoint.name != "login" else None
-        if endpoint or turn.confinement:
+        if endpoint or turn.confinement or turn.operations or git.needs_line(turn):
             self.line = await gateway.open(endpoint, turn.confinement)
 
     async def start(self, turn: Turn, home: Path, resume: str | None) -> None:
@@ -125,7 +127,7 @@ class AgentProcess:
         for path, target in setup.links.items():
             files.make_folder(turn.home, target.parent if target.suffix else target)
             files.link(turn.home, path, target)
-        env = launch.env | turn.agent.env | setup.env | signed_in
+        env = git.environment(turn, self.line) | launch.env | turn.agent.env | setup.env | signed_in
         if "PATH" in turn.agent.env:
             env["PATH"] += f":{launch.env['PATH']}"
         return start, setup, Launch(command=launch.command, args=launch.args + setup.args, env=env)

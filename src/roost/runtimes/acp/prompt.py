@@ -13,7 +13,7 @@ from roost.core.events import Event, Notice
 from roost.core.runtime import Turn
 from roost.gateway.tab import Tab
 from roost.providers.loose import as_count, as_object, as_text
-from roost.runtimes.acp import failures
+from roost.runtimes.acp import failures, operations
 from roost.runtimes.acp.calls import Report, plan
 from roost.runtimes.acp.connection import EXIT_POLL_SECONDS, answers
 from roost.runtimes.acp.journal import Journal
@@ -61,6 +61,9 @@ class Prompt:
         connection, response = self._connection, None
         self._process.is_reusable = False
         connection.listen()
+        if (line := self._process.line) and line.operations:
+            logs = self._journal, self._transcript
+            line.operations.perform = partial(operations.perform, connection, *logs)
         params = {"sessionId": self._conversation.id, "prompt": content}
         number = connection.request("session/prompt", params)
         watches = [asyncio.create_task(self._watch_tab(self._tab))] if self._tab else []
@@ -136,7 +139,10 @@ class Prompt:
 
     async def _track(self, report: Report) -> None:
         status, events = report.fields.get("status"), []
-        if status in ("completed", "failed"):
+        if self._transcript.is_operation(report):
+            report.is_finished = status in ("completed", "failed")
+            await self._requests.release(report)
+        elif status in ("completed", "failed"):
             events = self._transcript.finish(report)
         elif status == "in_progress" and self._profile.asks_first:
             await self._requests.release(report)

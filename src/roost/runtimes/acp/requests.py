@@ -68,6 +68,8 @@ class Requests:
             self._connection.refuse(self._unanswered.pop())
 
     async def _permit(self, report: Report, request: Json) -> None:
+        if self._transcript.is_operation(report):
+            return self._answer(request, _outcome(request, True))
         call, policy = self._transcript.translate(report), self._turn.policy
         reply = partial(self._reply, report, request)
         if call.tool_name == "AskUserQuestion" and call.access == "read":

@@ -10,7 +10,7 @@ from roost.core.events import Event, Init, Notice
 from roost.core.messages import Block, Text
 from roost.core.runtime import Context, Turn
 from roost.gateway.server import Gateway
-from roost.runtimes.acp import briefing, recovery
+from roost.runtimes.acp import briefing, operations, recovery
 from roost.runtimes.acp.conversation import Conversation
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.pool import Pool
@@ -44,10 +44,11 @@ class AcpRuntime:
                     await process.open_line(turn, self._gateway)
                 line, refusal = process.line, process.profile.refusal
                 tab = stack.enter_context(line.serving(turn, context, refusal)) if line else None
+                servers, turn = list(turn.agent.mcp_servers), operations.with_server(turn, line)
                 if not warm:
                     await process.start(turn, self._home, resume)
                     warnings += process.conversation.warnings
-                yield _init(process.conversation, skills)
+                yield _init(process.conversation, skills, servers)
                 for warning in warnings:
                     yield Notice(message=encodable(warning))
                 if line:
@@ -65,13 +66,14 @@ class AcpRuntime:
         await self._pool.close()
 
 
-def _init(conversation: Conversation, skills: list[Skill]) -> Init:
+def _init(conversation: Conversation, skills: list[Skill], servers: list[str]) -> Init:
     profile, turn = conversation.profile, conversation.start.turn
     tools = dict.fromkeys(profile.tools[own] for own in profile.offered(conversation.start))
+    engines = [tool.name for tool in turn.operations]
     return Init(
-        tools=[*filter(turn.policy.offers, tools), *["Skill"] * bool(skills)],
+        tools=[*filter(turn.policy.offers, tools), *["Skill"] * bool(skills), *engines],
         skills=[skill.id for skill in skills],
-        mcp_servers=[{"name": name, "status": "configured"} for name in turn.agent.mcp_servers],
+        mcp_servers=[{"name": name, "status": "configured"} for name in servers],
         choices=conversation.choices,
     )
 

@@ -9,7 +9,7 @@ from roost.core.messages import Block, Message, Text, Thinking, ToolUse
 from roost.core.runtime import INTERRUPTED, Call, Turn
 from roost.gateway.tab import Tab
 from roost.providers.loose import as_text
-from roost.runtimes.acp.calls import Report, translate
+from roost.runtimes.acp.calls import Report, is_operation, translate
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.profiles.base import Profile
 from roost.runtimes.acp.recovery import result
@@ -66,6 +66,9 @@ class Transcript:
 
     def translate(self, report: Report) -> Call:
         return translate(report, self._turn, self._profile, self._skills)
+
+    def is_operation(self, report: Report) -> bool:
+        return is_operation(report, self._turn, self._profile)
 
     def announce(self, report: Report, call: Call | None = None) -> list[Event]:
         if report.call:

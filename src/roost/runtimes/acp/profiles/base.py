@@ -161,6 +161,11 @@ class Custom(Profile):
         ]
 
 
+def own_server(turn: Turn) -> str | None:
+    """The name of the MCP server that has the engine's tools."""
+    return next(reversed(turn.agent.mcp_servers)) if turn.operations else None
+
+
 def mcp_entry(name: str, server: McpServer) -> Json:
     """A server as the protocol describes it."""
     if server.transport == "stdio":
