@@ -3,9 +3,10 @@
 import logging
 
 from roost.cli.output import clean
+from roost.identity.redaction_logs import RedactingFormatter
 
 
-class _Formatter(logging.Formatter):
+class _Formatter(RedactingFormatter):
     def format(self, record: logging.LogRecord) -> str:
         return clean(super().format(record))
 

@@ -39,7 +39,7 @@ class ActiveRun:
         self._parts = parts
         self._is_recovered = recovered is not None
         self._crashed = recovered is not None and recovered.crashed
-        self._recorder = Recorder(run, self.log, parts.checkpoints)
+        self._recorder = Recorder(run, self.log, parts.checkpoints, parts.secrets)
         self._place = parts.queue.join(run.session_id)
         self._shift = Shift(parts.queue, self._place, self._recorder, self._on_wait)
         self._context: RunContext | None = None

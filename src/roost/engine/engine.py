@@ -178,7 +178,9 @@ class Engine:
     ) -> AnyRow:
         def store(connection: Connection) -> AnyRow:
             reach.approval(connection, self.parts, principal, approval_id)
-            return approvals.decide(connection, approval_id, decision, answer, principal.name)
+            return approvals.decide(
+                connection, self.parts, approval_id, decision, answer, principal.name
+            )
 
         # Shielded, or a caller that goes away would leave the run unaware of the decision.
         return await asyncio.shield(self._announce(self.parts.database.write(store)))

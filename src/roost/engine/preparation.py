@@ -87,6 +87,7 @@ async def prepare(
         launch=terms.resolved.launch,
         operations=[tool.offer for tool in tools.values() if not tool.hidden],
         git=git_of(parts.resolved.config, terms.resolved, did),
+        secrets=recorder.redactor().secrets if agent.is_program else [],
         workspace=workspace,
         home=home,
         hidden=[parts.home, *parts.resolved.hidden],
@@ -100,6 +101,8 @@ async def prepare(
         options.approvals == "wait",
         always,
         shift.waiting,
+        parts.checkpoints,
+        recorder.redactor,
     )
     return turn, RunContext(
         run, turn, log, recorder, parts.checkpoints, approvals, terms.limits, tools

@@ -1,6 +1,7 @@
 """Turning what happens in a run into its log and its totals."""
 
 import time
+from functools import partial
 
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RoostError
@@ -20,6 +21,8 @@ from roost.core.progress import MESSAGE_TYPES, Progress
 from roost.core.run import DeniedCall, State
 from roost.core.runtime import Call
 from roost.engine.log import RunLog
+from roost.engine.secrets import Secrets
+from roost.identity.redaction_events import EventRedactor, redacted
 from roost.store import approvals, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Job
@@ -34,12 +37,16 @@ SUBTYPES = {
 
 
 class Recorder:
-    def __init__(self, run: AnyRow, log: RunLog, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self, run: AnyRow, log: RunLog, checkpoints: Checkpoints, secrets: Secrets
+    ) -> None:
         self.progress = Progress.model_validate_json(run.progress)
         self.message: Message | None = None
         self.facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
         """What the engine adds to the `init` event."""
         self.run = run
+        self.redactor = partial(secrets.redactor, run.namespace)
+        self._events = EventRedactor(self.redactor)
         self._log = log
         self._checkpoints = checkpoints
         self._open_calls: dict[str, str] = {}
@@ -49,17 +56,23 @@ class Recorder:
         """Every log starts with `init` and `user`, once, whatever its runtime does."""
         if self._log.last_id:
             return
-        self._log.append((init or Init()).model_copy(update=self.facts))
+        self._log.append(redacted((init or Init()).model_copy(update=self.facts), self.redactor()))
         if self.message:
             self.record(User(message=_without_data(self.message), sender=self.run.owner))
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Event, from_host: bool = False) -> None:
+        """A host redacts its deltas itself. Held here, they would be lost behind its cursor."""
         if isinstance(event, Init):
             self.open(event)
-            if choices := event.choices:
+            if choices := self.redactor().json(event.choices):
                 self._log.defer(lambda c: sessions.change(c, self.run.session_id, choices=choices))
             return
         self.open()
+        is_done = from_host and event.type == "partial_message"
+        for shown in [event] if is_done else self._events.feed(event):
+            self._append(shown)
+
+    def _append(self, event: Event) -> None:
         self._log.append(event)
         if event.type in MESSAGE_TYPES:
             self.progress.add_message(event)
@@ -71,6 +84,7 @@ class Recorder:
         denied = DeniedCall(
             tool_use_id=call.id, tool_name=call.tool_name, input=call.input, reason=reason
         )
+        denied = redacted(denied, self.redactor())
         self._log.defer(lambda c: approvals.add_denial(c, run_id, key, denied))
         self.progress.has_denials = True
         self.save()
@@ -95,11 +109,13 @@ class Recorder:
 
     def end(self, state: State, failure: RoostError | None, seal: Job[None]) -> None:
         self.stop_clock()
+        for held in self._events.finish(is_cut=state != "completed"):
+            self._append(held)
         self._close_calls()
         progress = self.progress
         if failure:
             # An exception's text can hold half a surrogate pair, which JSON cannot.
-            progress.error = str(failure).encode(errors="replace").decode()
+            progress.error = self.redactor().error(str(failure).encode(errors="replace").decode())
             progress.code = failure.code
         self.record(
             Result(

@@ -44,5 +44,7 @@ class Setup:
         async with self._lock:
             result = await self._database.write(job)
             self.secrets.values = await self._database.read(lambda c: secrets.values(c, self._key))
-            self._apply(await asyncio.to_thread(self.complete, self.loaded))
+            resolved = await asyncio.to_thread(self.complete, self.loaded)
+            await asyncio.to_thread(self.secrets.learn, resolved)
+            self._apply(resolved)
         return result

@@ -101,7 +101,9 @@ class Submission:
     def _new_session(self, connection: Connection, parts: Parts, now: float) -> str:
         agent, session_id = self.resolved.agent, str(uuid.uuid4())
         owner = EVERYONE if agent.shared_session or agent.root else self.sender.name
-        opening = self.message.text.lstrip()[:SUMMARY_CHARACTERS]
+        text, enough = self.message.text.lstrip(), 100 * SUMMARY_CHARACTERS
+        shown = parts.secrets.redactor(agent.namespace).text(text[:enough], len(text) > enough)
+        opening = shown[:SUMMARY_CHARACTERS]
         sessions.add(
             connection,
             {

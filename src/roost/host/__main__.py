@@ -12,6 +12,8 @@ import uvloop
 
 from roost.gateway.server import Gateway
 from roost.host.host import Host
+from roost.identity.key import NodeKey
+from roost.identity.redaction_logs import RedactingFormatter
 from roost.providers.client import ModelClient
 from roost.runtimes.acp.runtime import AcpRuntime
 from roost.runtimes.command import CommandRuntime
@@ -32,7 +34,8 @@ async def main(folder: Path) -> None:
         stack.push_async_callback(gateway.close)
         acp, command = AcpRuntime(home, launcher, gateway), CommandRuntime(home, launcher, gateway)
         stack.push_async_callback(acp.close)
-        host = Host(folder, lambda turn: command if is_command(turn.agent) else acp)
+        key = NodeKey(NodeKey.open(home).derive("spool"))
+        host = Host(folder, key, lambda turn: command if is_command(turn.agent) else acp)
         serving = asyncio.create_task(host.serve())
         await asyncio.wait(
             [serving, asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED"
@@ -44,7 +47,9 @@ async def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
     # A child that inherited the lock would keep a new host from starting after a crash.
     os.set_inheritable(int(sys.argv[2]), False)
     uvloop.run(main(Path(sys.argv[1])))

@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import lru_cache
 from typing import Literal
 
 from roost.core.base import Json
@@ -24,11 +25,19 @@ from roost.host.protocol import (
     Settled,
 )
 from roost.host.spool import Spool
+from roost.identity.redaction import Redactor
+from roost.identity.redaction_events import EventRedactor
+from roost.identity.redaction_logs import use_in_logs
 
 logger = logging.getLogger(__name__)
 # Frames stay on disk, not in the server's memory, while this much is not acknowledged.
 WINDOW_BYTES = 2**21
 Interruption = Literal["cancelled", "stopped", "lost"]
+
+
+@lru_cache(maxsize=16)
+def _redactor(*secrets: str) -> Redactor:
+    return use_in_logs(Redactor(secrets))
 
 
 class HostedAttempt:
@@ -44,6 +53,8 @@ class HostedAttempt:
         self._interruption: Interruption | None = None
         self._task: asyncio.Task[None] | None = None
         self._has_ended = True
+        self._redactor = _redactor()
+        self._events = EventRedactor(lambda: self._redactor)
 
     @property
     def is_working(self) -> bool:
@@ -51,6 +62,7 @@ class HostedAttempt:
 
     def start(self, runtime: Runtime, turn: Turn) -> None:
         self._budgeted, self._has_ended = turn.budgeted, False
+        self._redactor = _redactor(*turn.secrets)
         self._task = asyncio.create_task(self._perform(runtime, turn))
         self._task.add_done_callback(lambda task: self._end(task, turn))
         self.attach(0)
@@ -99,11 +111,12 @@ class HostedAttempt:
         return reply.verdict or Verdict(allowed=False)
 
     async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
-        emitted = [Emitted.of(event) for event in events]
+        emitted = [Emitted.of(shown) for event in events for shown in self._events.feed(event)]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
 
     def record(self, event: Event) -> None:
-        self._write(Emitted.of(event))
+        for shown in self._events.feed(event):
+            self._write(Emitted.of(shown))
 
     async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
         asked = Asked(id=next(self._ids), operation=(call_id, name, arguments))
@@ -135,7 +148,7 @@ class HostedAttempt:
     async def _perform(self, runtime: Runtime, turn: Turn) -> None:
         async with aclosing(runtime.run(turn, self)) as events:
             async for event in events:
-                self._write(Emitted.of(event))
+                self.record(event)
 
     def _end(self, task: asyncio.Task[None], turn: Turn) -> None:
         error = RuntimeError("it was cancelled") if task.cancelled() else task.exception()
@@ -148,6 +161,8 @@ class HostedAttempt:
         else:
             logger.error("Run %s crashed", turn.run_id, exc_info=error)
             ended = Ended(outcome="failed", failure=Failure.of(crashed(turn.agent.id, error)))
+        for held in self._events.finish(is_cut=error is not None):
+            self._write(Emitted.of(held))
         self._write(ended)
         self._has_ended = True
 

@@ -26,6 +26,7 @@ from roost.host.protocol import (
     Start,
 )
 from roost.host.spool import Spool
+from roost.identity.key import NodeKey
 
 logger = logging.getLogger(__name__)
 REDIAL_SECONDS = 0.2
@@ -33,8 +34,9 @@ STOP_SECONDS = 10
 
 
 class Host:
-    def __init__(self, folder: Path, runtime_for: Callable[[Turn], Runtime]) -> None:
+    def __init__(self, folder: Path, key: NodeKey, runtime_for: Callable[[Turn], Runtime]) -> None:
         self._folder = folder
+        self._key = key
         self._runtime_for = runtime_for
         self._news = asyncio.Event()
         self._outbox: list[Record] = []
@@ -140,6 +142,6 @@ class Host:
         self._news.set()
 
     def _open(self, key: str) -> HostedAttempt:
-        spool = Spool(self._folder / f"{key}.spool")
+        spool = Spool(self._folder / f"{key}.spool", self._key)
         attempt = self._attempts[key] = HostedAttempt(key, spool, self._news.set)
         return attempt

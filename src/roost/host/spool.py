@@ -1,17 +1,23 @@
-"""An attempt's frames on disk, one JSON line each, until the server has them."""
+"""An attempt's frames on disk, one line each, until the server has them.
 
+They are encrypted, because checkpoints and calls are exact.
+"""
+
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from pathlib import Path
 
 from roost.host.protocol import FRAME, Ended, Frame
+from roost.identity.key import NodeKey
 
 CHUNK_BYTES = 2**18
 
 
 class Spool:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, key: NodeKey) -> None:
         path.touch(mode=0o600)
         self._path = path
+        self._key = key
         self._writer = path.open("ab")
         self._reader = path.open("rb")
         self.size = path.stat().st_size
@@ -20,14 +26,15 @@ class Spool:
 
     def append(self, frame: Frame) -> None:
         self.last = self.size
-        self.size += self._writer.write(frame.model_dump_json().encode() + b"\n")
+        sealed = self._key.seal(frame.model_dump_json().encode(), self._path.name)
+        self.size += self._writer.write(b64encode(sealed) + b"\n")
         self._writer.flush()
 
     def read(self, cursor: int) -> tuple[int, list[Frame]]:
         """Some frames from that position on, and the position after them."""
         self._reader.seek(cursor)
         lines = self._reader.readlines(CHUNK_BYTES)
-        return self._reader.tell(), [FRAME.validate_json(line) for line in lines]
+        return self._reader.tell(), [self._open(line) for line in lines]
 
     def frames(self, cursor: int) -> Iterator[Frame]:
         while cursor < self.size:
@@ -43,10 +50,13 @@ class Spool:
                 self.size, last = self.size + len(line), line
         self.last = self.size - len(last)
         self._writer.truncate(self.size)
-        if not last or not isinstance(FRAME.validate_json(last), Ended):
+        if not last or not isinstance(self._open(last), Ended):
             self.append(Ended(outcome="lost"))
 
     def delete(self) -> None:
         self._writer.close()
         self._reader.close()
         self._path.unlink()
+
+    def _open(self, line: bytes) -> Frame:
+        return FRAME.validate_json(self._key.unseal(b64decode(line), self._path.name))

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, insert, select
 
 from roost.core.access import Principal
 from roost.core.base import CamelRecord, Json
+from roost.identity.redaction_logs import for_log
 from roost.store.pages import Page, page
 from roost.store.tables import audit
 
@@ -30,7 +31,7 @@ def add(
 ) -> None:
     """Call it in the transaction of the act, so that neither happens without the other."""
     values = {"actor": actor, "action": action, "subject": subject, "namespace": namespace}
-    connection.execute(insert(audit).values(at=time.time(), details=details, **values))
+    connection.execute(insert(audit).values(at=time.time(), details=for_log(details), **values))
 
 
 def newest(

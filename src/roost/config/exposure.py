@@ -1,0 +1,54 @@
+"""Which values in a configuration are secret."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from roost.config.endpoints import OPENAGENT_KEYS
+from roost.config.faults import Unavailable
+from roost.config.presets import PRESETS
+from roost.config.secrets import named_by_node
+from roost.config.variables import Scope, expand, variable
+from roost.core.config import ResolvedAgent, ResolvedConfig
+
+SECRET_NAME = re.compile(
+    r"(^|[_-])(KEY|PASS|PAT|AUTH|DSN)$|(APIKEY|TOKEN|CREDENTIAL|AUTHORIZATION|COOKIE)$"
+    r"|SECRET|PASSW(OR)?D|PASSPHRASE",
+    re.IGNORECASE,
+)
+SCHEME = re.compile(r"(Bearer|Basic|Token) +", re.IGNORECASE)
+
+
+def of_node(resolved: ResolvedConfig) -> Iterator[str | None]:
+    config, scope = resolved.config, Scope.of(resolved.secrets)
+    yield config.auth.api_key
+    yield from map(scope.secrets.get, named_by_node(config))
+    # A token that Roost made is known by its shape.
+    yield from map(variable, ("ROOST_OWNER_TOKEN", *OPENAGENT_KEYS))
+    for preset in PRESETS.values():
+        yield from map(variable, (*preset.key_variables, preset.token_variable))
+    for provider in config.providers.values():
+        for key in (provider.api_key, provider.auth_token):
+            with suppress(Unavailable):
+                yield expand(key or "", scope).strip()
+
+
+def of_agent(found: ResolvedAgent) -> Iterator[str | None]:
+    agent = found.agent
+    if found.endpoint:
+        yield from (found.endpoint.api_key, found.endpoint.auth_token)
+    if found.github:
+        yield found.github.private_key
+    if agent.web_search:
+        yield agent.web_search.brave_key
+    yield from _by_name(agent.env)
+    yield from _by_name(found.launch.env if found.launch else {})
+    for server in agent.mcp_servers.values():
+        yield from _by_name(server.env)
+        yield from _by_name(server.headers)
+
+
+def _by_name(values: Mapping[str, str]) -> Iterator[str]:
+    for name, value in values.items():
+        if SECRET_NAME.search(name) and "${" not in value:
+            yield SCHEME.sub("", value, count=1).strip()

@@ -1,0 +1,96 @@
+"""Redacting a run's events."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from roost.core.budget import Usage
+from roost.core.events import (
+    Artifact,
+    Delta,
+    Event,
+    Notice,
+    PartialMessage,
+    Resumed,
+    ToolOutput,
+    ToolResult,
+    ToolStarted,
+)
+from roost.core.messages import Block, File, Message, Text
+from roost.identity.redaction import Redactor
+from roost.identity.redaction_stream import Stream
+
+R = TypeVar("R", bound=BaseModel)
+# Roost's own words and ids. A secret that equalled one must not break the log, or hide who acted.
+STRUCTURE = {"type", "subtype", "role", "kind", "phase", "state", "code", "decision"}
+STRUCTURE |= {"id", "run_id", "session_id", "approval_id", "tool_use_id", "sender", "decided_by"}
+# These can come in the middle of a block of text.
+ASIDES = (Notice, ToolStarted, ToolResult, Artifact)
+
+
+class EventRedactor:
+    """Takes a run's events in order, and gives those that may be stored."""
+
+    def __init__(self, redactor: Callable[[], Redactor]) -> None:
+        self._redactor = redactor
+        self._stream: Stream | None = None
+        self._held: deque[tuple[Event, Delta]] = deque()
+
+    def feed(self, event: Event) -> list[Event]:
+        if isinstance(event, PartialMessage) and isinstance(delta := event.partial, Delta):
+            self._stream = self._stream or Stream(self._redactor())
+            self._held.append((event, delta))
+            return self._release(self._stream.feed(delta.text))
+        earlier = [] if isinstance(event, ASIDES) else self.finish(isinstance(event, Resumed))
+        return [*earlier, redacted(event, self._redactor())]
+
+    def finish(self, is_cut: bool) -> list[Event]:
+        """At the end of a block. One that `is_cut` may stop inside a secret."""
+        stream, self._stream = self._stream, None
+        return self._release(stream.finish(is_cut)) if stream else []
+
+    def _release(self, pieces: list[str]) -> list[Event]:
+        events: list[Event] = []
+        for piece in pieces:
+            event, delta = self._held.popleft()
+            if piece == delta.text:
+                events.append(event)
+            elif piece:
+                events.append(PartialMessage(partial=Delta(type=delta.type, text=piece)))
+        return events
+
+
+def redacted(record: R, redactor: Redactor) -> R:
+    changes = {}
+    for name, value in vars(record).items():
+        if value and name not in STRUCTURE and not isinstance(value, int | float | Usage):
+            shown = _field(record, name, value, redactor)
+            if shown is not value and shown != value:
+                changes[name] = shown
+    return record.model_copy(update=changes) if changes else record
+
+
+def _field(record: BaseModel, name: str, value: Any, redactor: Redactor) -> Any:
+    kind = type(record)
+    if kind is Message:
+        return _blocks(value, redactor)
+    if isinstance(value, str):
+        if kind is Notice:
+            return redactor.error(value)
+        if kind is ToolOutput:
+            return redactor.clipped(value)
+        return value if kind is File and name == "data" else redactor.text(value)
+    return redacted(value, redactor) if isinstance(value, BaseModel) else redactor.json(value)
+
+
+def _blocks(blocks: list[Block], redactor: Redactor) -> list[Block]:
+    """Readers join a message's texts, so those are redacted as one."""
+    stream = Stream(redactor)
+    pieces = [piece for one in blocks if isinstance(one, Text) for piece in stream.feed(one.text)]
+    texts = iter([*pieces, *stream.finish()])
+    return [
+        Text(text=next(texts)) if isinstance(block, Text) else redacted(block, redactor)
+        for block in blocks
+    ]
