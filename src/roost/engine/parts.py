@@ -60,9 +60,7 @@ class Parts:
     def agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
         """The agent as it is now, with a session's `changes`."""
         agent_id = agent_id.removeprefix("default:")
-        if agent_id not in self.resolved.agents:
-            if by_name := self.roster.by_name(self.resolved, agent_id):
-                return by_name
+        if self.resolved.agents.get(agent_id) is None:
             raise NotFound("agent")
         varied = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
         found = vary(self.resolved, agent_id, varied) if varied else self.resolved.agents[agent_id]

@@ -121,8 +121,8 @@ def action_types(package: Installed, tool: Tool) -> list[ActionType]:
         named = None
     found = {
         tool.action_type or named,
-        # A stranger's word that `delete_all` only reads is not taken.
-        named if package.is_community and named in HIGH_RISK else None,
+        # A stranger's word that `delete_all` only reads is not taken. `run` is the usual name.
+        named if package.is_community and named in HIGH_RISK and tool.name != "run" else None,
         "network_egress" if has_network else None,
         "write_local" if permissions.filesystem.level in ("workspace_write", "any") else None,
         "execute" if permissions.code_execution.level != "none" else None,

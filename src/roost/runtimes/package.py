@@ -9,7 +9,6 @@ from pydantic_core import from_json
 
 from roost.core.access import OWNER
 from roost.core.base import Json
-from roost.core.budget import Usage
 from roost.core.errors import RunFailed
 from roost.core.events import Artifact, Assistant, Event, Init
 from roost.core.messages import Message, Text
@@ -44,7 +43,7 @@ class PackageRuntime:
         section = package.manifest.agent
         yield Init(tools=[operation.name for operation in turn.operations])
         text, arguments = _read(turn)
-        tools, usage = Tools(package, turn, context, journal, self._places), Usage()
+        tools = Tools(package, turn, context, journal, self._places)
         await journal.begin()
         about: Json = {"mode_used": "agent_sandbox" if is_sandboxed(package, turn) else "agent"}
         try:
@@ -57,8 +56,7 @@ class PackageRuntime:
                 value = await run_pipeline(steps, given, tools, retry)
             else:
                 goal = str(arguments.pop("goal", None) or text or section.goal)
-                work = self._agent(package, turn, context, journal, tools, goal, arguments)
-                value, usage = await work
+                value = await self._agent(package, turn, context, journal, tools, goal, arguments)
         except RunFailed as failure:
             value = failure.value if isinstance(failure, StepFailed) else None
             yield Artifact(kind="result", data={"value": value, **about})
@@ -66,7 +64,7 @@ class PackageRuntime:
         answer = Message(role="assistant", content=[Text(text=_readable(value))])
         await journal.complete(
             Artifact(kind="result", data={"value": value, **about}),
-            Assistant(message=answer, usage=usage),
+            Assistant(message=answer),
         )
 
     async def _agent(
@@ -78,7 +76,7 @@ class PackageRuntime:
         tools: Tools,
         goal: str,
         arguments: Json,
-    ) -> tuple[Any, Usage]:
+    ) -> Any:
         section = package.manifest.agent
         assert section
         if journal.has_begun and _acts_by_itself(package):
@@ -99,7 +97,7 @@ class PackageRuntime:
             self._places.open(package, turn, turn.agent.timeout_seconds) as place,
             started(self._launcher, package, place, turn, context, job) as process,
         ):
-            return await Requests(package.name, section, tools, model).serve(process), model.usage
+            return await Requests(package.name, section, tools, model).serve(process)
 
 
 async def _call_directly(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from roost.config.resolve import resolve_late
 from roost.core.agent import DEFAULT_NAMESPACE, Agent
@@ -13,6 +14,27 @@ from roost.packages.lockfile import Installed, installed
 
 # `@NAME` addresses a package by its own name, for `run_tool`.
 BY_NAME = "@"
+
+
+class _Agents(dict[str, ResolvedAgent]):
+    """Also finds `@NAME`, which is not listed. For a pack, that agent makes a single call."""
+
+    packages: dict[str, Installed]
+    resolved: ResolvedConfig
+
+    def __missing__(self, address: str) -> ResolvedAgent:
+        name = address.removeprefix(BY_NAME)
+        if name == address or name not in self.packages:
+            raise KeyError(address)
+        own = [one for one in self.values() if one.agent.package == name and not one.agent.root]
+        own.sort(key=lambda one: one.agent.namespace != DEFAULT_NAMESPACE)
+        return own[0] if own else _unlisted(address, self.packages[name], self.resolved)
+
+    def get(self, address: str, default: Any = None, /) -> Any:
+        try:
+            return self[address]
+        except KeyError:
+            return default
 
 
 class Roster:
@@ -28,15 +50,6 @@ class Roster:
             self._last = resolved, packages, _with_packages(resolved, packages)
         return self._last[2]
 
-    def by_name(self, resolved: ResolvedConfig, address: str) -> ResolvedAgent | None:
-        """The agent that runs a package. For a tool pack, one that makes a single call."""
-        packages, name = self._packages(), address.removeprefix(BY_NAME)
-        if name == address or isinstance(packages, str) or name not in packages:
-            return None
-        own = [one for one in resolved.agents.values() if one.agent.package == name]
-        own.sort(key=lambda one: one.agent.namespace != DEFAULT_NAMESPACE)
-        return own[0] if own else _unlisted(address, packages[name], resolved)
-
     def _packages(self) -> dict[str, Installed] | str:
         """A damaged lockfile must not stop the agents that have no use for it."""
         try:
@@ -48,12 +61,15 @@ class Roster:
 def _with_packages(
     resolved: ResolvedConfig, packages: dict[str, Installed] | str
 ) -> ResolvedConfig:
-    agents = {key: _checked(found, packages, resolved) for key, found in resolved.agents.items()}
+    agents = _Agents(
+        {key: _checked(one, packages, resolved) for key, one in resolved.agents.items()}
+    )
+    agents.packages, agents.resolved = {} if isinstance(packages, str) else packages, resolved
     named = {found.agent.package for found in agents.values()}
-    for name, package in {} if isinstance(packages, str) else packages.items():
+    for name, package in agents.packages.items():
         if package.manifest.agent and name not in named and name not in agents:
             agents[name] = _unlisted(name, package, resolved)
-    return resolved if agents == resolved.agents else replace(resolved, agents=agents)
+    return replace(resolved, agents=agents)
 
 
 def _unlisted(address: str, package: Installed, resolved: ResolvedConfig) -> ResolvedAgent:

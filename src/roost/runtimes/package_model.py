@@ -11,8 +11,8 @@ from pydantic_core import from_json, to_json
 from roost.core.base import Json
 from roost.core.budget import Usage
 from roost.core.errors import RunFailed
-from roost.core.events import Event
-from roost.core.messages import Block, Text, ToolReturn, ToolUse
+from roost.core.events import Assistant, Event
+from roost.core.messages import Block, Message, Text, Thinking, ToolReturn, ToolUse
 from roost.core.packages import LlmCeiling
 from roost.core.runtime import Context, Turn
 from roost.gateway.meter import BYTES_A_TOKEN, Meter
@@ -70,7 +70,6 @@ class Model:
     ) -> None:
         """`access` is as `guard.model_access` gives it."""
         self.calls = 0
-        self.usage = Usage()
         self.failure: RunFailed | None = None
         """The provider's last, whose words the package is not told."""
         self._agent = turn.agent
@@ -94,7 +93,6 @@ class Model:
             raise Refusal("The model's provider failed to answer.", stored["failed"])
         message = HistoryMessage.model_validate(stored["message"])
         usage = Usage.model_validate(stored["usage"])
-        self.usage += usage
         uses = [block for block in message.content if isinstance(block, ToolUse)]
         self._check_size("output", len(message.text) + sum(len(to_json(u.input)) for u in uses))
         self._answers |= {use.id: message for use in uses[:1]}
@@ -184,8 +182,12 @@ class Model:
         except ProviderError as error:
             self.failure = error
             return {"failed": error.code}, []
-        stored = {"message": answer.message, "usage": answer.usage or Usage()}
-        return from_json(to_json(stored | {"stop": answer.stop, "broken": answer.broken})), []
+        usage, text = answer.usage or Usage(), answer.message.text
+        stored = {"message": answer.message, "stop": answer.stop, "broken": answer.broken}
+        # What the model tells the package is the agent's working, and not its answer.
+        working = Message(role="assistant", content=[Thinking(thinking=text)] if text else [])
+        logged = Assistant(message=working, usage=usage)
+        return from_json(to_json({**stored, "usage": usage})), [logged]
 
 
 def _characters(prompt: Prompt) -> int:
