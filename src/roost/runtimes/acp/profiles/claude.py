@@ -2,7 +2,7 @@
 
 from roost.core.base import Json
 from roost.providers.loose import as_object
-from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start
+from roost.runtimes.acp.profiles.base import RETRIES, Profile, Setup, Start, mcp_entry, own_server
 
 
 class Claude(Profile):
@@ -64,6 +64,12 @@ class Claude(Profile):
         if agent.thinking:
             options["thinking"] = agent.thinking.model_dump(exclude_none=True)
         session: Json = {"_meta": {"claudeCode": {"options": options}}}
+        if name := own_server(start.turn):
+            # Its servers go on its command line, which other users of the machine can read.
+            ours, named = agent.mcp_servers[name], {"Authorization": "${ROOST_MCP_AUTHORIZATION}"}
+            env["ROOST_MCP_AUTHORIZATION"] = ours.headers["Authorization"]
+            servers = agent.mcp_servers | {name: ours.model_copy(update={"headers": named})}
+            session["mcpServers"] = [mcp_entry(*entry) for entry in servers.items()]
         if start.system_prompt:
             content = [{"type": "text", "text": start.system_prompt}]
             session["systemPrompt"] = {"mode": "append", "content": content}

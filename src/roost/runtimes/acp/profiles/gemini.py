@@ -12,6 +12,7 @@ from roost.runtimes.acp.profiles.base import (
     Setup,
     Start,
     mcp_entry,
+    own_server,
     toml,
 )
 
@@ -76,8 +77,14 @@ class Gemini(Profile):
             setup.env |= {"GOOGLE_GEMINI_BASE_URL": start.url, "GEMINI_API_KEY": start.token}
         else:
             setup.links[folder / "oauth_creds.json"] = lasting / "oauth_creds.json"
+        servers = dict(turn.agent.mcp_servers)
+        if own := own_server(turn):
+            # Here it can have more than the ten minutes that a call gets over ACP.
+            ours = servers.pop(own)
+            entry = {"httpUrl": ours.url, "headers": ours.headers}
+            settings["mcpServers"] = {own: entry | {"timeout": round(ours.timeout_seconds * 1000)}}
         setup.session["mcpServers"] = [
-            mcp_entry(name, _literal(server)) for name, server in turn.agent.mcp_servers.items()
+            mcp_entry(name, _literal(server)) for name, server in servers.items()
         ]
         setup.files = {
             folder / "settings.json": settings,

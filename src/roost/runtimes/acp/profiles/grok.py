@@ -116,7 +116,11 @@ class Grok(Profile):
         # A profile knows the shell by an older name.
         left_out += ["run_terminal_cmd"] * ("run_terminal_command" in left_out)
         profile = {"name": "roost", "description": "Roost", "disallowedTools": left_out}
-        meta = {"agentProfile": profile, "rules": start.system_prompt or None}
+        meta: Json = {"agentProfile": profile, "rules": start.system_prompt or None}
+        meta["mcpConfig"] = {
+            name: {"toolTimeoutMs": round(server.timeout_seconds * 1000)}
+            for name, server in turn.agent.mcp_servers.items()
+        }
         return Setup(
             env=env,
             files={start.folder / "config.toml": toml(config)},

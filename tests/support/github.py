@@ -1,0 +1,197 @@
+"""A stand-in for GitHub, as a process: git's smart HTTP, and the API under /api/v3.
+
+It checks the App's JWT, and holds each token to its repositories and permissions. The App is
+installed on every repository of `acme` but `acme/elsewhere`, and can only read `acme/readonly`.
+"""
+
+import base64
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+APP_ID = 4242
+HELD = {
+    1: dict.fromkeys(("contents", "pull_requests", "actions", "administration"), "write"),
+    2: {"contents": "read"},
+}
+
+
+def new_key():
+    formats = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    key = rsa.generate_private_key(65537, 2048)
+    return key.private_bytes(*formats, serialization.NoEncryption()).decode()
+
+
+app_key = cache(new_key)
+
+
+class GitHub:
+    def __init__(self, folder, enter=()):
+        self.folder = Path(folder)
+        for name in ("shop", "vault", "readonly"):
+            path = self.folder / "acme" / f"{name}.git"
+            subprocess.run(["git", "init", "-q", "--bare", "-b", "main", path], check=True)
+        (self.folder / "app.pem").write_text(app_key())
+        (self.folder / "heard.jsonl").touch()
+        self._process = subprocess.Popen(
+            [*enter, sys.executable, __file__, self.folder], stdout=subprocess.PIPE
+        )
+        self.address = f"127.0.0.1:{int(self._process.stdout.readline())}"
+        self.url = f"http://{self.address}"
+        self.settings = {"appId": APP_ID, "privateKey": app_key(), "url": self.url}
+
+    def heard(self):
+        return list(map(json.loads, (self.folder / "heard.jsonl").read_text().splitlines()))
+
+    def minted(self):
+        return [entry["minted"] for entry in self.heard() if "minted" in entry]
+
+    def revoke(self):
+        (self.folder / "revoked").write_text(" ".join(one["token"] for one in self.minted()))
+
+    def authors(self, repository, branch):
+        """The author and the committer of the branch's last commit."""
+        show = ["git", "log", "-1", "--format=%an <%ae>%n%cn <%ce>", branch]
+        found = subprocess.run(show, cwd=self.folder / f"{repository}.git", capture_output=True)
+        return found.stdout.decode().splitlines()
+
+    def push_script(self, repository, branch):
+        return (
+            f"git init -q {branch} && cd {branch} && git commit -q --allow-empty -m Work && "
+            f"git push {self.url}/{repository} HEAD:refs/heads/{branch}"
+        )
+
+    def stop(self):
+        self._process.kill()
+        self._process.communicate()
+
+
+class Handler(BaseHTTPRequestHandler):
+    tokens = {}
+
+    def handle_any(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.offered = self.headers.get("Authorization", "").partition(" ")[2]
+        self.note(method=self.command, path=self.path, signed=bool(self.offered))
+        path, _, query = self.path.partition("?")
+        if path == "/blob":
+            self.reply(200, b"first line\n" + b"." * 100_000 + b"\nFAILED test_till", "text/plain")
+        elif path.startswith("/api/v3/app/") or path.endswith("/installation"):
+            self.reply(*self.as_app(path) if self.is_the_app() else (401, {"message": "Bad JWT"}))
+        elif path.startswith("/api/v3/"):
+            self.api(*re.fullmatch(r"/api/v3/repos/acme/([^/]+)(.*)", path).groups())
+        else:
+            self.git(path, query)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
+
+    def is_the_app(self):
+        key = serialization.load_pem_private_key(Path("app.pem").read_bytes(), None).public_key()
+        head, claims, signature = (
+            base64.urlsafe_b64decode(f"{part}==") for part in self.offered.split(".")
+        )
+        signed = self.offered.rpartition(".")[0].encode()
+        try:
+            key.verify(signature, signed, padding.PKCS1v15(), hashes.SHA256())
+        except InvalidSignature:
+            return False
+        claims, now = json.loads(claims), time.time()
+        is_fresh = claims["iat"] <= now < claims["exp"] <= now + 600
+        return json.loads(head)["alg"] == "RS256" and str(claims["iss"]) == str(APP_ID) and is_fresh
+
+    def as_app(self, path):
+        if path.endswith("/elsewhere/installation"):
+            return 404, {"message": "Not Found"}
+        if path.endswith("/installation"):
+            number = 2 if "/readonly/" in path else 1
+            return 200, {"id": number, "permissions": HELD[number]}
+        wish, held = json.loads(self.body), HELD[int(path.split("/")[-2])]
+        if any(
+            held.get(name) not in (level, "write") for name, level in wish["permissions"].items()
+        ):
+            return 422, {"message": "The permissions requested are not granted."}
+        token = f"ghs_{APP_ID}_{secrets.token_urlsafe(60)}.{secrets.token_hex(100)}"
+        self.tokens[token] = wish
+        self.note(minted=wish | {"token": token})
+        life = 200 if Path("brief").exists() else 3600
+        expiry = datetime.fromtimestamp(time.time() + life, UTC)
+        return 201, {"token": token, "expires_at": f"{expiry:%Y-%m-%dT%H:%M:%SZ}"}
+
+    def permissions(self, token, name):
+        revoked = Path("revoked").read_text().split() if Path("revoked").exists() else []
+        grant = None if token in revoked else self.tokens.get(token)
+        return grant["permissions"] if grant and name in grant["repositories"] else None
+
+    def api(self, name, rest):
+        if (permissions := self.permissions(self.offered, name)) is None:
+            self.reply(401, {"message": "Bad credentials"})
+        elif self.command != "GET" and permissions.get("pull_requests") != "write":
+            self.reply(403, {"message": "Resource not accessible by integration"})
+        elif rest == "/pulls" and self.command == "POST":
+            self.reply(201, {"number": 7, "html_url": "https://x.test/7"} | json.loads(self.body))
+        elif rest == "/actions/jobs/5/logs":
+            self.reply(302, b"", Location=f"http://{self.headers['Host']}/blob?sig=SIGNED")
+        elif rest == "/issues/9":
+            self.reply(301, b"", Location="/api/v3/repos/acme/vault/issues/1")
+        elif rest == "":
+            files = [{"name": "a", "download_url": "https://x.test/a?token=SIGNED"}]
+            self.reply(200, {"name": name, "temp_clone_token": "SIGNED", "files": files})
+        else:
+            self.reply(404, {"message": "Not Found"})
+
+    def git(self, path, query):
+        name, rest = re.fullmatch(r"/acme/([^/]+?)(?:\.git)?(/.*)", path.lower()).groups()
+        token = base64.b64decode(self.offered).decode().removeprefix("x-access-token:")
+        if (permissions := self.permissions(token, name)) is None:
+            return self.reply(401, b"", **{"WWW-Authenticate": 'Basic realm="GitHub"'})
+        if "receive-pack" in self.path and permissions["contents"] != "write":
+            return self.reply(403, b"Write access to repository not granted.", "text/plain")
+        env = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": os.getcwd(),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "app",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": f"/acme/{name}.git{rest}",
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+        }
+        made = subprocess.run(
+            ["git", "http-backend"], env=env, input=self.body, capture_output=True
+        )
+        head, _, body = made.stdout.partition(b"\r\n\r\n")
+        self.reply(200, body, re.search(r"Content-Type: (\S+)", head.decode())[1])
+
+    def reply(self, status, body, kind="application/json", **headers):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Type": kind, "Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def note(self, **entry):
+        with open("heard.jsonl", "a") as heard:
+            heard.write(json.dumps(entry) + "\n")
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
