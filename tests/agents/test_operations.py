@@ -110,12 +110,17 @@ async def test_bad_calls_are_answered_and_a_waiting_one_ends_with_the_run(held):
         for body in (b"{", b"[]", b"[" * 100_000, b'{"id": "\\ud800"}'):
             assert (await http.post(held.url, data=body)).status == 400
         assert (await http.get(held.url)).status == 405
+        given_up = await http.post(held.url, json=waiting)
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+        assert (await http.post(held.url, json=cancel)).status == 202
+        assert '"isError": true' in await given_up.text()
+        held.server.decide(held.server.approval(held.run), "allow_once")
         stream = await http.post(held.url, json=waiting)
         assert await stream.content.readline() == b": waiting\n"
         events = held.end()
         with pytest.raises(aiohttp.ClientPayloadError):
             await stream.read()
-    assert of_type(events, "approval_resolved")[0]["decision"] == "cancelled"
+    assert of_type(events, "approval_resolved")[-1]["decision"] == "cancelled"
     assert tool_results(events)[-1]["is_error"] and "ada" not in users(held.server)
 
 

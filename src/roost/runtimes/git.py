@@ -35,7 +35,7 @@ def environment(turn: Turn, line: Line | None) -> dict[str, str]:
     """The agent's own `env` goes over these."""
     if (git := turn.git) is None:
         return {}
-    env = {}
+    env: dict[str, str] = {}
     for role in ("AUTHOR", "COMMITTER"):
         env |= {f"GIT_{role}_NAME": git.name, f"GIT_{role}_EMAIL": git.email}
     if not (git.url and line):

@@ -151,7 +151,7 @@ def is_operation(report: Report, turn: Turn, profile: Profile) -> bool:
     spellings = [f"mcp__{server}__"]
     if not profile.tools:
         own = own or as_text(report.fields.get("firstTitle") or report.fields.get("title"))
-        spellings += [server + mark for mark in ("__", "_", ".", "/", ":")]
+        spellings += [f"{server}{mark}" for mark in ("__", "_", ".", "/", ":")]
     return any(own == start + tool.name for start in spellings for tool in turn.operations)
 
 
