@@ -18,6 +18,7 @@ from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
 from roost.engine.operations.root import root_tools
+from roost.engine.operations.tasks import task_tools
 from roost.engine.packs import Packs
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
@@ -111,7 +112,11 @@ class Node:
             )
             await parts.directory.load(self._namespaces())
             self._set_engine(Engine(parts))
-            parts.tool_sources += [partial(root_tools, self.engine), GitHubTools()]
+            parts.tool_sources += [
+                partial(root_tools, self.engine),
+                partial(task_tools, self.engine),
+                GitHubTools(),
+            ]
             parts.tool_sources.append(Packs(launcher, places).tools)
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)

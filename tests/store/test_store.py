@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
@@ -50,13 +51,17 @@ async def refusal(home):
     return str(caught.value)
 
 
-def test_the_migrations_make_the_schema_that_the_code_expects(home):
-    engine = create_engine(f"sqlite:///{home}/roost.db")
-    with engine.connect() as connection:
-        context = MigrationContext.configure(connection)
-        assert compare_metadata(context, metadata) == []
-        assert context.get_current_revision() == REVISION
-    engine.dispose()
+def test_the_migrations_make_the_schema_that_a_new_home_gets(home):
+    migrated, new = create_engine("sqlite://"), create_engine(f"sqlite:///{home}/roost.db")
+    for engine in (migrated, new):
+        with engine.begin() as connection:
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "roost.store:migrations")
+            command.upgrade(settings, "head")
+            context = MigrationContext.configure(connection)
+            assert compare_metadata(context, metadata) == []
+            assert context.get_current_revision() == REVISION
+        engine.dispose()
 
 
 async def test_a_second_engine_is_refused(home):

@@ -22,7 +22,6 @@ UNBUILT_RUNTIMES = ("a2a", "inbox")
 # An agent's setting, the values that are refused, and what to do about it.
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
     "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
-    "delegates": (bool, "Remove it."),
 }
 
 

@@ -180,6 +180,7 @@ class Agent(Settings):
     fallback: str | None = None
     """The agent that takes the run when this one's quota is spent or its provider is down."""
     delegates: Literal["*"] | list[str] = []
+    """The agents that it may send tasks to. "*" is its whole namespace."""
     namespace: Slug = DEFAULT_NAMESPACE
     """Whose members reach it. Outside the default one it is addressed as NAMESPACE:ID."""
     shared_session: bool = False

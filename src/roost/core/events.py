@@ -107,6 +107,8 @@ class Artifact(Event):
 class ApprovalRequested(Event):
     type: Literal["approval"] = "approval"
     approval_id: str
+    run_id: str
+    """This run, or a task below it."""
     kind: Literal["tool", "question"]
     tool_use_id: str
     tool_name: str

@@ -14,6 +14,10 @@ from roost.core.policy import PermissionMode
 
 State = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"]
 Decision = Literal["allow_once", "allow_always", "deny"]
+Priority = Literal["high", "normal", "low"]
+PRIORITIES = {"high": 1, "normal": 0, "low": -1}
+Seconds = Annotated[float, Field(gt=0, le=30 * 24 * 3600)]
+DEFAULT_TTL_SECONDS = 3600
 UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
 Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
 
@@ -57,6 +61,9 @@ class RunRequest(RunOptions):
     session_id: str | None = None
     """Default: a new session."""
     attachments: list[Attachment] = []
+    priority: Priority = "normal"
+    ttl_seconds: Seconds | None = None
+    """It expires if it has not started by then. Default: never."""
 
     @field_validator("message")
     @classmethod

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import aclosing
 from functools import partial
 
@@ -10,6 +11,7 @@ from roost.core.errors import RoostError, RunFailed, crashed
 from roost.core.events import Notice, Resumed
 from roost.core.run import State
 from roost.engine import approvals
+from roost.engine.answers import Aftermath, aftermath
 from roost.engine.context import RunContext
 from roost.engine.log import RunLog, Superseded
 from roost.engine.parts import Parts
@@ -20,12 +22,13 @@ from roost.engine.sealing import seal
 from roost.engine.shift import Shift
 from roost.host.follower import HostLost
 from roost.host.protocol import attempt_key
-from roost.store import runs
+from roost.runtimes.routing import route, routed
+from roost.store import runs, trees
 from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
 MAX_CRASHES = 3
-AGENT_POLL_SECONDS = 1
+AGENT_POLL_SECONDS = 0.25
 # A runtime that yields faster than the disk writes is held back after this many events.
 MAX_UNCOMMITTED = 2000
 
@@ -40,10 +43,12 @@ class ActiveRun:
         self._is_recovered = recovered is not None
         self._crashed = recovered is not None and recovered.crashed
         self._recorder = Recorder(run, self.log, parts.checkpoints, parts.secrets)
-        self._place = parts.queue.join(run.session_id)
+        self._place = parts.queue.join(run.session_id, run.priority)
         self._shift = Shift(parts.queue, self._place, self._recorder, self._on_wait)
         self._context: RunContext | None = None
         self._signer: ResolvedAgent | None = None
+        self.aftermath: Aftermath | None = None
+        """Set once its end is committed."""
         self._has_waited = run.state != "queued"
         self._cancelled = False
         self._stopping = False
@@ -86,9 +91,17 @@ class ActiveRun:
             self._work.cancel()
 
     async def _perform(self) -> None:
-        await self._place.has_slot.wait()
-        if self._is_recovered:
-            await self._wait_for_agent()
+        expiry = self.run.expires_at if self.run.state == "queued" else None
+        try:
+            async with asyncio.timeout(expiry and expiry - time.time()):
+                await self._place.has_slot.wait()
+                await self._wait_for_agent()
+            if expiry and expiry < time.time():
+                raise TimeoutError
+        except TimeoutError:
+            raise RunFailed(
+                "It had not started when its time to live ran out.", "expired"
+            ) from None
         seconds = self._parts.agent(self.run.agent_id).agent.timeout_seconds
         if self.log.last_id and not self._host:
             self._recorder.record(Resumed(message="Roost restarted, and the run carries on."))
@@ -99,11 +112,12 @@ class ActiveRun:
             except HostLost as lost:
                 # As with the server, going down while the run waits is not the run's doing.
                 stored = await self.log.commit(lambda c: runs.find(c, self.run.id))
-                self._crashed = lost.crashed and stored.state == "running"
+                self._crashed = lost.crashed and stored.working and stored.state == "running"
                 self._recorder.record(
                     Resumed(message="The host restarted, and the run carries on.")
                 )
                 await self._next_attempt(self.run.performer)
+                await self._wait_for_agent()
             except RunFailed as failure:
                 agent = self._parts.agent(self.run.performer).agent
                 fallback = agent.fallback and agent.neighbour(agent.fallback)
@@ -126,12 +140,13 @@ class ActiveRun:
                     await asyncio.sleep(AGENT_POLL_SECONDS)
 
     def _missing(self) -> str | None:
+        parts, performer = self._parts, self.run.performer
         try:
-            self._parts.agent(self.run.agent_id)
-            self._parts.ready_agent(self.run.performer)
+            parts.agent(self.run.agent_id)
+            found = parts.ready_agent(performer) if self._is_recovered else parts.agent(performer)
         except RoostError as error:
-            return f"{self.run.performer}: {error}"
-        return None
+            return f"{performer}: {error}" if self._is_recovered else None
+        return f"{performer} is offline." if not self._host and parts.is_away(found) else None
 
     async def _attempt(self) -> None:
         if self.run.crashes >= MAX_CRASHES:
@@ -143,10 +158,14 @@ class ActiveRun:
             parts, self.run, self.log, recorder, self._shift, self._crashed
         )
         self._context = context
-        if context.host or turn.agent.is_program:
+        if turn.agent.delegates and (task := routed(recorder.message or turn.message)):
+            source = route(task, context, has_begun=recorder.progress.turns > 0)
+        elif context.host or turn.agent.is_program:
             return await parts.hosts.perform(turn, context)
-        runtime = parts.builtin if turn.agent.runtime == "builtin" else turn.agent.runtime
-        async with aclosing(runtime.run(turn, context)) as events:
+        else:
+            runtime = parts.builtin if turn.agent.runtime == "builtin" else turn.agent.runtime
+            source = runtime.run(turn, context)
+        async with aclosing(source) as events:
             async for event in events:
                 recorder.record(event)
                 if self.log.last_id - self.log.committed_id > MAX_UNCOMMITTED:
@@ -174,6 +193,10 @@ class ActiveRun:
                 self._release_host()
         except Superseded:
             logger.warning("Run %s was taken over by a later attempt", self.run.id)
+        except Exception:
+            logger.exception(
+                "The end of run %s was not stored. A restart takes it up.", self.run.id
+            )
         finally:
             self._parts.queue.leave(self._place)
             self.log.close()
@@ -186,7 +209,7 @@ class ActiveRun:
         if error is None:
             return "completed", None
         if isinstance(error, RoostError):
-            return "failed", error
+            return "expired" if error.code == "expired" else "failed", error
         logger.error("Run %s crashed", self.run.id, exc_info=error)
         return "failed", crashed(self.run.performer, error)
 
@@ -201,9 +224,12 @@ class ActiveRun:
                 approvals.log_decision(self.log, approval)
         if self._context and state == "completed":
             await self._context.warn_of_budgets()
+        cost = self._recorder.progress.cost_usd
+        if self._is_recovered or (self._context and self._context.has_operations):
+            cost = await self.log.commit(lambda c: trees.cost_usd(c, run))
         signer = self._signer or self._parts.resolved.agents.get(run.performer)
-        self._recorder.end(state, failure, partial(seal, self._parts.key, run, signer))
-        await self.log.flush()
+        self._recorder.end(state, failure, cost, partial(seal, self._parts.key, run, signer))
+        self.aftermath = await self.log.commit(lambda c: aftermath(c, self._parts, run.id))
 
     def _release_host(self) -> None:
         if host := self._host:

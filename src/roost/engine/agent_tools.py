@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -11,6 +12,7 @@ from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError
 from roost.core.runtime import Call, Context, OperationTool, Outcome, Turn
+from roost.runtimes import routing
 from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,12 @@ class Invocation:
     turn: Turn
     context: Context
     call_id: str
+    waiting: Callable[[], AbstractAsyncContextManager[None]]
+    """Inside it the run holds no slot, and its clock stands still."""
+
+    @property
+    def is_routed(self) -> bool:
+        return self.call_id == routing.CALL_ID
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Approvals:
         self._policy = policy
         self._may_ask = may_ask
         self._always_allowed = always_allowed
-        self._waiting = waiting
+        self.waiting = waiting
         self._checkpoints = checkpoints
         self._redactor = redactor
         self._decided: dict[str, asyncio.Event] = {}
@@ -113,17 +113,22 @@ class Approvals:
         }
         values = {"id": approval_id, "run_id": self._run.id, "call_id": call.id, **asked}
         values["digest"] = call.digest
-        event = {"approval_id": approval_id, "tool_use_id": call.id, **asked}
+        event = {
+            "approval_id": approval_id,
+            "run_id": self._run.id,
+            "tool_use_id": call.id,
+            **asked,
+        }
         if call.reason:
             self._log.append(Notice(message=call.reason))
-        self._log.append(ApprovalRequested.model_validate(event))
+        self._log.announce(ApprovalRequested.model_validate(event))
         self._log.defer(lambda c: runs.change(c, self._run.id, state="waiting"))
         return await self._log.commit(lambda c: approvals.add(c, values))
 
     async def _wait(self, approval: AnyRow) -> AnyRow:
         approval_id = approval.id
         decided = self._decided[approval_id] = asyncio.Event()
-        async with self._waiting():
+        async with self.waiting():
             # Reading it again covers a decision that came before anyone listened for one.
             while True:
                 approval = await self._log.commit(lambda c: _expire(c, approval_id))
@@ -174,7 +179,7 @@ def withdraw(connection: Connection, run_id: str) -> list[AnyRow]:
 
 
 def log_decision(log: RunLog, approval: AnyRow) -> None:
-    log.append(
+    log.announce(
         ApprovalResolved(
             approval_id=approval.id,
             decision=approval.decision,

@@ -12,7 +12,7 @@ from roost.core.budget import Amount, Budget, RunBudget, Usage
 from roost.core.config import Config, ResolvedAgent
 from roost.core.provider import LOGIN
 from roost.engine.directory import Directory
-from roost.store import runs, spend
+from roost.store import runs, spend, trees
 
 WARN_AT = 0.8
 # A run gets more than it needs only from this share of what is left, so others still fit.
@@ -27,6 +27,8 @@ class Limit:
     size: float
     scope: Json
     """The columns that pick out the runs that it covers."""
+    run_id: str | None = None
+    """The run whose own limit it is, when that is one above this."""
 
     @property
     def key(self) -> str:
@@ -125,7 +127,11 @@ def standings(connection: Connection, run_id: str, limits: list[Limit]) -> list[
 
     def standing(limit: Limit) -> Standing:
         if limit.period == "run":
-            return Standing(limit, run.spent_usd if limit.unit == "usd" else run.spent_tokens, 0)
+            top = runs.find(connection, limit.run_id) if limit.run_id else run
+            tree = trees.totals(connection, top, except_held_by=run_id)
+            if limit.unit == "usd":
+                return Standing(limit, tree.usd, tree.held_usd)
+            return Standing(limit, tree.tokens, tree.held_tokens)
         held = spend.held_usd(connection, limit.scope, run_id)
         return Standing(limit, spent_in_period(connection, limit), held)
 

@@ -41,6 +41,7 @@ class RunContext:
         self._limits = limits
         self._turn = turn
         self._tools = tools
+        self.has_operations = bool(turn.operations)
 
     async def approve(self, call: Call) -> Verdict:
         self._recorder.open()
@@ -78,7 +79,7 @@ class RunContext:
     async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
         if (tool := self._tools.get(name)) is None:
             return Outcome(text=f"There is no tool named {name}.", code="tool_not_found")
-        invocation = Invocation(self._run, self._turn, self, call_id)
+        invocation = Invocation(self._run, self._turn, self, call_id, self.approvals.waiting)
         place, stored = (self._run.session_id, self._run.id, call_id), self._checkpoints
         if not tool.repeatable and (
             earlier := await self._log.commit(lambda c: stored.call(c, *place))

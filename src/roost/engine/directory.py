@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from roost.core.access import OWNER, SYSTEM, Principal
+from roost.core.access import OWNER, SYSTEM, THE_OWNER, Principal
 from roost.core.agent import DEFAULT_NAMESPACE
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
@@ -60,6 +60,14 @@ class Directory:
             return await self.principal(token)
         known[hashed] = found
         return found
+
+    async def of_user(self, name: str) -> Principal:
+        """For work that is done in a user's name. One who is gone reaches nothing."""
+        if name == OWNER:
+            return THE_OWNER
+        return Principal(
+            name=name, roles=await self._database.read(lambda c: people.roles_of(c, name))
+        )
 
     @asynccontextmanager
     async def while_valid(self, token: str, principal: Principal) -> AsyncIterator[None]:

@@ -17,7 +17,7 @@ from roost.engine import approvals, reach, recovery
 from roost.engine.active import ActiveRun
 from roost.engine.parts import Parts
 from roost.engine.submission import Submission, from_request
-from roost.store import events, runs
+from roost.store import events, runs, trees
 from roost.store.database import StorageUnavailable
 from roost.store.pages import AnyRow
 
@@ -70,12 +70,12 @@ class Engine:
             return
         self._stopping = True
         self.parts.queue.resize(0)
-        await asyncio.gather(*self._accepting, return_exceptions=True)
         for active in self._active.values():
             active.stop(grace)
         if tasks := [active.task for active in self._active.values()]:
             # A runtime that ignores its cancellation is left as a crash would leave it.
             await asyncio.wait(tasks, timeout=grace + GRACE_SECONDS)
+        await asyncio.gather(*self._accepting, return_exceptions=True)
         self._heartbeat.cancel()
 
     async def submit(
@@ -83,7 +83,7 @@ class Engine:
     ) -> AnyRow:
         """Returns once the run is committed. With a `key`, the same request makes one run."""
         resolved = reach.agent(self.parts, sender, agent_id, "member")
-        return await self._accept(from_request(resolved, sender, request, attended, key))
+        return await self.accept(from_request(resolved, sender, request, attended, key))
 
     async def retry(self, sender: Principal, run_id: str, agent_id: str | None = None) -> AnyRow:
         """Send a run's message again: in its session, or to another agent in a new one."""
@@ -101,7 +101,7 @@ class Engine:
         if run.state in UNFINISHED:
             await submission.check(parts)
             await self.cancel(sender, run_id)
-        return await self._accept(submission)
+        return await self.accept(submission)
 
     async def follow(self, run: AnyRow, after: int = 0) -> AsyncGenerator[list[Logged], None]:
         """Committed events, in batches, until the run ends or this process stops.
@@ -144,21 +144,25 @@ class Engine:
 
     async def outcome(self, run_id: str) -> Run:
         """Wait for the run to end, however long it takes."""
-        if active := self._active.get(run_id):
-            await asyncio.wait([active.task])
+        await self.ended(run_id)
         run = await self.get(run_id)
         if run.state in UNFINISHED:
             raise Stopping
         return run
 
+    async def ended(self, run_id: str) -> None:
+        """Wait until this process is done with the run."""
+        if active := self._active.get(run_id):
+            await asyncio.wait([active.task])
+
     async def cancel(self, principal: Principal, run_id: str) -> Run:
         database = self.parts.database
         try:
-            run = await database.write(lambda c: _request_cancel(c, principal, run_id))
+            found = await database.write(lambda c: _request_cancel(c, principal, run_id))
         except StorageUnavailable:
             # It may be this very run that fills the disk.
-            run = await database.read(lambda c: reach.own_run(c, principal, run_id))
-        await self.interrupt(run.session_id, run_id)
+            found = [await database.read(lambda c: reach.own_run(c, principal, run_id))]
+        await asyncio.gather(*(self.interrupt(run.session_id, run.id) for run in found))
         return await self.get(run_id)
 
     async def cancel_all(self, **equal: str) -> None:
@@ -191,22 +195,23 @@ class Engine:
             active.notify(approval.id)
         return approval
 
-    async def _accept(self, submission: Submission) -> AnyRow:
+    async def accept(self, submission: Submission) -> AnyRow:
         if session_id := await submission.check(self.parts):
             await self.recover(session_id)
-        if self._stopping:
+        if self._stopping and submission.parent is None:
             raise Stopping
+        is_full = self._is_full(session_id, self.parts.is_away(submission.resolved))
         # A caller that gives up must not leave a stored run that nothing performs.
-        task = asyncio.create_task(self._store(submission, self._is_full(session_id)))
+        task = asyncio.create_task(self._store(submission, is_full))
         self._accepting.add(task)
         task.add_done_callback(self._accepting.discard)
         return await asyncio.shield(task)
 
-    def _is_full(self, session_id: str | None) -> bool:
+    def _is_full(self, session_id: str | None, is_away: bool) -> bool:
         """Only a run that would have to queue can be one too many."""
         server, queue = self.parts.resolved.config.server, self.parts.queue
         overflow = queue.working + len(self._accepting) - server.max_running
-        if session_id and (queue.holds(session_id) or self._accepting):
+        if is_away or (session_id and (queue.holds(session_id) or self._accepting)):
             return queue.queued + len(self._accepting) >= server.max_queued
         return overflow >= 0 and queue.queued + overflow >= server.max_queued
 
@@ -220,13 +225,27 @@ class Engine:
             return submission.store(connection, self.parts), True
 
         run, is_new = await self.parts.database.write(store)
-        if is_new:
+        if is_new and not self._stopping:
             self._watch(ActiveRun(self.parts, run))
         return run
 
     def _watch(self, active: ActiveRun) -> None:
         self._active[active.run.id] = active
-        active.task.add_done_callback(lambda _: self._active.pop(active.run.id))
+        if above := trees.steps(active.run.lineage):
+            active.log.above = lambda: [self._active[id].log for id in above if id in self._active]
+        active.task.add_done_callback(lambda _: self._forget(active))
+
+    def _forget(self, active: ActiveRun) -> None:
+        del self._active[active.run.id]
+        if active.aftermath is None:
+            return
+        for run in active.aftermath.cancelled:
+            if below := self._active.get(run.id):
+                below.cancel()
+        for run in [] if self._stopping else active.aftermath.woken:
+            self._watch(ActiveRun(self.parts, run))
+        for listener in self.parts.after_end:
+            listener(active.aftermath.run)
 
     async def _read_events(self, run: int, after: int) -> list[Logged]:
         return await self.parts.database.read(lambda c: events.after(c, run, after))
@@ -238,10 +257,11 @@ class Engine:
                 active.log.wake()
 
 
-def _request_cancel(connection: Connection, principal: Principal, run_id: str) -> AnyRow:
-    """Stored first, so that a crash cannot bring a cancelled run back."""
+def _request_cancel(connection: Connection, principal: Principal, run_id: str) -> list[AnyRow]:
+    """The run and all below it. Stored first, so that a crash cannot bring one back."""
     run = reach.own_run(connection, principal, run_id)
-    if run.state not in (*UNFINISHED, "cancelled"):
+    below = trees.request_cancel_below(connection, run)
+    if run.state not in (*UNFINISHED, "cancelled") and not below:
         raise RoostError(f"The run has already ended: {run.state}", "run_ended", 409)
     runs.change(connection, run_id, cancel_requested=True)
-    return run
+    return [run, *below]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -42,16 +43,28 @@ class RunLog:
         self.last_id = last_id
         self.committed_id = last_id
         self.closed = False
+        self.above: Callable[[], Iterable[RunLog]] = tuple
+        """The open logs of the runs that this one is a task of."""
+        self._last_type = ""
         self._writer = writer
         self._batch = _Batch()
         self._recent: deque[list[Logged]] = deque(maxlen=RECENT_BATCHES)
         self._followers: set[asyncio.Future[None]] = set()
 
     def append(self, event: Event) -> None:
+        if self._last_type == "done":  # The run is sealed, and more would read as tampering.
+            return
         data = event.model_dump_json()
-        self.last_id += 1
+        self.last_id, self._last_type = self.last_id + 1, event.type
         self._batch.events.append(Logged(self.last_id, event.type, data))
         self._writer.schedule(self)
+
+    def announce(self, event: Event) -> None:
+        """Also to the runs above, since their listeners are the ones who can decide."""
+        self.append(event)
+        for log in self.above():
+            if log.last_id:
+                log.append(event)
 
     def defer(self, job: Job[Any]) -> None:
         self._batch.jobs.append(job)

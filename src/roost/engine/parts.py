@@ -1,5 +1,6 @@
 """What the engine works with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from roost.runtimes.package_agents import Roster
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Database
+from roost.store.pages import AnyRow
 
 
 @dataclass
@@ -43,6 +45,13 @@ class Parts:
     directory: Directory
     setup: Setup
     tool_sources: list[ToolSource] = field(default_factory=list)
+    absences: list[Callable[[ResolvedAgent], bool]] = field(default_factory=list)
+    """Each can say that an agent is away. Its runs then wait in the queue."""
+    after_end: list[Callable[[AnyRow], None]] = field(default_factory=list)
+    """Called with each run once its end is committed."""
+
+    def is_away(self, resolved: ResolvedAgent) -> bool:
+        return any(is_away(resolved) for is_away in self.absences)
 
     @property
     def resolved(self) -> ResolvedConfig:

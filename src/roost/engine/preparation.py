@@ -1,5 +1,6 @@
 """Gathering what an attempt starts from."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from roost.engine.shift import Shift
 from roost.engine.terms import live_policy, terms_of
 from roost.identity.did import agent_did
 from roost.runtimes.confinement import check_required, confinement_of
-from roost.store import runs, sessions
+from roost.runtimes.routing import routed
+from roost.store import messages, runs, sessions, trees
 from roost.store.pages import AnyRow
 
 
@@ -29,16 +31,26 @@ class _Stored(NamedTuple):
     session: AnyRow
     message: Message
     checkpoints: list[Json]
+    ancestors: Sequence[AnyRow]
+    notes: Sequence[AnyRow]
 
 
 async def prepare(
     parts: Parts, run: AnyRow, log: RunLog, recorder: Recorder, shift: Shift, crashed: bool
 ) -> tuple[Turn, RunContext]:
-    session, message, checkpoints = await log.commit(lambda c: _begin(c, parts, run))
+    stored = await log.commit(lambda c: _begin(c, parts, run))
+    session, message, checkpoints = stored.session, stored.message, stored.checkpoints
     recorder.message = message
     options = RunOptions.model_validate(run.options)
     derive = partial(
-        terms_of, parts, run.owner, run.agent_id, run.performer, session.changes, options
+        terms_of,
+        parts,
+        run.owner,
+        run.agent_id,
+        run.performer,
+        session.changes,
+        options,
+        stored.ancestors,
     )
     terms = derive()
     agent, is_own = terms.resolved.agent, run.performer == run.agent_id
@@ -61,8 +73,11 @@ async def prepare(
         log.defer(lambda c: sessions.change(c, run.session_id, **shown))
 
     if session.owner == EVERYONE and not agent.root:
-        content = [Text(text=f"(From {run.owner}.) "), *message.content]
+        content = [Text(text=f"(From {run.sender}.) "), *message.content]
         message = Message(role="user", content=content)
+    if notes := [_note(parts, row) for row in stored.notes]:
+        message = Message(role="user", content=[*notes, *message.content])
+        recorder.message = Message(role="user", content=[*notes, *stored.message.content])
     tools = {
         tool.offer.name: tool
         for source in parts.tool_sources
@@ -77,7 +92,7 @@ async def prepare(
         endpoint=terms.resolved.endpoint,
         policy=terms.policy,
         message=message,
-        sender=run.owner,
+        sender=run.sender,
         checkpoints=checkpoints,
         attempt=run.attempt,
         crashed=crashed,
@@ -112,8 +127,17 @@ async def prepare(
 def _begin(connection: Connection, parts: Parts, run: AnyRow) -> _Stored:
     state = {"state": "running"} if run.state == "queued" else {}
     runs.change(connection, run.id, working=True, **state)
+    session = sessions.find(connection, run.session_id)
+    message = parts.checkpoints.message(connection, run.session_id, run.id)
     return _Stored(
-        sessions.find(connection, run.session_id),
-        parts.checkpoints.message(connection, run.session_id, run.id),
+        session,
+        message,
         parts.checkpoints.entries(connection, run.session_id),
+        trees.ancestors(connection, run),
+        [] if routed(message) else messages.take(connection, run, session.owner),
     )
+
+
+def _note(parts: Parts, row: AnyRow) -> Text:
+    text = parts.key.unseal(row.sealed, row.agent_id).decode()
+    return Text(text=f"(A message from {row.sender}, left earlier: {text})\n")

@@ -3,12 +3,15 @@
 import asyncio
 from collections import deque
 
+from roost.core.run import PRIORITIES
+
 
 class Place:
     """One run's place in the queue."""
 
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, priority: int) -> None:
         self.session_id = session_id
+        self.priority = priority
         self.has_slot = asyncio.Event()
 
 
@@ -16,8 +19,10 @@ class Queue:
     def __init__(self, slots: int) -> None:
         self._slots = slots
         self._sessions: dict[str, deque[Place]] = {}
-        # Dictionaries, as sets that keep their order.
-        self._ready: dict[Place, None] = {}
+        # By priority, the highest first. The dictionaries are sets that keep their order.
+        self._ready: dict[int, dict[Place, None]] = {
+            priority: {} for priority in PRIORITIES.values()
+        }
         self._working: set[Place] = set()
         self._unstarted: set[Place] = set()
 
@@ -36,8 +41,8 @@ class Queue:
         self._slots = slots
         self._dispatch()
 
-    def join(self, session_id: str) -> Place:
-        place = Place(session_id)
+    def join(self, session_id: str, priority: int) -> Place:
+        place = Place(session_id, priority)
         line = self._sessions.setdefault(session_id, deque())
         line.append(place)
         self._unstarted.add(place)
@@ -45,15 +50,18 @@ class Queue:
             self.want_slot(place)
         return place
 
+    def start(self, place: Place) -> None:
+        self._unstarted.discard(place)
+
     def want_slot(self, place: Place) -> None:
         if place not in self._working:
-            self._ready[place] = None
+            self._ready[place.priority][place] = None
             self._dispatch()
 
     def free_slot(self, place: Place) -> None:
         """The run stays first in its session, but lets others work while it waits."""
         place.has_slot.clear()
-        self._ready.pop(place, None)
+        self._ready[place.priority].pop(place, None)
         self._working.discard(place)
         self._dispatch()
 
@@ -69,9 +77,9 @@ class Queue:
             self.want_slot(line[0])
 
     def _dispatch(self) -> None:
-        while self._ready and len(self._working) < self._slots:
-            place = next(iter(self._ready))
-            del self._ready[place]
-            self._unstarted.discard(place)
-            self._working.add(place)
-            place.has_slot.set()
+        for ready in self._ready.values():
+            while ready and len(self._working) < self._slots:
+                place = next(iter(ready))
+                del ready[place]
+                self._working.add(place)
+                place.has_slot.set()

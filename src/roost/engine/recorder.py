@@ -58,7 +58,7 @@ class Recorder:
             return
         self._log.append(redacted((init or Init()).model_copy(update=self.facts), self.redactor()))
         if self.message:
-            self.record(User(message=_without_data(self.message), sender=self.run.owner))
+            self.record(User(message=_without_data(self.message), sender=self.run.sender))
 
     def record(self, event: Event, from_host: bool = False) -> None:
         """A host redacts its deltas itself. Held here, they would be lost behind its cursor."""
@@ -107,7 +107,10 @@ class Recorder:
         columns |= runs.progress_columns(self.progress)
         self._log.defer(lambda c: runs.change(c, self.run.id, **columns))
 
-    def end(self, state: State, failure: RoostError | None, seal: Job[None]) -> None:
+    def end(
+        self, state: State, failure: RoostError | None, cost_usd: float | None, seal: Job[None]
+    ) -> None:
+        """`cost_usd` includes the tasks that the run sent."""
         self.stop_clock()
         for held in self._events.finish(is_cut=state != "completed"):
             self._append(held)
@@ -129,8 +132,8 @@ class Recorder:
                 is_error=state != "completed",
                 errors=[progress.error] if progress.error else [],
                 num_turns=progress.turns,
-                total_cost_usd=progress.cost_usd,
-                cost=progress.cost_usd,
+                total_cost_usd=cost_usd,
+                cost=cost_usd,
                 duration_ms=progress.duration_ms,
                 duration_api_ms=progress.api_ms,
                 usage=progress.usage,

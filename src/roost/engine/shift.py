@@ -1,4 +1,4 @@
-"""A run's working time: it holds a slot and its clock runs, except while it waits on a person."""
+"""A run's working time: it holds a slot and its clock runs, except while it waits on others."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -26,6 +26,7 @@ class Shift:
         """Fails the run once it has worked that long, over all its attempts."""
         self._seconds = seconds
         await self._place.has_slot.wait()
+        self._queue.start(self._place)
         deadline = self._deadline = asyncio.timeout(None)
         try:
             async with deadline:
@@ -44,6 +45,7 @@ class Shift:
         self._waits += 1
         self._queue.free_slot(self._place)
         self._recorder.stop_clock()
+        self._recorder.save(working=False)  # So a crash now is not held against the run.
         self._set_deadline(None)
         self._on_wait()
         try:
@@ -52,8 +54,9 @@ class Shift:
             self._waits -= 1
             self._queue.want_slot(self._place)
         await self._place.has_slot.wait()
-        if not self._waits:
+        if not self._waits and self._deadline:
             self._start_clock()
+            self._recorder.save(working=True)
 
     def _start_clock(self) -> None:
         self._recorder.start_clock()

@@ -5,19 +5,21 @@ import hashlib
 import mimetypes
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE, Principal
+from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
-from roost.core.run import Attachment, RunOptions, RunRequest
+from roost.core.run import PRIORITIES, Attachment, RunOptions, RunRequest
 from roost.engine import reach
 from roost.engine.parts import Parts
 from roost.engine.terms import terms_of
-from roost.store import runs, sessions, spend
+from roost.store import runs, sessions, spend, trees
+from roost.store.database import Job
 from roost.store.pages import AnyRow
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
@@ -34,6 +36,11 @@ class Submission:
     idempotency_key: str | None = None
     fingerprint: str | None = None
     retry_of: str | None = None
+    parent: AnyRow | None = None
+    columns: Json = field(default_factory=dict)
+    """More values for the run's row."""
+    guard: Job[None] | None = None
+    """Refuses the run, in the transaction that would store it."""
 
     async def check(self, parts: Parts) -> str | None:
         """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
@@ -43,7 +50,11 @@ class Submission:
         changes = session.changes if session else {}
         given = changes.get("permission_mode", agent.permission_mode)
         reach.mode(parts, self.sender, agent, given, self.options.permission_mode)
-        terms_of(parts, self.sender.name, agent.address, agent.address, changes, self.options)
+        above = []
+        if parent := self.parent:
+            above = [parent, *await parts.database.read(lambda c: trees.ancestors(c, parent))]
+        address = agent.address
+        terms_of(parts, self.sender.name, address, address, changes, self.options, above)
         return session.id if session else None
 
     def earlier(self, connection: Connection) -> AnyRow | None:
@@ -60,6 +71,17 @@ class Submission:
 
     def store(self, connection: Connection, parts: Parts) -> AnyRow:
         agent, run_id, now = self.resolved.agent, str(uuid.uuid4()), time.time()
+        if self.guard:
+            self.guard(connection)
+        place: Json = {"root_run_id": run_id, "sender": self.sender.name}
+        if parent := self.parent:
+            runs.change(connection, parent.id, has_children=True)
+            lineage = parent.lineage + trees.path(parent.id)
+            place |= {
+                "root_run_id": parent.root_run_id,
+                "parent_run_id": parent.id,
+                "lineage": lineage,
+            }
         if session := self._session(connection):
             session_id = session.id
             sessions.change(connection, session_id, updated_at=now)
@@ -69,7 +91,6 @@ class Submission:
             connection,
             {
                 "id": run_id,
-                "root_run_id": run_id,
                 "session_id": session_id,
                 "namespace": agent.namespace,
                 "agent_id": agent.address,
@@ -80,6 +101,8 @@ class Submission:
                 "fingerprint": self.fingerprint,
                 "options": self.options.model_dump(exclude_none=True),
                 "created_at": now,
+                **place,
+                **self.columns,
             },
         )
         parts.checkpoints.add_message(connection, session_id, run_id, self.message)
@@ -142,7 +165,11 @@ def from_request(
         )
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()
     message = Message(role="user", content=content)
-    return Submission(resolved, sender, message, options, request.session_id, key, fingerprint)
+    expires_at = request.ttl_seconds and time.time() + request.ttl_seconds
+    columns = {"priority": PRIORITIES[request.priority], "expires_at": expires_at}
+    return Submission(
+        resolved, sender, message, options, request.session_id, key, fingerprint, columns=columns
+    )
 
 
 def _block(attachment: Attachment) -> Block:

@@ -1,6 +1,6 @@
 """The terms of an attempt: which agent performs it, under which policy and budgets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,6 +12,7 @@ from roost.core.run import RunOptions
 from roost.engine import budgets
 from roost.engine.parts import Parts
 from roost.runtimes import traits
+from roost.store.pages import AnyRow
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,13 @@ class Terms:
 
 
 def terms_of(
-    parts: Parts, user: str, agent_id: str, performer: str, changes: Json, options: RunOptions
+    parts: Parts,
+    user: str,
+    agent_id: str,
+    performer: str,
+    changes: Json,
+    options: RunOptions,
+    ancestors: Sequence[AnyRow] = (),
 ) -> Terms:
     """`changes` are the session's, and apply to its own agent, not to a fallback."""
     own = parts.agent(agent_id).agent
@@ -33,6 +40,7 @@ def terms_of(
     limits += budgets.node_limits(parts.resolved.config)
     limits += budgets.namespace_limits(parts.directory, own.namespace)
     limits += budgets.user_limits(parts.directory, user)
+    limits += [limit for above in ancestors for limit in _inherited(parts, above)]
     if performer == agent_id:
         resolved = parts.ready_agent(agent_id, changes)
         policy = resolved.agent.policy.in_mode(mode)
@@ -49,6 +57,14 @@ def terms_of(
         agent = resolved.agent.model_copy(update={"runtime": parts.packages})
         resolved = replace(resolved, agent=agent)
     return Terms(resolved, policy, is_stricter(policy.mode, own.permission_mode), limits)
+
+
+def _inherited(parts: Parts, above: AnyRow) -> list[budgets.Limit]:
+    asked = RunOptions.model_validate(above.options).budget
+    limits = budgets.limits_of("The sender's", asked, {})
+    for address in {above.agent_id, above.performer} & parts.resolved.agents.keys():
+        limits += budgets.agent_limits(parts.resolved.agents[address].agent)
+    return [replace(limit, run_id=above.id) for limit in limits]
 
 
 def live_policy(parts: Parts, policy: Policy, derive: Callable[[], Terms]) -> Callable[[], Policy]:

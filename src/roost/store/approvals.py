@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -59,6 +59,10 @@ def change(connection: Connection, approval_id: str, **values: object) -> None:
 
 def pending(connection: Connection, run_id: str) -> list[Approval]:
     return [_view(row) for row in connection.execute(_PENDING.filter_by(run_id=run_id))]
+
+
+def pending_where(connection: Connection, of_runs: ColumnElement[bool]) -> list[Approval]:
+    return [_view(row) for row in connection.execute(_PENDING.join(runs).where(of_runs))]
 
 
 def oldest_pending(

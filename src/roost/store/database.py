@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, create_engine, event, insert, inspect, s
 from sqlalchemy.exc import DatabaseError, OperationalError
 
 from roost.core.errors import RoostError
-from roost.store.tables import REVISION, facts
+from roost.store.tables import REVISION, facts, metadata
 
 T = TypeVar("T")
 Job = Callable[[Connection], T]
@@ -116,7 +116,13 @@ def _migrate(connection: Connection, path: Path) -> None:
         found = connection.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
     if found > REVISION:
         raise RoostError(f"{path} was written by a newer Roost. Upgrade this one.", "bad_database")
-    if found < REVISION:
+    if not found:  # The same as migrating from nothing, without the time to load Alembic.
+        metadata.create_all(connection)
+        connection.execute(
+            text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+        )
+        connection.execute(text("INSERT INTO alembic_version VALUES (:v)"), {"v": REVISION})
+    elif found < REVISION:
         from alembic import command, config
 
         settings = config.Config(attributes={"connection": connection})

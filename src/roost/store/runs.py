@@ -9,16 +9,23 @@ from roost.core.base import Json
 from roost.core.errors import NotFound
 from roost.core.progress import Progress
 from roost.core.run import UNFINISHED, Run
-from roost.store import approvals
+from roost.store import approvals, trees
 from roost.store.pages import AnyRow, Page, page
 from roost.store.reach import seen_runs
-from roost.store.tables import runs
+from roost.store.tables import runs, sessions
 
 _INSERT = insert(runs).returning(runs)
 _FIND = select(runs).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
 _FRESH = {
     "state": "queued",
+    "lineage": "",
+    "via": "",
+    "has_children": False,
+    "owes_answer": False,
+    "awaited": False,
+    "priority": 0,
+    "unpriced": False,
     "attempt": 1,
     "working": False,
     "host_cursor": 0,
@@ -57,6 +64,7 @@ def progress_columns(progress: Progress) -> Json:
         "progress": progress.model_dump_json(),
         "spent_usd": progress.priced_usd,
         "spent_tokens": progress.usage.total,
+        "unpriced": progress.unpriced,
         "message_count": progress.messages,
     }
 
@@ -76,8 +84,15 @@ def unfinished(connection: Connection, **equal: str) -> Sequence[AnyRow]:
 def request_cancel(connection: Connection, **equal: str) -> Sequence[AnyRow]:
     found = unfinished(connection, **equal)
     for run in found:
-        change(connection, run.id, cancel_requested=True)
+        change(connection, run.id, cancel_requested=True, owes_answer=False)
     return found
+
+
+def under_way(connection: Connection) -> Sequence[AnyRow]:
+    """Runs that have started and not ended, each with its session's summary."""
+    columns = runs.c["performer", "namespace", "state", "working", "reported"]
+    query = select(*columns, sessions.c.owner, sessions.c.summary).join_from(runs, sessions)
+    return connection.execute(query.where(runs.c.state.in_(("running", "waiting")))).all()
 
 
 def newest(
@@ -93,21 +108,26 @@ def newest(
 
 def view(connection: Connection, row: AnyRow) -> Run:
     progress = Progress.model_validate_json(row.progress)
+    pending = approvals.pending(connection, row.id) if row.state == "waiting" else []
+    state = row.state
+    if row.has_children and state in UNFINISHED:
+        pending += approvals.pending_where(connection, trees.below(row))
+        state = "waiting" if pending and not row.working else state
     return Run(
         run_id=row.id,
         session_id=row.session_id,
         agent_id=row.agent_id,
         fallback_agent_id=None if row.performer == row.agent_id else row.performer,
-        state=row.state,
+        state=state,
         text=progress.text,
         usage=progress.usage,
-        cost_usd=progress.cost_usd,
+        cost_usd=trees.cost_usd(connection, row) if row.has_children else progress.cost_usd,
         num_turns=progress.turns,
         duration_ms=progress.duration_ms,
         parent_run_id=row.parent_run_id,
         root_run_id=row.root_run_id,
         retry_of=row.retry_of,
-        approvals=approvals.pending(connection, row.id) if row.state == "waiting" else [],
+        approvals=pending,
         denied=approvals.denied(connection, row.id) if progress.has_denials else [],
         error=progress.error,
         code=progress.code,

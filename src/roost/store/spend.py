@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from roost.core.access import Principal
@@ -12,6 +12,7 @@ from roost.core.budget import Charge
 from roost.store.pages import AnyRow
 from roost.store.reach import seen
 from roost.store.tables import runs, spend
+from roost.store.trees import path
 
 _COUNTERS = [column for column in spend.c if not column.primary_key]
 _ZERO = {column.name: 0 for column in _COUNTERS}
@@ -35,15 +36,21 @@ def add_charge(connection: Connection, run: AnyRow, charge: Charge) -> None:
 
 
 def spent_usd(connection: Connection, scope: Json, since: date) -> float:
-    query = select(func.sum(spend.c.usd)).filter_by(**scope).where(spend.c.day >= str(since))
-    return connection.scalar(query) or 0.0
+    query = select(func.sum(spend.c.usd)).where(spend.c.day >= str(since))
+    return connection.scalar(query.where(*_within(spend, spend.c.agent_id, scope))) or 0.0
 
 
 def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
-    columns = {"performer" if name == "agent_id" else name: value for name, value in scope.items()}
-    query = select(func.sum(runs.c.held_usd)).filter_by(**columns)
+    query = select(func.sum(runs.c.held_usd)).where(*_within(runs, runs.c.performer, scope))
     others = (runs.c.state.in_(("running", "waiting")), runs.c.id != except_run)
     return connection.scalar(query.where(*others)) or 0.0
+
+
+def _within(table: Table, agent: ColumnElement[str], scope: Json) -> list[ColumnElement[bool]]:
+    """An agent's budget also covers what others spend on the tasks that it sends."""
+    if address := scope.get("agent_id"):
+        return [(agent == address) | table.c.via.contains(path(address), autoescape=True)]
+    return [table.c[name] == value for name, value in scope.items()]
 
 
 def totals(
@@ -58,5 +65,10 @@ def totals(
 
 
 def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
-    who = {"namespace": run.namespace, "agent_id": run.performer, "owner": run.owner}
+    who = {
+        "namespace": run.namespace,
+        "agent_id": run.performer,
+        "owner": run.owner,
+        "via": run.via,
+    }
     connection.execute(_ADD, {"day": str(today()), **who, "model": model, **_ZERO, **counts})

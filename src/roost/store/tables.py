@@ -64,6 +64,19 @@ runs = Table(
     Column("performer", Text, nullable=False),
     Column("parent_run_id", Text),
     Column("root_run_id", Text, nullable=False),
+    # The runs above it, and the agents that passed the task on, each as /first//second/.
+    Column("lineage", Text, nullable=False),
+    Column("via", Text, nullable=False),
+    # Who sent the message: `owner`, who started the chain and pays, or an agent.
+    Column("sender", Text, nullable=False),
+    Column("has_children", Boolean, nullable=False),
+    # Its parent has not had its answer yet.
+    Column("owes_answer", Boolean, nullable=False),
+    # Its parent waits for that answer.
+    Column("awaited", Boolean, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("expires_at", Double),
+    Column("reported", Text),
     Column("retry_of", Text),
     Column("idempotency_key", Text),
     Column("fingerprint", Text),
@@ -80,6 +93,7 @@ runs = Table(
     Column("progress", Text, nullable=False),
     Column("spent_usd", Double, nullable=False),
     Column("spent_tokens", BigInteger, nullable=False),
+    Column("unpriced", Boolean, nullable=False),
     Column("held_usd", Double, nullable=False),
     Column("held_tokens", BigInteger, nullable=False),
     # The head of the session's record once this run is in it.
@@ -88,6 +102,7 @@ runs = Table(
     Column("created_at", Double, nullable=False),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_session", "session_id"),
+    Index("runs_by_root", "root_run_id"),
     Index("runs_by_state", "state"),
     Index("runs_by_key", "owner", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
@@ -150,6 +165,22 @@ denials = Table(
     Index("denials_by_run", "run_id", "key", unique=True),
 )
 
+messages = Table(
+    "messages",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("agent_id", Text, nullable=False),
+    # Of the sessions that may be shown it.
+    Column("owner", Text, nullable=False),
+    Column("sender", Text, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    # The run that was shown it.
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE")),
+    Column("created_at", Double, nullable=False),
+    Index("messages_by_agent", "agent_id", "owner", "run_id"),
+    Index("messages_by_run", "run_id"),
+)
+
 # Totals outlive the sessions that they came from, so deleting one refunds no budget.
 spend = Table(
     "spend",
@@ -159,6 +190,7 @@ spend = Table(
     Column("agent_id", Text, primary_key=True),
     Column("owner", Text, primary_key=True),
     Column("model", Text, primary_key=True),
+    Column("via", Text, primary_key=True),
     Column("runs", BigInteger, nullable=False),
     Column("calls", BigInteger, nullable=False),
     Column("unpriced_calls", BigInteger, nullable=False),

@@ -1,5 +1,6 @@
 """`roost runs`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,7 +55,7 @@ def list_runs(
 
 @app.command()
 def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
-    """Show a run and its answer."""
+    """Show a run, the tasks that it sent, and its answer."""
     run = request(config, "GET", route("/v1/runs/{}", run_id))
     if as_json:
         return output.print_json(run)
@@ -65,6 +66,7 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Agent": run["agentId"],
             "State": run["state"],
             "Error": run["error"] and f"{run['error']} ({run['code']})",
+            "Sent by run": run["parentRunId"],
             "Retry of": run["retryOf"],
             "Started": output.local_time(run["createdAt"]),
             "Time": output.duration(run["durationMs"]),
@@ -75,8 +77,25 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Denied": "; ".join(summary(call["toolName"], call["input"]) for call in run["denied"]),
         }
     )
+    children: dict[str, list[Item]] = {}
+    for each in reversed(fetch(config, "/v1/runs", 1000, rootRunId=run["rootRunId"])):
+        children.setdefault(each["parentRunId"], []).append(each)
+    if run["runId"] in children:
+        output.out()
+        output.print_table(("AGENT", "STATE", "COST", "RUN"), _tree(run, children, "", ""))
     if run["text"]:
         output.out(f"\n{run['text']}")
+
+
+def _tree(
+    run: Item, children: dict[str, list[Item]], stem: str, indent: str
+) -> Iterator[list[object]]:
+    yield [stem + run["agentId"], run["state"], output.money(run["costUsd"]), run["runId"]]
+    below = children.get(run["runId"], [])
+    for child in below:
+        # The table would fold plain spaces.
+        branch, trunk = ("└─", "· ") if child is below[-1] else ("├─", "│ ")
+        yield from _tree(child, children, f"{indent}{branch} ", indent + trunk)
 
 
 @app.command()

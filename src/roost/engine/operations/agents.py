@@ -9,6 +9,7 @@ from roost.engine import reach
 from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, operation
 from roost.engine.parts import Parts
+from roost.engine.presence import Status, of_agents
 from roost.identity.did import agent_did
 from roost.runtimes import traits
 
@@ -32,6 +33,9 @@ class AgentStatus(CamelRecord):
     sandboxed: bool
     caveats: list[str]
     """Which of Roost's protections do not hold for this agent, besides the sandbox."""
+    presence: Status = "idle"
+    task: str | None = None
+    """What it is working on, where the caller may see that."""
     tool_count: int
     """The length of `allowedTools`."""
 
@@ -58,17 +62,23 @@ def health(engine: Engine) -> Health:
 @operation("reach", reads_only=True)
 async def list_agents(caller: Caller, all: bool = False) -> list[AgentStatus]:
     """List the agents that are ready, or all of them."""
-    return [
-        status_of(caller.parts, found)
-        for found in _agents(caller.parts)
-        if caller.principal.has("viewer", found.agent.namespace) and (all or not found.problem)
-    ]
+    seen = (f for f in _agents(caller.parts) if caller.principal.has("viewer", f.agent.namespace))
+    return await _present(caller, [found for found in seen if all or not found.problem])
 
 
 @operation("reach", reads_only=True)
 async def get_agent(caller: Caller, agent_id: str) -> AgentStatus:
     """Show one agent."""
-    return status_of(caller.parts, reach.agent(caller.parts, caller.principal, agent_id, "viewer"))
+    found = reach.agent(caller.parts, caller.principal, agent_id, "viewer")
+    return (await _present(caller, [found]))[0]
+
+
+async def _present(caller: Caller, agents: list[ResolvedAgent]) -> list[AgentStatus]:
+    states = await of_agents(caller.engine, caller.principal, agents)
+    return [
+        status_of(caller.parts, found).model_copy(update={"presence": now.status, "task": now.task})
+        for found, now in zip(agents, states, strict=True)
+    ]
 
 
 def _agents(parts: Parts) -> list[ResolvedAgent]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 from roost.core.access import Principal, Role
 from roost.core.errors import Forbidden
 from roost.engine import reach
+from roost.engine.agent_tools import Invocation
 from roost.engine.engine import Engine
 from roost.engine.parts import Parts
 from roost.store import people
@@ -30,6 +31,8 @@ Needs = Role | Literal["owner", "reach"]
 class Caller:
     engine: Engine
     principal: Principal
+    invocation: Invocation | None = None
+    """Set when the caller is an agent in a run."""
 
     @property
     def parts(self) -> Parts:

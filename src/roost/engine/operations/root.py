@@ -1,13 +1,11 @@
 """The node's operations as the tools of a root agent."""
 
-from functools import cache, partial
-
-from pydantic import BaseModel, ConfigDict
+from dataclasses import replace
+from functools import partial
 
 from roost.core.access import Principal
-from roost.core.base import CamelRecord, Json
+from roost.core.base import Json
 from roost.core.config import ResolvedAgent
-from roost.core.runtime import OperationTool
 from roost.engine.agent_tools import AgentTool, Invocation
 from roost.engine.engine import Engine
 from roost.engine.operations import (
@@ -21,6 +19,7 @@ from roost.engine.operations import (
     users,
 )
 from roost.engine.operations.base import Caller, Operation
+from roost.engine.operations.tools import call_with, offer_of
 
 # Deciding an approval is not here: a person does that. Nor are passwords, which no model needs.
 OPERATIONS = [
@@ -52,34 +51,21 @@ OPERATIONS = [
 ]
 
 
-class Arguments(CamelRecord):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
 def root_tools(engine: Engine, resolved: ResolvedAgent) -> list[AgentTool]:
     if not resolved.agent.root:
         return []
     caller = Caller(engine, Principal(name=resolved.agent.principal, kind="agent", is_owner=True))
     return [
-        AgentTool(_offer(operation), partial(_call, operation, caller), operation.reads_only)
+        AgentTool(
+            offer_of(operation, "read" if operation.reads_only else "other"),
+            partial(_call, operation, caller),
+            operation.reads_only,
+        )
         for operation in OPERATIONS
     ]
 
 
-async def _call(operation: Operation, caller: Caller, _: Invocation, given: Json) -> object:
-    return await operation(caller, **dict(_arguments(operation).model_validate(given)))
-
-
-@cache
-def _arguments(operation: Operation) -> type[BaseModel]:
-    return operation.arguments(Arguments)
-
-
-@cache
-def _offer(operation: Operation) -> OperationTool:
-    return OperationTool(
-        name=operation.name,
-        description=operation.description,
-        parameters=_arguments(operation).model_json_schema(),
-        access="read" if operation.reads_only else "other",
-    )
+async def _call(
+    operation: Operation, caller: Caller, invocation: Invocation, given: Json
+) -> object:
+    return await call_with(operation, replace(caller, invocation=invocation), given)

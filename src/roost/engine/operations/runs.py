@@ -23,6 +23,7 @@ async def list_runs(
     agent_id: str | None = None,
     session_id: str | None = None,
     parent_run_id: str | None = None,
+    root_run_id: str | None = None,
     state: State | None = None,
     limit: Limit = 100,
     cursor: Cursor = None,
@@ -32,6 +33,7 @@ async def list_runs(
         "agent_id": agent_id,
         "session_id": session_id,
         "parent_run_id": parent_run_id,
+        "root_run_id": root_run_id,
         "state": state,
     }
     equal = {column: value for column, value in asked.items() if value is not None}

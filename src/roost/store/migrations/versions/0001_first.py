@@ -69,6 +69,7 @@ def upgrade() -> None:
         sa.Column("agent_id", sa.Text(), nullable=False),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("via", sa.Text(), nullable=False),
         sa.Column("runs", sa.BigInteger(), nullable=False),
         sa.Column("calls", sa.BigInteger(), nullable=False),
         sa.Column("unpriced_calls", sa.BigInteger(), nullable=False),
@@ -77,7 +78,7 @@ def upgrade() -> None:
         sa.Column("cache_creation_input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cache_read_input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("usd", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model"),
+        sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model", "via"),
     )
     op.create_table(
         "users",
@@ -140,6 +141,15 @@ def upgrade() -> None:
         sa.Column("performer", sa.Text(), nullable=False),
         sa.Column("parent_run_id", sa.Text(), nullable=True),
         sa.Column("root_run_id", sa.Text(), nullable=False),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("via", sa.Text(), nullable=False),
+        sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("has_children", sa.Boolean(), nullable=False),
+        sa.Column("owes_answer", sa.Boolean(), nullable=False),
+        sa.Column("awaited", sa.Boolean(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("reported", sa.Text(), nullable=True),
         sa.Column("retry_of", sa.Text(), nullable=True),
         sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("fingerprint", sa.Text(), nullable=True),
@@ -154,6 +164,7 @@ def upgrade() -> None:
         sa.Column("progress", sa.Text(), nullable=False),
         sa.Column("spent_usd", sa.Double(), nullable=False),
         sa.Column("spent_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("unpriced", sa.Boolean(), nullable=False),
         sa.Column("held_usd", sa.Double(), nullable=False),
         sa.Column("held_tokens", sa.BigInteger(), nullable=False),
         sa.Column("receipt", sa.Text(), nullable=True),
@@ -165,6 +176,7 @@ def upgrade() -> None:
     )
     op.create_index("runs_by_id", "runs", ["id"], unique=True)
     op.create_index("runs_by_key", "runs", ["owner", "idempotency_key"], unique=True)
+    op.create_index("runs_by_root", "runs", ["root_run_id"], unique=False)
     op.create_index("runs_by_session", "runs", ["session_id"], unique=False)
     op.create_index("runs_by_state", "runs", ["state"], unique=False)
     op.create_table(
@@ -239,3 +251,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run", "id"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "messages",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("agent_id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("messages_by_agent", "messages", ["agent_id", "owner", "run_id"], unique=False)
+    op.create_index("messages_by_run", "messages", ["run_id"], unique=False)

@@ -1,0 +1,63 @@
+"""What a run's end means for the runs around it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from roost.core.access import THE_OWNER
+from roost.core.config import ResolvedAgent
+from roost.core.messages import Message, Text, clip
+from roost.core.run import RunOptions
+from roost.engine.parts import Parts
+from roost.engine.submission import Submission
+from roost.store import runs, trees
+from roost.store.pages import AnyRow
+
+MAX_ANSWER_CHARACTERS = 100_000
+
+
+class Aftermath(NamedTuple):
+    run: AnyRow
+    woken: list[AnyRow]
+    """New runs, each of which brings a sender the answer to a task."""
+    cancelled: Sequence[AnyRow]
+
+
+def aftermath(connection: Connection, parts: Parts, run_id: str) -> Aftermath:
+    """It is part of the transaction that ends the run, so each answer wakes its sender once.
+
+    A sender that is still at work may yet ask for the answer, so it is woken only after its end.
+    """
+    run = runs.find(connection, run_id)
+    senders = [run] if run.has_children else []
+    is_cut = run.has_children and run.state != "completed"
+    cancelled = trees.request_cancel_below(connection, run) if is_cut else []
+    if run.owes_answer:
+        senders += trees.ancestors(connection, run)
+    woken = [
+        _wake(connection, parts, sender, task)
+        for sender in senders
+        if sender.state == "completed" and sender.agent_id in parts.resolved.agents
+        for task in trees.unheard(connection, sender)
+    ]
+    return Aftermath(run, woken, cancelled)
+
+
+def _wake(connection: Connection, parts: Parts, sender: AnyRow, task: AnyRow) -> AnyRow:
+    runs.change(connection, task.id, owes_answer=False)
+    ended = runs.view(connection, task)
+    outcome = ended.text if ended.state == "completed" else ended.error or ended.text
+    heading = f"Your task {task.id} for {task.agent_id} has ended: {ended.state}."
+    message = Message(
+        role="user", content=[Text(text=f"{heading}\n{clip(outcome, MAX_ANSWER_CHARACTERS)}")]
+    )
+    resolved: ResolvedAgent = parts.resolved.agents[sender.agent_id]
+    # The session is the sender's own, so there is no reach left to check.
+    person = THE_OWNER.model_copy(update={"name": sender.owner})
+    options = RunOptions.model_validate(sender.options)
+    place = {"via": sender.via, "sender": f"agent:{task.agent_id}"}
+    submission = Submission(
+        resolved, person, message, options, sender.session_id, parent=sender, columns=place
+    )
+    return submission.store(connection, parts)

@@ -1,0 +1,38 @@
+"""Queries on messages, which wait for an agent's next turn and start none."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, func, insert, select, update
+
+from roost.store.pages import AnyRow
+from roost.store.tables import messages
+
+_TO_AGENT = messages.c.agent_id == bindparam("agent")
+_FOR_RUN = (
+    select(messages)
+    .where(_TO_AGENT, messages.c.owner == bindparam("owner"))
+    .where(messages.c.run_id.is_(None) | (messages.c.run_id == bindparam("run")))
+    .order_by(messages.c.number)
+)
+
+
+def add(connection: Connection, **values: object) -> None:
+    connection.execute(insert(messages).values(created_at=time.time(), **values))
+
+
+def unread(connection: Connection, agent_id: str, owner: str) -> int:
+    query = select(func.count()).select_from(messages).filter_by(agent_id=agent_id, owner=owner)
+    return connection.scalar(query.where(messages.c.run_id.is_(None))) or 0
+
+
+def take(connection: Connection, run: AnyRow, session_owner: str) -> Sequence[AnyRow]:
+    """Those that wait in a session of that owner. A later attempt of the run gets them again."""
+    where = {"agent": run.agent_id, "owner": session_owner, "run": run.id}
+    found = connection.execute(_FOR_RUN, where).all()
+    if run.state != "queued":  # Its turn has begun, so newer ones are for the next.
+        return [row for row in found if row.run_id]
+    if found:
+        query = update(messages).where(messages.c.number.in_([row.number for row in found]))
+        connection.execute(query.values(run_id=run.id))
+    return found

@@ -1,0 +1,75 @@
+"""Queries on the tree of runs that delegation makes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, and_, func, select, update
+
+from roost.core.run import UNFINISHED
+from roost.store.pages import AnyRow
+from roost.store.tables import runs
+
+
+class Totals(NamedTuple):
+    usd: float
+    tokens: int
+    held_usd: float
+    held_tokens: int
+    unpriced: bool
+
+
+def path(*steps: str) -> str:
+    """Run ids or agents' addresses as one text that a query can search. Neither holds a slash."""
+    return "".join(f"/{step}/" for step in steps)
+
+
+def steps(text: str) -> list[str]:
+    return [step for step in text.split("/") if step]
+
+
+def below(run: AnyRow) -> ColumnElement[bool]:
+    return and_(runs.c.root_run_id == run.root_run_id, runs.c.lineage.contains(path(run.id)))
+
+
+def ancestors(connection: Connection, run: AnyRow) -> Sequence[AnyRow]:
+    if not run.lineage:
+        return []
+    return connection.execute(select(runs).where(runs.c.id.in_(steps(run.lineage)))).all()
+
+
+def totals(connection: Connection, run: AnyRow, except_held_by: str = "") -> Totals:
+    """Of the run and all below it."""
+    holds = runs.c.state.in_(UNFINISHED) & (runs.c.id != except_held_by)
+    query = select(
+        func.sum(runs.c.spent_usd),
+        func.sum(runs.c.spent_tokens),
+        func.sum(runs.c.held_usd).filter(holds),
+        func.sum(runs.c.held_tokens).filter(holds),
+        func.count().filter(runs.c.unpriced),
+    )
+    row = connection.execute(query.where((runs.c.id == run.id) | below(run))).one()
+    return Totals(row[0] or 0, row[1] or 0, row[2] or 0, row[3] or 0, bool(row[4]))
+
+
+def cost_usd(connection: Connection, run: AnyRow) -> float | None:
+    found = totals(connection, run)
+    return None if found.unpriced else round(found.usd, 10)
+
+
+def count(connection: Connection, *where: ColumnElement[bool], **equal: object) -> int:
+    query = select(func.count()).select_from(runs).filter_by(**equal).where(*where)
+    return connection.scalar(query) or 0
+
+
+def request_cancel_below(connection: Connection, run: AnyRow) -> Sequence[AnyRow]:
+    """Gives those that are unfinished. No answer from below wakes anyone after this."""
+    connection.execute(update(runs).where(below(run)).values(owes_answer=False))
+    query = update(runs).where(below(run), runs.c.state.in_(UNFINISHED))
+    return connection.execute(query.values(cancel_requested=True).returning(runs)).all()
+
+
+def unheard(connection: Connection, parent: AnyRow) -> Sequence[AnyRow]:
+    """Its children that have ended with an answer that it has not had."""
+    query = select(runs).filter_by(root_run_id=parent.root_run_id, parent_run_id=parent.id)
+    ended = query.where(runs.c.owes_answer, runs.c.state.not_in(UNFINISHED))
+    return connection.execute(ended.order_by(runs.c.number)).all()
