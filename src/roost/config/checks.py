@@ -31,7 +31,7 @@ def faults(data: Json) -> Iterator[Fault]:
     providers = data["providers"] if isinstance(data.get("providers"), dict) else {}
     for name, provider in providers.items():
         if isinstance(provider, dict):
-            yield from _provider(name, provider)
+            yield from provider_faults(name, provider)
     runtimes = data["runtimes"] if isinstance(data.get("runtimes"), dict) else {}
     yield from _runtime_names(runtimes)
     listed = data["agents"] if isinstance(data.get("agents"), list) else []
@@ -112,7 +112,7 @@ def _fallbacks(agents: dict[int, Json]) -> Iterator[Fault]:
             yield Fault(("agents", index, "fallback"), why)
 
 
-def _provider(name: str, provider: Json) -> Iterator[Fault]:
+def provider_faults(name: str, provider: Json) -> Iterator[Fault]:
     place = ("providers", name)
     preset, url = provider.get("preset"), provider.get("baseUrl")
     if name in (LOCAL, LOGIN):

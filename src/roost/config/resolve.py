@@ -91,6 +91,8 @@ def _on_runtime(
     agent, config = found.agent, resolved.config
     if not isinstance(agent.runtime, str):
         raise Unavailable("Its runtime is a Python object.")
+    if found.is_defined:
+        raise Unavailable("It was set up through the API, so an admin changes its runtime there.")
     if runtime not in RUNTIMES and runtime not in config.runtimes:
         known = [*RUNTIMES, *config.runtimes]
         raise Unavailable(f"That is not a known runtime. {suggest(runtime, known)}")
@@ -106,7 +108,7 @@ def _on_runtime(
         other
         for other in resolved.agents.values()
         if other.agent.runtime == runtime and other.agent.namespace == agent.namespace
-        if not other.problem
+        if not (other.problem or other.is_defined)
     )
     endpoint, scope = found.endpoint, Scope.of(resolved.secrets)
     if login:

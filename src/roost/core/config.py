@@ -99,6 +99,8 @@ class ResolvedAgent:
     """Its own `command`, or the entry under `runtimes` for its runtime."""
     github: GitHub | None = None
     """With its key, when the agent is granted repositories."""
+    is_defined: bool = False
+    """Set up through the API, so it shares nothing with the agents of the file."""
 
 
 @dataclass(frozen=True)

@@ -66,3 +66,5 @@ class Endpoint(Record):
     """The provider's id in genai-prices. None looks the model up by its name alone."""
     free: bool = False
     """The model runs on the operator's machine, so its price is 0."""
+    private_addresses: list[str] | None = None
+    """When set, only these and public addresses are dialled."""

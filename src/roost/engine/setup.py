@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
+from roost.config.defined import Definitions, with_defined
 from roost.config.secrets import with_secrets
 from roost.core.config import ResolvedConfig
 from roost.engine.secrets import Secrets
 from roost.identity.key import NodeKey
-from roost.store import secrets
+from roost.store import agents, secrets
 from roost.store.database import Database, Job
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Setup:
     ) -> None:
         self.loaded = loaded
         self.secrets = Secrets()
+        self.definitions: Definitions = {}
         self._database = database
         self._key = key
         self._apply = apply
@@ -44,7 +46,11 @@ class Setup:
         async with self._lock:
             result = await self._database.write(job)
             self.secrets.values = await self._database.read(lambda c: secrets.values(c, self._key))
-            resolved = await asyncio.to_thread(self.complete, self.loaded)
-            await asyncio.to_thread(self.secrets.learn, resolved)
-            self._apply(resolved)
+            self.definitions = await self._database.read(lambda c: agents.definitions(c, self._key))
+            self._apply(await asyncio.to_thread(self._compose))
         return result
+
+    def _compose(self) -> ResolvedConfig:
+        resolved = with_defined(self.complete(self.loaded), self.definitions)
+        self.secrets.learn(resolved)
+        return resolved

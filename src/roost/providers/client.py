@@ -11,10 +11,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
+from yarl import URL
 
 from roost.core.events import PartialMessage
 from roost.core.provider import LOCAL, Endpoint
-from roost.providers import errors
+from roost.providers import errors, public
 from roost.providers.calls import Answer, ModelCall, ProviderError
 from roost.providers.local.servers import CONTEXT_WINDOW, LocalServers
 from roost.providers.reading import Reading
@@ -32,7 +33,8 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 class ModelClient:
     def __init__(self, home: Path) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[tuple[str, ...] | None, aiohttp.ClientSession] = {}
+        """By the private addresses that they may dial. None is any."""
         self._proxies: dict[str, str | None] = {}
         self._local = LocalServers(home / "models")
 
@@ -67,9 +69,8 @@ class ModelClient:
         yield answer
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
         await self._local.close()
 
     async def locate(self, endpoint: Endpoint, model: str) -> Endpoint:
@@ -85,12 +86,16 @@ class ModelClient:
         headers = WIRES[endpoint.api].headers(endpoint) | headers
         if endpoint.name == LOCAL:
             headers["connection"] = "close"  # llama.cpp hangs up after a stream, unannounced.
+        url, listed = _join(endpoint.base_url, path), endpoint.private_addresses
         try:
-            return await self._connections().post(
-                _join(endpoint.base_url, path),
+            if listed is not None:
+                public.check_literal(URL(url), listed)
+            return await self._connections(None if listed is None else tuple(listed)).post(
+                url,
                 data=body,
                 headers=headers,
-                proxy=self._proxy(endpoint.base_url),
+                # A proxy would look the name up itself, unchecked.
+                proxy=self._proxy(endpoint.base_url) if listed is None else None,
                 allow_redirects=False,
             )
         except (ValueError, aiohttp.NonHttpUrlClientError) as error:
@@ -121,15 +126,16 @@ class ModelClient:
             said = await error_body(response)
         raise errors.from_response(endpoint, response.status, response.headers, said)
 
-    def _connections(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+    def _connections(self, listed: tuple[str, ...] | None) -> aiohttp.ClientSession:
+        if listed not in self._sessions:
+            resolver = None if listed is None else public.PublicResolver(listed)
+            self._sessions[listed] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, resolver=resolver),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"content-type": "application/json", "user-agent": "roost"},
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             )
-        return self._session
+        return self._sessions[listed]
 
     def _proxy(self, base_url: str) -> str | None:
         """Looked up once: aiohttp's `trust_env` does it in a thread for every request."""

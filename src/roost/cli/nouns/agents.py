@@ -1,13 +1,16 @@
 """`roost agents`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roost.cli.commands import AsJson, Config, Item, noun, print_list, request, route
-from roost.cli.output import print_fields, print_json
+from roost.cli.output import one_line, print_fields, print_json, say
+from roost.core.errors import RoostError
 
-app = noun("List and show agents.")
+app = noun("List and show agents, and set up a namespace's own.")
+Address = Annotated[str, typer.Argument(metavar="[NAMESPACE:]ID")]
 
 
 @app.command("list")
@@ -46,6 +49,35 @@ def show(
             "Caveats": " ".join(agent["caveats"]) or None,
         }
     )
+
+
+@app.command("set")
+def set_agent(
+    address: Address,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="One agent, in YAML or JSON.")],
+    config: Config = None,
+) -> None:
+    """Create or replace an agent that runs in the sandbox, on a provider of its own."""
+    from roost.config import document
+
+    definition, _ = document.read(file)
+    if not isinstance(definition, dict) or "agents" in definition:
+        raise RoostError(f"{file} must hold one agent's `key: value` lines, and no `agents:`.")
+    agent = request(config, "PUT", _route(address), definition)
+    problem = f", but is unavailable. {agent['problem']}" if agent["problem"] else "."
+    say(one_line(f"{agent['id']} is set up{problem}"))
+
+
+@app.command()
+def remove(address: Address, config: Config = None) -> None:
+    """Remove an agent that `set` made, and cancel its runs. Its sessions stay."""
+    request(config, "DELETE", _route(address))
+    say(one_line(f"Removed {address}."))
+
+
+def _route(address: str) -> str:
+    namespace, _, agent_id = address.rpartition(":")
+    return route("/v1/namespaces/{}/agents/{}", namespace or "default", agent_id)
 
 
 def _row(agent: Item) -> list[object]:

@@ -19,6 +19,7 @@ from roost.engine.operations import (
     runs,
     secrets,
     sessions,
+    setup,
     switching,
     usage,
     users,
@@ -60,6 +61,8 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
     ("GET", "/v1/namespaces/{namespace}/secrets", secrets.list_secrets, 200),
     ("PUT", "/v1/namespaces/{namespace}/secrets/{name}", secrets.set_secret, 200),
     ("DELETE", "/v1/namespaces/{namespace}/secrets/{name}", secrets.remove_secret, 200),
+    ("PUT", "/v1/namespaces/{namespace}/agents/{agent_id}", setup.set_agent, 200),
+    ("DELETE", "/v1/namespaces/{namespace}/agents/{agent_id}", setup.remove_agent, 200),
     ("GET", "/v1/audit", users.list_audit, 200),
 ]
 

@@ -15,6 +15,7 @@ from roost.engine.operations import (
     runs,
     secrets,
     sessions,
+    setup,
     usage,
     users,
 )
@@ -48,6 +49,8 @@ OPERATIONS = [
     secrets.list_secrets,
     secrets.set_secret,
     secrets.remove_secret,
+    setup.set_agent,
+    setup.remove_agent,
 ]
 
 

@@ -25,9 +25,9 @@ async def change_session(caller: Caller, session_id: str, asked: SessionChanges)
         raise RoostError("Nothing stands in for a root agent's runtime or model.")
     given = asked.model_dump(exclude_unset=True, by_alias=False)
     runtime = parts.agent(session.agent_id, _set({"runtime": asked.runtime})).agent.runtime_name
-    agents = (found.agent for found in parts.resolved.agents.values())
+    agents = (found.agent for found in parts.resolved.agents.values() if not found.is_defined)
     at_hand = {agent.runtime_name for agent in agents if agent.namespace == own.namespace}
-    if runtime not in at_hand and not principal.is_owner:
+    if runtime not in {own.runtime_name, *at_hand} and not principal.is_owner:
         raise Forbidden(f"No agent in {own.namespace} has the runtime {runtime}. Ask the owner.")
     is_new_runtime = "runtime" in given and runtime != session.runtime
     dropped = dict.fromkeys(PER_RUNTIME) if is_new_runtime else {}

@@ -1,0 +1,36 @@
+"""The agents that were set up through the API."""
+
+import time
+
+from sqlalchemy import Connection, delete, insert, select
+
+from roost.core.agent import address_of
+from roost.core.definition import Definition
+from roost.identity.key import NodeKey
+from roost.store.tables import agents
+
+
+def put(connection: Connection, key: NodeKey, namespace: str, agent_id: str, data: str) -> None:
+    remove(connection, namespace, agent_id)
+    sealed = key.seal(data.encode(), _place(namespace, agent_id))
+    row = {"namespace": namespace, "id": agent_id, "updated_at": time.time()}
+    connection.execute(insert(agents).values(sealed=sealed, **row))
+
+
+def remove(connection: Connection, namespace: str, agent_id: str) -> bool:
+    query = delete(agents).filter_by(namespace=namespace, id=agent_id)
+    return connection.execute(query).rowcount > 0
+
+
+def definitions(connection: Connection, key: NodeKey) -> dict[str, Definition]:
+    """By address."""
+    return {
+        address_of(row.namespace, row.id): Definition.model_validate_json(
+            key.unseal(row.sealed, _place(row.namespace, row.id))
+        )
+        for row in connection.execute(select(agents).order_by(agents.c.namespace, agents.c.id))
+    }
+
+
+def _place(namespace: str, agent_id: str) -> str:
+    return f"agent/{namespace}/{agent_id}"
