@@ -29,6 +29,7 @@ from roost.config.secrets import with_secrets
 from roost.core.config import ResolvedAgent, ResolvedConfig, Server
 from roost.core.errors import ConfigError, RoostError
 from roost.core.provider import LOCAL, LOGIN, Endpoint
+from roost.identity.redaction import Redactor
 from roost.providers.wires import WIRES
 from roost.runtimes import catalog, traits
 from roost.sandbox import backends
@@ -96,7 +97,9 @@ def _findings(config: Path | None) -> Iterator[Finding]:
     yield from (Finding("note", note) for note in resolved.notes)
     for name, agent in resolved.agents.items():
         yield from (Finding(level, f"Agent {name}: {text}") for level, text in _agent(agent))
-    yield from asyncio.run(_providers(resolved))
+    redactor = Redactor(value for own in resolved.secrets.values() for value in own.values())
+    for level, text in asyncio.run(_providers(resolved)):
+        yield Finding(level, redactor.text(text))  # An address can come from a secret.
     yield _port(resolved.config.server)
     yield from _sandbox(resolved)
     searched = [] if config else files.search_folders()
