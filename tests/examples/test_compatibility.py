@@ -4,7 +4,9 @@ import io
 import json
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -102,9 +104,11 @@ def test_the_file_with_prompts_and_mcp_answers_and_uses_its_tools_unasked(
     (tmp_path / "prompts").mkdir()
     (tmp_path / "prompts/researcher.md").write_text("You look things up.")
     (tmp_path / "prompts/coder.md").write_text("You write code.")
-    stand_in, settings = tmp_path / "bin/mcp-server-github", mcp_server.stdio_settings()
+    stand_in = tmp_path / "bin/mcp-server-github"
     stand_in.parent.mkdir()
-    stand_in.write_text(f"#!/bin/sh\nexec {shlex.join([settings['command'], *settings['args']])}\n")
+    # One file on PATH, which is all that a sandbox would see of it.
+    program = shutil.copy(mcp_server.__file__, stand_in.parent)
+    stand_in.write_text(f"#!/bin/sh\nexec {shlex.join([sys.executable, program])}\n")
     stand_in.chmod(0o755)
     server = serve(env={"PATH": f"{stand_in.parent}:{os.environ['PATH']}"})
 

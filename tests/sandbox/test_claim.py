@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.agents import KEY, MODEL_PORT, RUNTIMES, agent, offline, shell
 from support.model import call
-from support.server import TOKEN, notices, tool_results
+from support.server import TOKEN, notices, tool_results, until
 
 CANARY = "canary-51c9"
 SANDBOXED = {"sandbox": "required", "permissionMode": "auto"}
@@ -81,6 +82,29 @@ def test_an_agent_reaches_its_model_and_nothing_of_the_node(node, runtime):
     assert not [secret for secret in (CANARY, KEY, TOKEN) if secret in said]
     assert any("refused a connection to 127.0.0.1" in one for one in notices(node.events(run)))
     assert node.get(f"/v1/agents/shop:{runtime}")["sandboxed"]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_cancel_ends_the_command_of_an_agent_whose_session_goes_on(node, runtime):
+    def sleepers():
+        listed = psutil.process_iter(["cmdline"])
+        return [one for one in listed if one.info["cmdline"] == ["sleep", seconds]]
+
+    seconds = f"300.{node.port}"
+    (session,) = node.get(f"/v1/sessions?agentId=shop:{runtime}") or [{"id": None}]
+    run = node.submit(
+        f"shop:{runtime}", shell(runtime, f"sleep {seconds}"), sessionId=session["id"]
+    )
+    until(sleepers)
+    node.cancel(run)
+    until(lambda: not sleepers())
+    assert node.wait(run)["state"] == "cancelled"
+
+
+def test_codex_runs_nothing_unasked(node):
+    asked = call("exec_command", cmd="cat places.json")
+    (result,) = tool_results(node.stream("shop:codex", asked))
+    assert "bwrap" in result["output"] and "secrets" not in result["output"]
 
 
 def test_the_same_probe_gets_it_all_without_the_sandbox(node):

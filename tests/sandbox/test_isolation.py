@@ -143,6 +143,14 @@ def test_a_server_lasts_from_one_command_to_the_next_and_ends_with_the_run(node)
     assert not [line for line in lines if f"/tmp/{CANARY}/.." in line]
 
 
+def test_after_a_timeout_the_next_command_gets_a_new_sandbox(node):
+    message = call("Bash", command="sleep 100", timeout=300) + call(
+        "Bash", command="echo on; exit 3"
+    )
+    late, following = (result["output"] for result in tool_results(node.stream("open", message)))
+    assert (late, following) == ("[Timed out after 0.3 seconds]", "on\n[Exit code 3]")
+
+
 def test_memory_and_processes_stop_at_their_limits(node):
     hog = "python3 -c 'print(len(bytearray({} << 20)))'"
     (fits, too_much, forks), _ = shell(
