@@ -3,7 +3,9 @@
 import asyncio
 import math
 import os
+import secrets
 import shutil
+import subprocess
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,7 +17,6 @@ from roost.core.runtime import Turn
 from roost.core.sandbox import Confinement, Network
 from roost.packages import guard
 from roost.packages.lockfile import Installed
-from roost.sandbox.box import own_folder
 from roost.sandbox.confine import confine
 
 KIT = Path(__file__).with_name("kit")
@@ -46,6 +47,7 @@ class Places:
         self.home = home
         self.resolved = resolved
         self._secret = secret
+        self._scratch: asyncio.Task[Path] | None = None
 
     async def check(self, package: Installed) -> None:
         if refusal := await asyncio.to_thread(guard.refusal, package, self.resolved().config):
@@ -61,14 +63,20 @@ class Places:
         if lasts:
             owner = turn.home.parent  # An agent's id cannot start with a dot.
             home = owner / ".packages" / package.name
-            home.mkdir(0o700, parents=True, exist_ok=True)
         else:
-            home = await asyncio.to_thread(own_folder, self.home / "scratch")
+            home = await self._scratch_folder() / secrets.token_hex(8)
+        home.mkdir(0o700, parents=True, exist_ok=True)
         try:
             yield await asyncio.to_thread(self._place, package, turn, home, env, seconds)
         finally:
             if not lasts:
-                await asyncio.to_thread(shutil.rmtree, home, True)
+                await asyncio.to_thread(_remove, home)
+
+    async def _scratch_folder(self) -> Path:
+        """What a crash left there goes before the first use."""
+        if self._scratch is None:
+            self._scratch = asyncio.create_task(asyncio.to_thread(_remove, self.home / "scratch"))
+        return await asyncio.shield(self._scratch)
 
     def _secrets(self, package: Installed, namespace: str) -> dict[str, str]:
         found = {}
@@ -106,6 +114,19 @@ class Places:
             )
         cwd = turn.workspace if writes or reads else home
         return Place(cwd, home, (agent.env if is_own else {}) | env, confinement, memory_mb)
+
+
+def _remove(folder: Path) -> Path:
+    """Not `rmtree`, which a package could defeat with a deep tree or a locked folder."""
+    try:
+        folder.rmdir()
+    except FileNotFoundError:
+        pass
+    except OSError:
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            quiet = subprocess.DEVNULL
+            subprocess.run([*command, folder], env={"PATH": os.defpath}, stderr=quiet)
+    return folder
 
 
 def _network(package: Installed) -> Network:
