@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
@@ -13,16 +14,20 @@ from roost.config.watch import watch
 from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
+from roost.engine import scheduler, schedules
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
+from roost.engine.notifications import Outbox
 from roost.engine.operations.root import root_tools
 from roost.engine.operations.tasks import task_tools
 from roost.engine.packs import Packs
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
+from roost.engine.schedule_alarm import Alarm, Clock
+from roost.engine.schedule_tools import schedule_tools
 from roost.engine.setup import Setup
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
@@ -49,11 +54,18 @@ logger = logging.getLogger(__name__)
 class Node:
     """A configuration and a home, and the engine that runs between `start` and `stop`."""
 
-    def __init__(self, resolved: ResolvedConfig, home: Path, needs_token: bool = True) -> None:
+    def __init__(
+        self,
+        resolved: ResolvedConfig,
+        home: Path,
+        needs_token: bool = True,
+        clock: Clock = time.time,
+    ) -> None:
         self.resolved = resolved
         self.home = home
         self.tokens: list[str] = []
         self._needs_token = needs_token
+        self._clock = clock
         self._engine: Engine | None = None
         self._stack = AsyncExitStack()
 
@@ -109,21 +121,28 @@ class Node:
                 key=key,
                 directory=Directory(database),
                 setup=Setup(self.resolved, database, key, self._configure),
+                alarm=Alarm(self._clock),
+                outbox=Outbox(database, key, lambda: parts.configured.config, self._clock),
             )
             await parts.directory.load(self._namespaces())
             self._set_engine(Engine(parts))
             parts.tool_sources += [
                 partial(root_tools, self.engine),
                 partial(task_tools, self.engine),
+                partial(schedule_tools, parts),
                 GitHubTools(),
             ]
             parts.tool_sources.append(Packs(launcher, places).tools)
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             await parts.setup.load(self.resolved)
+            await schedules.follow_configuration(parts, lasting)
             if lasting:
                 self.tokens.append(owner_token(self.home))
                 await self.engine.recover()
+                stack.push_async_callback(_cancel, asyncio.create_task(parts.outbox.serve()))
+                firing = scheduler.serve(self.engine)
+                stack.push_async_callback(_cancel, asyncio.create_task(firing))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
                 edits = watch(self.resolved, self._reload, _refuse_reload, parts.setup.complete)
                 stack.push_async_callback(_cancel, asyncio.create_task(edits))
@@ -164,9 +183,10 @@ class Node:
     async def _apply(self, parts: Parts) -> None:
         await parts.directory.load(self._namespaces())
         await parts.setup.load(self.resolved)
+        await schedules.follow_configuration(parts, lasting=True)
         resolved = parts.resolved
         logger.info("Reloaded %s", resolved.path)
-        for note in resolved.notes:
+        for note in (*resolved.notes, *scheduler.problems(parts)):
             logger.warning("%s", note)
         for agent_id, found in resolved.agents.items():
             if found.problem:

@@ -32,6 +32,12 @@ TABLE = {
     "GET /v1/sessions/{session_id}/record":            (401, 401, 404, 404, 404, 200, 200),
     "PATCH /v1/sessions/{session_id}":                 (401, 401, 404, 404, 404, 200, 200),
     "DELETE /v1/sessions/{session_id}":                (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/schedules":                               (401, 401, 200, 200, 200, 200, 200),
+    "POST /v1/schedules":                              (401, 401, 404, 403, 201, 201, 201),
+    "GET /v1/schedules/{schedule_id}":                 (401, 401, 404, 404, 404, 200, 200),
+    "DELETE /v1/schedules/{schedule_id}":              (401, 401, 404, 404, 404, 200, 200),
+    "POST /v1/schedules/{schedule_id}/run":            (401, 401, 404, 404, 404, 202, 202),
+    "POST /v1/webhooks/{webhook_id}":                  (401, 401, 401, 401, 401, 401, 401),
     "GET /v1/metrics":                                 (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/usage":                                   (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/audit":                                   (401, 401, 200, 200, 200, 200, 200),
@@ -60,6 +66,7 @@ BODIES = {
     "POST /v1/runs/{run_id}/reassign": lambda: {"agentId": "team:a"},
     "POST /v1/approvals/{approval_id}": lambda: {"decision": "allow_once"},
     "PATCH /v1/sessions/{session_id}": lambda: {"permissionMode": "plan"},
+    "POST /v1/schedules": lambda: {"agentId": "team:a", "message": "hi", "runAt": "2999-01-01"},
     "POST /v1/users": lambda: {"name": fresh()},
     "PATCH /v1/users/{user}": lambda: {"budget": None},
     "PUT /v1/users/{user}/password": lambda: {"password": "long enough"},
@@ -109,6 +116,12 @@ class Objects:
     def approval_id(self):
         run = self.alice.submit("team:a", call("Bash", command="true"))
         return self.alice.approval(run)["approvalId"]
+
+    def schedule_id(self):
+        return self.alice.post("/v1/schedules", BODIES["POST /v1/schedules"]()).body["scheduleId"]
+
+    def webhook_id(self):
+        return "hook"
 
     def user(self):
         return self.owner.user(fresh(), team="member").get("/v1/me")["name"]

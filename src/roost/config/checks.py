@@ -18,7 +18,7 @@ from roost.core.provider import LOCAL, LOGIN, is_http_url
 
 NOT_BUILT = "not supported by this version of Roost. "
 UNBUILT_SECTIONS = ("channels",)
-UNBUILT_RUNTIMES = ("a2a", "inbox")
+UNBUILT_RUNTIMES = ("a2a",)
 # An agent's setting, the values that are refused, and what to do about it.
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
     "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
@@ -37,6 +37,8 @@ def faults(data: Json) -> Iterator[Fault]:
     listed = data["agents"] if isinstance(data.get("agents"), list) else []
     agents = {index: agent for index, agent in enumerate(listed) if isinstance(agent, dict)}
     yield from _fallbacks(agents)
+    for section in ("schedules", "webhooks"):
+        yield from _starters(section, data.get(section), agents)
     first_with: dict[str, int] = {}
     for index, agent in agents.items():
         yield from _agent(agent, providers, runtimes, ("agents", index))
@@ -76,7 +78,7 @@ def _runtime_names(runtimes: Json) -> Iterator[Fault]:
     seen: dict[str, str] = {}
     for name in runtimes:
         place, meant = ("runtimes", name), RUNTIME_ALIASES.get(name, name)
-        if meant in ("builtin", "package", *UNBUILT_RUNTIMES):
+        if meant in ("builtin", "package", "inbox", *UNBUILT_RUNTIMES):
             yield Fault(place, "this name is reserved. Choose another.")
         elif not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
             yield Fault(place, "a name has up to 64 letters, digits, dots, - and _. Rename it.")
@@ -88,6 +90,27 @@ def _address(agent: Json, name: Any) -> str | None:
     if not isinstance(name, str):
         return None
     return address_of(str(agent.get("namespace", DEFAULT_NAMESPACE)), name)
+
+
+def _starters(section: str, entries: Any, agents: dict[int, Json]) -> Iterator[Fault]:
+    """Schedules and webhooks, which both start an agent's runs."""
+    known = {_address(one, one.get("id")): one for one in agents.values()}
+    first_with: dict[str, int] = {}
+    for index, entry in enumerate(entries if isinstance(entries, list) else []):
+        written = entry if isinstance(entry, dict) else {}
+        name, agent, secret = (written.get(key) for key in ("id", "agent", "secret"))
+        if isinstance(name, str) and (first := first_with.setdefault(name, index)) != index:
+            yield Fault((section, index, "id"), f"{section}[{first}] has this id too. Rename one.")
+        if isinstance(agent, str):
+            if (found := known.get(agent.removeprefix("default:"))) is None:
+                why = f"not an agent of this file. {suggest(agent, filter(None, known))}"
+                yield Fault((section, index, "agent"), why)
+            elif section == "webhooks" and found.get("root"):
+                why = "a payload from outside may not reach a root agent. Name another."
+                yield Fault((section, index, "agent"), why)
+        if isinstance(secret, str) and not re.fullmatch(r"\$\{(secret:)?\w+\}", secret):
+            why = "must be ${VARIABLE} or ${secret:NAME}, so that it stays out of this file."
+            yield Fault((section, index, "secret"), why)
 
 
 def _fallbacks(agents: dict[int, Json]) -> Iterator[Fault]:

@@ -27,6 +27,10 @@ def of_node(resolved: ResolvedConfig) -> Iterator[str | None]:
     yield from map(variable, ("ROOST_OWNER_TOKEN", *OPENAGENT_KEYS))
     for preset in PRESETS.values():
         yield from map(variable, (*preset.key_variables, preset.token_variable))
+    named = [one.notify for one in config.schedules if one.notify and "${" in one.notify]
+    for reference in [*named, *(webhook.secret for webhook in config.webhooks)]:
+        with suppress(Unavailable):
+            yield expand(reference, scope).strip()
     for provider in config.providers.values():
         for key in (provider.api_key, provider.auth_token):
             with suppress(Unavailable):

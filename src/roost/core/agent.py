@@ -14,6 +14,7 @@ from roost.core.provider import LOGIN
 from roost.core.sandbox import DOMAIN, Limits, Network
 
 DEFAULT_NAMESPACE = "default"
+INBOX = "inbox"
 RUNTIMES = {
     "builtin": "Roost's own loop, with file, shell, web and MCP tools",
     "claude": "Claude Code",
@@ -25,6 +26,7 @@ RUNTIMES = {
     "grok-build-cli": "Grok Build, as a process for each turn",
     "command": "Any program: the prompt goes in, and text comes out",
     "package": "An installed agent package",
+    INBOX: "An outside program, which pulls its tasks",
 }
 RUNTIME_ALIASES = {
     "http-api": "builtin",
@@ -181,6 +183,8 @@ class Agent(Settings):
     """The agent that takes the run when this one's quota is spent or its provider is down."""
     delegates: Literal["*"] | list[str] = []
     """The agents that it may send tasks to. "*" is its whole namespace."""
+    may_schedule: bool = False
+    """Gives it tools that keep schedules for itself and its `delegates`."""
     namespace: Slug = DEFAULT_NAMESPACE
     """Whose members reach it. Outside the default one it is addressed as NAMESPACE:ID."""
     shared_session: bool = False
@@ -251,6 +255,8 @@ class Agent(Settings):
     @property
     def sandbox_mode(self) -> Literal["auto", "required", "off"]:
         """`sandbox`, with what the other settings imply."""
+        if self.runtime == INBOX:
+            return "off"
         if self.sandbox != "auto":
             return self.sandbox
         return "required" if self._sandbox_keys else "auto"
@@ -285,7 +291,7 @@ class Agent(Settings):
     @property
     def is_program(self) -> bool:
         """Its runtime is another program: a coding agent or a command."""
-        return isinstance(self.runtime, str) and self.runtime not in ("builtin", "package")
+        return isinstance(self.runtime, str) and self.runtime not in ("builtin", "package", INBOX)
 
     @property
     def turn_limit(self) -> int:

@@ -15,6 +15,7 @@ from roost.core.guard import Guard
 from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 from roost.core.sandbox import PrivateAddress, Sandbox
+from roost.core.schedule import Schedule, Webhook
 
 # By namespace and name.
 SecretValues = Mapping[str, Mapping[str, str]]
@@ -78,6 +79,8 @@ class Config(Settings):
     """What the tools of installed packages may do."""
     github: GitHub | None = None
     agents: list[Agent] = Field(min_length=1)
+    schedules: list[Schedule] = Field([], max_length=1000)
+    webhooks: list[Webhook] = Field([], max_length=1000)
 
     @field_validator("private_addresses")
     @classmethod

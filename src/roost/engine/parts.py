@@ -11,8 +11,11 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.runtime import Runtime
 from roost.engine.agent_tools import ToolSource
 from roost.engine.directory import Directory
+from roost.engine.inbox import Inboxes
 from roost.engine.log import LogWriter
+from roost.engine.notifications import Outbox
 from roost.engine.queue import Queue
+from roost.engine.schedule_alarm import Alarm
 from roost.engine.secrets import Secrets
 from roost.engine.setup import Setup
 from roost.engine.workspaces import Workspaces
@@ -44,6 +47,10 @@ class Parts:
     key: NodeKey
     directory: Directory
     setup: Setup
+    alarm: Alarm
+    """The scheduler's."""
+    outbox: Outbox
+    inboxes: Inboxes = field(default_factory=Inboxes)
     tool_sources: list[ToolSource] = field(default_factory=list)
     absences: list[Callable[[ResolvedAgent], bool]] = field(default_factory=list)
     """Each can say that an agent is away. Its runs then wait in the queue."""

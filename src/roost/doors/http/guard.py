@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 import socket
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -19,8 +20,10 @@ from roost.doors.http.errors import refusal
 from roost.engine.directory import Directory, Unauthorized
 
 MAX_BODY_BYTES = 32 * 2**20
-TOO_LARGE = f"A request may have {MAX_BODY_BYTES // 2**20} MiB at most, and 16 KiB with no token"
+TOO_LARGE = "A request may have 32 MiB at most, 1 MiB to a webhook, and else 16 KiB with no token"
 MAX_OPEN_BODY_BYTES = 2**14
+MAX_WEBHOOK_BODY_BYTES = 2**20
+WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
 OPEN_PATHS = ("/health", "/v1/health", "/v1/login", "/.well-known/did.json")
 
 
@@ -39,8 +42,11 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        is_open = scope["path"].removeprefix(scope.get("root_path", "")) in OPEN_PATHS
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        is_open = path in OPEN_PATHS
         limit = MAX_OPEN_BODY_BYTES if is_open else MAX_BODY_BYTES
+        if WEBHOOK_PATH.fullmatch(path):
+            is_open, limit = True, MAX_WEBHOOK_BODY_BYTES
         try:
             self._check_site(headers)
             token = None if is_open else await self._authenticate(scope, headers)

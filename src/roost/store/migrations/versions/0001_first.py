@@ -21,6 +21,17 @@ def upgrade() -> None:
     )
     op.create_index("audit_by_namespace", "audit", ["namespace", "number"], unique=False)
     op.create_table(
+        "deliveries",
+        sa.Column("webhook_id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("webhook_id", "digest"),
+    )
+    op.create_index("deliveries_by_id", "deliveries", ["webhook_id", "id"], unique=True)
+    op.create_table(
         "facts",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
@@ -34,6 +45,41 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
+    op.create_table(
+        "outbox",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("topic", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("outbox_by_topic", "outbox", ["topic", "number"], unique=False)
+    op.create_table(
+        "schedules",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("agent_id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
+        sa.Column("timing", sa.JSON(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("next_run_at", sa.Double(), nullable=True),
+        sa.Column("fired_at", sa.Double(), nullable=True),
+        sa.Column("last_firing", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("open_run_id", sa.Text(), nullable=True),
+        sa.Column("open_due_at", sa.Double(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("schedules_by_id", "schedules", ["id"], unique=True)
+    op.create_index("schedules_by_owner", "schedules", ["owner"], unique=False)
+    op.create_index("schedules_by_run", "schedules", ["open_run_id"], unique=False)
+    op.create_index("schedules_by_time", "schedules", ["next_run_at"], unique=False)
     op.create_table(
         "secrets",
         sa.Column("namespace", sa.Text(), nullable=False),

@@ -1,0 +1,219 @@
+"""Turning what is due into runs, and telling how they ended."""
+
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from roost.config.faults import Unavailable
+from roost.config.variables import Scope, expand
+from roost.core.access import OWNER, Principal
+from roost.core.agent import Agent
+from roost.core.errors import NotFound, RoostError
+from roost.core.policy import Mode, is_stricter
+from roost.core.provider import is_http_url
+from roost.core.run import UNFINISHED, Run, RunRequest
+from roost.core.schedule import Firing, Outcome, Timing, as_time
+from roost.engine import reach, webhooks
+from roost.engine.engine import Engine
+from roost.engine.notifications import Post
+from roost.engine.parts import Parts
+from roost.engine.schedules import check_maker, find, may_steer, orders_of
+from roost.engine.submission import from_request
+from roost.store import people, runs, schedules, sessions
+from roost.store.pages import AnyRow
+from roost.store.tables import users
+
+logger = logging.getLogger(__name__)
+KEY = "schedule/"
+KEPT_SECONDS = 7 * 86400
+# These leave a firing due, to be tried again.
+PASSING = ("queue_full", "shutting_down", "storage_unavailable")
+STILL_RUNNING = "The run of the last firing has not ended."
+
+
+async def serve(engine: Engine) -> None:
+    """Until cancelled."""
+    alarm = engine.parts.alarm
+
+    def note_end(run: AnyRow) -> None:
+        if (run.idempotency_key or "").startswith(KEY):
+            alarm.ring()
+
+    for problem in problems(engine.parts):
+        logger.warning("%s", problem)
+    engine.parts.after_end.append(note_end)
+    await alarm.repeat("Schedules", partial(tick, engine))
+
+
+def problems(parts: Parts) -> Iterator[str]:
+    """What the configuration asks for and cannot have, such as for want of a variable."""
+    config = parts.configured.config
+    for schedule in config.schedules:
+        try:
+            if schedule.notify:
+                _operators_url(parts, schedule.notify)
+        except Unavailable as error:
+            yield f"Schedule {schedule.id} cannot notify: {error}"
+    for webhook in config.webhooks:
+        try:
+            webhooks.secret_of(parts, webhook)
+        except Unavailable as error:
+            yield f"Webhook {webhook.id} refuses every delivery: {error}"
+
+
+async def tick(engine: Engine) -> float | None:
+    """Report the runs that ended and fire what is due. Gives the time of the next firing."""
+    parts = engine.parts
+    database, now = parts.database, parts.alarm.now()
+    for schedule_id in await database.read(schedules.unreported):
+        await database.write(partial(_close, parts=parts, schedule_id=schedule_id))
+        parts.outbox.wake()
+    for schedule_id in await database.read(lambda c: schedules.due(c, now)):
+        async with parts.alarm.lock:
+            await _fire(engine, schedule_id)
+        parts.outbox.wake()
+    return await database.read(schedules.next_due)
+
+
+async def fire_now(engine: Engine, principal: Principal, schedule_id: str) -> AnyRow:
+    """Beside the schedule's own times, which stay as they are."""
+    parts = engine.parts
+    async with parts.alarm.lock:
+        may_steer(principal, await parts.database.read(lambda c: find(c, principal, schedule_id)))
+        row = await parts.database.write(lambda c: _close(c, parts, schedule_id))
+        if row is None:
+            raise NotFound("schedule")
+        if row.open_run_id:
+            raise RoostError(f"{STILL_RUNNING} Wait, or cancel it.", "still_running", 409)
+        run = await _start(engine, row, f"{KEY}{row.id}/{uuid.uuid4()}")
+        firing = Firing(at=as_time(parts.alarm.now()), outcome="started", run_id=run.id)
+        await parts.database.write(lambda c: _record(c, parts, row, firing))
+    parts.alarm.ring()
+    parts.outbox.wake()
+    return run
+
+
+async def _fire(engine: Engine, schedule_id: str) -> None:
+    """The run is stored before the schedule moves on, under a key that a second try finds."""
+    parts = engine.parts
+    row = await parts.database.write(lambda c: _close(c, parts, schedule_id))
+    now = parts.alarm.now()
+    if row is None or row.next_run_at is None or row.next_run_at > now:
+        return
+    at, key = as_time(row.next_run_at), f"{KEY}{row.id}/{row.next_run_at}"
+    run = await parts.database.read(lambda c: runs.with_key(c, row.owner, key))
+    if row.open_run_id and not run:
+        firing = Firing(at=at, outcome="skipped", error=STILL_RUNNING, code="still_running")
+    else:
+        try:
+            run = run or await _start(engine, row, key)
+            firing = Firing(at=at, outcome="started", run_id=run.id)
+        except RoostError as error:
+            if error.code in PASSING:
+                raise
+            logger.warning("Schedule %s started no run: %s", row.id, error)
+            firing = Firing(at=at, outcome="failed", error=str(error), code=error.code)
+    # From now and not from the due time, so that all the missed firings are this one.
+    following = Timing.model_construct(**row.timing).after(now)
+
+    def advance(connection: Connection) -> None:
+        owner = people.get(connection, users, row.owner)
+        is_gone = owner is None or owner.removed
+        schedules.change(connection, row.id, next_run_at=None if is_gone else following)
+        _record(connection, parts, row, firing)
+        schedules.prune(connection, now - KEPT_SECONDS)
+
+    await parts.database.write(advance)
+    parts.alarm.ring()  # The run may have ended before it was recorded.
+
+
+async def _start(engine: Engine, row: AnyRow, key: str) -> AnyRow:
+    parts, orders = engine.parts, orders_of(engine.parts, row)
+    owner = await parts.directory.of_user(row.owner)
+    request = RunRequest(message=orders.message, session_id=orders.session_id)
+    if (bounds := orders.bounds) is None:
+        return await engine.submit(owner, row.agent_id, request, False, key)
+    resolved = reach.agent(parts, owner, row.agent_id, "member")
+    check_maker(parts, owner, bounds.maker, resolved.agent)
+    given = await parts.database.read(lambda c: _mode(c, resolved.agent, orders.session_id))
+    mode = bounds.mode if is_stricter(bounds.mode, given) else given
+    request = request.model_copy(update={"permission_mode": mode, "budget": bounds.budget})
+    submission = from_request(resolved, owner, request, False, key)
+    columns = submission.columns | {"sender": row.created_by, "via": bounds.via}
+    return await engine.accept(replace(submission, columns=columns))
+
+
+def _mode(connection: Connection, agent: Agent, session_id: str | None) -> Mode:
+    """That of a run which asks for none."""
+    if session_id is not None:
+        session: AnyRow | None = sessions.find(connection, session_id)
+    else:
+        session = sessions.shared(connection, agent.namespace, agent.address)
+    mode: Mode = (session and session.changes.get("permission_mode")) or agent.permission_mode
+    return mode
+
+
+def _record(connection: Connection, parts: Parts, row: AnyRow, firing: Firing) -> None:
+    shown = firing.model_dump(mode="json")
+    schedules.change(connection, row.id, last_firing=shown, fired_at=parts.alarm.now())
+    if firing.run_id:
+        opened = {"open_run_id": firing.run_id, "open_due_at": firing.at.timestamp()}
+        schedules.change(connection, row.id, **opened)
+    else:
+        _notify(connection, parts, row, firing, None)
+
+
+def _close(connection: Connection, parts: Parts, schedule_id: str) -> AnyRow | None:
+    """Report the schedule's run if it has ended. Gives the schedule as it is then."""
+    row = schedules.get(connection, schedule_id)
+    if row is None or row.open_run_id is None:
+        return row
+    with suppress(NotFound):  # Its session was deleted.
+        found = runs.find(connection, row.open_run_id)
+        if found.state in UNFINISHED:
+            return row
+        run = runs.view(connection, found)
+        outcome: Outcome = "completed" if run.state == "completed" else "failed"
+        code = run.code or (None if outcome == "completed" else run.state)
+        firing = Firing(
+            at=row.open_due_at, outcome=outcome, run_id=run.run_id, error=run.error, code=code
+        )
+        schedules.change(connection, row.id, last_firing=firing.model_dump(mode="json"))
+        # Someone who has lost their place in the namespace is not sent what the run said.
+        may_see = _is_in(connection, row.owner, row.namespace)
+        _notify(connection, parts, row, firing, run if may_see else None)
+    schedules.change(connection, row.id, open_run_id=None)
+    return schedules.get(connection, row.id)
+
+
+def _is_in(connection: Connection, user: str, namespace: str) -> bool:
+    return user == OWNER or namespace in people.roles_of(connection, user)
+
+
+def _notify(
+    connection: Connection, parts: Parts, row: AnyRow, firing: Firing, run: Run | None
+) -> None:
+    url, is_operators = orders_of(parts, row).notify, row.source is not None
+    if url is None:
+        return
+    try:
+        url = _operators_url(parts, url) if is_operators else url
+    except Unavailable as error:
+        logger.error("Schedule %s cannot notify: %s", row.id, error)
+        return
+    body = {"scheduleId": row.id, "agentId": row.agent_id, **firing.model_dump(mode="json")}
+    body["run"] = run and run.model_dump(mode="json")
+    post = Post(url=url, body=body, trusted=is_operators)
+    parts.outbox.add(connection, f"schedule {row.id}", post)
+
+
+def _operators_url(parts: Parts, written: str) -> str:
+    url = expand(written, Scope.of(parts.secrets.values)).strip()
+    if not is_http_url(url):
+        raise Unavailable("`notify` must be an address that starts with http:// or https://.")
+    return url

@@ -1,0 +1,196 @@
+"""Schedules as they are stored: made by a call, or kept in step with the configuration."""
+
+import uuid
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection
+
+from roost.core.access import OWNER, Principal
+from roost.core.agent import Agent
+from roost.core.base import Json, Record
+from roost.core.budget import RunBudget
+from roost.core.errors import Forbidden, NotFound, RoostError
+from roost.core.policy import Mode
+from roost.core.schedule import Schedule, ScheduleStatus, Timing, as_time
+from roost.engine import delegation
+from roost.engine.parts import Parts
+from roost.store import audit, schedules
+from roost.store.pages import AnyRow
+
+MAX_OF_USER = 100
+MAX_OF_AGENT = 10
+SHORTEST_SECONDS = 60
+TIMING = set(Timing.model_fields)
+
+
+class Bounds(Record):
+    """What a schedule takes over from the run in which an agent made it."""
+
+    maker: str
+    mode: Mode
+    budget: RunBudget | None
+    via: str
+
+
+class Orders(Record):
+    """What a firing needs exactly, and so is stored encrypted."""
+
+    message: str
+    shown: str = ""
+    """The message, less the secrets of the time. They may be forgotten before it is."""
+    session_id: str | None = None
+    notify: str | None = None
+    bounds: Bounds | None = None
+
+
+def orders_of(parts: Parts, row: AnyRow) -> Orders:
+    return Orders.model_validate_json(parts.key.unseal(row.sealed, f"schedule/{row.id}"))
+
+
+def find(connection: Connection, principal: Principal, schedule_id: str) -> AnyRow:
+    row = schedules.get(connection, schedule_id)
+    if row is None or not principal.sees(row.namespace, row.owner):
+        raise NotFound("schedule")
+    return row
+
+
+def view(parts: Parts, row: AnyRow) -> ScheduleStatus:
+    orders = orders_of(parts, row)
+    host = orders.notify
+    if host and row.source is not None and "${" in host:
+        host = "(from a variable or a secret)"
+    elif host:
+        host = urlsplit(host).hostname
+    return ScheduleStatus(
+        schedule_id=row.id,
+        agent_id=row.agent_id,
+        owner=row.owner,
+        created_by=row.created_by,
+        message=parts.secrets.redactor(row.namespace).text(orders.shown),
+        session_id=orders.session_id,
+        notify=host,
+        permission_mode=orders.bounds.mode if orders.bounds else None,
+        next_run_at=row.next_run_at,
+        last_firing=row.last_firing,
+        created_at=row.created_at,
+        **row.timing,
+    )
+
+
+async def create(
+    parts: Parts, owner: str, creator: str, agent: Agent, timing: Timing, orders: Orders
+) -> ScheduleStatus:
+    """`creator` is the `owner`, or an agent that acts for them. The caller has checked reach."""
+    now, by_agent = parts.alarm.now(), creator != owner
+    # A person's "now" may be a moment old. An agent must not chain runs with no pause.
+    leeway = SHORTEST_SECONDS if by_agent else -SHORTEST_SECONDS
+    due = timing.after(now + leeway if timing.run_at else now)
+    if due is None:
+        when = "at least a minute from now" if by_agent else "in the future"
+        raise RoostError(f"`runAt` must be {when}. It is now {as_time(now).isoformat()}.")
+    schedule_id = str(uuid.uuid4())
+    values = _columns(parts, schedule_id, agent, timing, orders)
+    values |= {"owner": owner, "created_by": creator, "next_run_at": due, "created_at": now}
+
+    def store(connection: Connection) -> AnyRow:
+        if schedules.count_live(connection, owner=owner) >= MAX_OF_USER:
+            raise _too_many(f"A user may have {MAX_OF_USER} schedules")
+        own = {"owner": owner, "created_by": creator}
+        if by_agent and schedules.count_live(connection, **own) >= MAX_OF_AGENT:
+            raise _too_many(f"An agent may keep {MAX_OF_AGENT} schedules for a person")
+        details = {"agent": agent.address, **timing.model_dump(include=TIMING, exclude_none=True)}
+        audit.add(connection, creator, "create_schedule", schedule_id, agent.namespace, **details)
+        return schedules.add(connection, values)
+
+    stored = parts.database.write(store)
+    stored.add_done_callback(lambda _: parts.alarm.ring())
+    return view(parts, await stored)
+
+
+async def delete(parts: Parts, principal: Principal, schedule_id: str, only: Json) -> None:
+    """`only` has the `owner` and `created_by` that an agent is held to, or is empty."""
+    actor = only.get("created_by", principal.name)
+
+    def remove(connection: Connection) -> None:
+        row = find(connection, principal, schedule_id)
+        if any(getattr(row, column) != value for column, value in only.items()):
+            raise NotFound("schedule")
+        may_steer(principal, row)
+        if row.source is not None:
+            message = "This schedule is in the configuration. Remove it there."
+            raise RoostError(message, "in_configuration", 409)
+        schedules.remove(connection, schedule_id)
+        audit.add(connection, actor, "delete_schedule", schedule_id, row.namespace)
+
+    async with parts.alarm.lock:  # So that nothing fires after the answer.
+        await parts.database.write(remove)
+
+
+def check_maker(parts: Parts, person: Principal, address: str, target: Agent) -> None:
+    """As the maker is configured now, so that an edit reaches the schedules that it has made."""
+    if found := parts.resolved.agents.get(address):
+        maker = found.agent
+        reaches = target.address == address or delegation.may_send(parts, person, maker, target)
+        if maker.root or (maker.may_schedule and reaches):
+            return
+    raise Forbidden(f"{address} may no longer schedule {target.address}.")
+
+
+def may_steer(principal: Principal, row: AnyRow) -> None:
+    if not principal.steers(row.namespace, row.owner):
+        raise Forbidden(f"This needs the role member in the namespace {row.namespace}.")
+
+
+async def follow_configuration(parts: Parts, lasting: bool) -> None:
+    """A command may be run beside another file, so it leaves the schedules of others alone."""
+    async with parts.alarm.lock:
+        source, now = str(parts.configured.path or ""), parts.alarm.now()
+        written = {one.id: one for one in parts.configured.config.schedules}
+
+        def store(connection: Connection) -> None:
+            earlier = {row.id: row for row in schedules.configured(connection)}
+            for row in earlier.values():
+                if row.id not in written and (lasting or row.source == source):
+                    schedules.remove(connection, row.id)
+            for schedule in written.values():
+                known = earlier.get(schedule.id)
+                if known is None or lasting or known.source == source:
+                    _configure(connection, parts, schedule, known, source, now)
+
+        await parts.database.write(store)
+    parts.alarm.ring()
+
+
+def _configure(
+    connection: Connection,
+    parts: Parts,
+    schedule: Schedule,
+    known: AnyRow | None,
+    source: str,
+    now: float,
+) -> None:
+    agent = parts.configured.agents[schedule.agent.removeprefix("default:")].agent
+    orders = Orders(message=schedule.message, notify=schedule.notify)
+    values = _columns(parts, schedule.id, agent, schedule, orders) | {"source": source}
+    if known is None or known.timing != values["timing"]:
+        values["next_run_at"] = schedule.after(now)
+    if known:
+        schedules.change(connection, schedule.id, **values)
+    elif schedules.get(connection, schedule.id) is None:
+        schedules.add(connection, values | {"owner": OWNER, "created_at": now})
+
+
+def _columns(parts: Parts, schedule_id: str, agent: Agent, timing: Timing, orders: Orders) -> Json:
+    shown = parts.secrets.redactor(agent.namespace).text(orders.message)
+    plain = orders.model_copy(update={"shown": shown}).model_dump_json().encode()
+    return {
+        "id": schedule_id,
+        "namespace": agent.namespace,
+        "agent_id": agent.address,
+        "timing": timing.model_dump(include=TIMING, by_alias=False),
+        "sealed": parts.key.seal(plain, f"schedule/{schedule_id}"),
+    }
+
+
+def _too_many(limit: str) -> RoostError:
+    return RoostError(f"{limit} at most. Delete one.", "too_many", 409)
