@@ -47,7 +47,7 @@ AGENTS = [
     GROK | {"id": "free", "permissionMode": "bypass", "disallowedTools": ["Write"]},
     GROK | {"id": "messages", "provider": "anthropic", "tools": []},
     GROK | {"id": "responses", "provider": "openai-responses", "tools": []},
-    GROK | {"id": "fine", "permissionMode": "bypass", "disallowedTools": ["Bash(rm *)"]},
+    GROK | {"id": "fine", "permissionMode": "bypass", "disallowedTools": ["run_terminal_cmd"]},
 ]
 
 

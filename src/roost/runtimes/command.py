@@ -50,7 +50,7 @@ def unenforceable(agent: Agent, policy: Policy) -> str | None:
             return None
         return f"Agent {agent.id} is a command, which cannot be held to {what}. Leave that out."
     for rule in policy.disallowed:
-        name = NAMES.get(rule, rule.partition("(")[0])
+        name = NAMES.get(rule, rule)
         if name != rule and name in TOOLS:
             return (
                 f"Agent {agent.id} cannot be held to `{rule}` in disallowedTools: grok-build-cli "
