@@ -14,7 +14,8 @@ from roost.config.watch import watch
 from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
-from roost.engine import scheduler, schedules
+from roost.core.remote import RemoteAgent
+from roost.engine import inbox_messages, scheduler, schedules
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
@@ -26,6 +27,7 @@ from roost.engine.packs import Packs
 from roost.engine.parts import Parts
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
+from roost.engine.remote import Remotes
 from roost.engine.schedule_alarm import Alarm, Clock
 from roost.engine.schedule_tools import schedule_tools
 from roost.engine.setup import Setup
@@ -78,8 +80,10 @@ class Node:
     @cached_property
     def api(self) -> "FastAPI":
         from roost.doors.http.api import create_api
+        from roost.doors.mcp import routes as mcp
 
         api = create_api(lambda: self.resolved.config, self._accepted_tokens, self._lifespan)
+        api.include_router(mcp.router)
         api.state.engine = self._engine
         return api
 
@@ -118,6 +122,7 @@ class Node:
                 packages=PackageRuntime(launcher, self._models, places),
                 roster=Roster(self.home),
                 hosts=hosts,
+                remotes=Remotes(database),
                 key=key,
                 directory=Directory(database),
                 setup=Setup(self.resolved, database, key, self._configure),
@@ -125,6 +130,8 @@ class Node:
                 outbox=Outbox(database, key, lambda: parts.configured.config, self._clock),
             )
             await parts.directory.load(self._namespaces())
+            await parts.remotes.load()
+            parts.absences.append(parts.remotes.is_away)
             self._set_engine(Engine(parts))
             parts.tool_sources += [
                 partial(root_tools, self.engine),
@@ -133,6 +140,8 @@ class Node:
                 GitHubTools(),
             ]
             parts.tool_sources.append(Packs(launcher, places).tools)
+            parts.absences.append(parts.inboxes.is_away)
+            parts.after_end.append(partial(inbox_messages.after_end, parts))
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             await parts.setup.load(self.resolved)
@@ -198,6 +207,7 @@ class Node:
             if (
                 found.endpoint
                 and found.agent.model
+                and not isinstance(found.agent, RemoteAgent)
                 and not (found.problem or found.agent.is_program)
             ):
                 await asyncio.to_thread(price, found.endpoint, found.agent.model, Usage())

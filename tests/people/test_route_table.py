@@ -15,6 +15,8 @@ TABLE = {
     "GET /.well-known/did.json":                       (200, 200, 200, 200, 200, 200, 200),
     "POST /v1/login":                                  (401, 401, 401, 401, 401, 401, 401),
     "GET /docs":                                       (401, 401, 200, 200, 200, 200, 200),
+    "POST /mcp":                                       (401, 401, 200, 200, 200, 200, 200),
+    "GET /events/{alias}":                             (401, 401, 404, 403, 403, 409, 409),
     "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
@@ -61,6 +63,7 @@ TABLE = {
 }
 # fmt: on
 BODIES = {
+    "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     "POST /v1/login": lambda: {"user": fresh(), "password": "a guess"},
     "POST /v1/agents/{agent_id}/runs": lambda: {"message": "hi", "stream": False},
     "POST /v1/runs/{run_id}/reassign": lambda: {"agentId": "team:a"},
@@ -103,6 +106,9 @@ class Objects:
 
     def agent_id(self):
         return "team:a"
+
+    def alias(self):
+        return "team:a"  # With an inbox agent, the stream would never end.
 
     def namespace(self):
         return "team"
@@ -162,7 +168,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
         body, path, statuses = BODIES.get(route, lambda: None), None, []
         for name in CALLERS:
             path = path or template.format_map(Objects(owner, alice))
-            reply = callers[name].request(method, path, body())
+            reply = callers[name].request(method, path, body(), {"Accept": "*/*"})
             statuses.append(reply.status)
             if reply.status == 404:
                 made_up = callers[name].request(method, template.format_map(MadeUp()), body())

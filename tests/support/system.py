@@ -8,7 +8,14 @@ import sys
 import pytest
 
 # Each program, and the Debian package that holds it.
-PACKAGES = {"bwrap": "bubblewrap", "curl": "curl", "git": "git", "podman": "podman", "runc": "runc"}
+PACKAGES = {
+    "bwrap": "bubblewrap",
+    "curl": "curl",
+    "git": "git",
+    "nginx": "nginx",
+    "podman": "podman",
+    "runc": "runc",
+}
 
 
 def need(program):

@@ -9,7 +9,7 @@ from roost.config import tool_names, wires
 from roost.config.faults import Fault
 from roost.config.prices import price
 from roost.config.programs import PROGRAMS, program_of
-from roost.core.agent import PROMPT, Agent
+from roost.core.agent import INBOX, PROMPT, Agent
 from roost.core.budget import Budget, Usage
 from roost.core.config import Config
 from roost.core.provider import LOCAL, LOGIN, Endpoint, Provider
@@ -36,12 +36,33 @@ NOT_TAKEN = {
     "grok-build-cli": ("mcp_servers", "skills", "packs"),
     "package": ("hooks", "tools", "mcp_servers", "skills", "packs", "web_search", "context_window"),
 }
+# All else is up to the worker, which Roost neither starts nor watches.
+INBOX_TAKES = (
+    "id",
+    "name",
+    "description",
+    "runtime",
+    "namespace",
+    "shared_session",
+    "timeout_seconds",
+    "delegates",
+    "approvals",
+)
 INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby")
 
 
 def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
     """What is wrong on any machine. Places start at the agent."""
     runtime = agent.runtime
+    if runtime == INBOX:
+        yield from _inbox(agent)
+        return
+    if agent.fallback and any(
+        other.address == agent.neighbour(agent.fallback) and other.runtime == INBOX
+        for other in config.agents
+    ):
+        why = "an inbox agent cannot keep to this agent's limits, so it cannot stand in for it."
+        yield Fault(("fallback",), f"{why} Name another.")
     if runtime != "command":
         for key in _set(agent, ("command", "args")):
             yield Fault((key,), "only `runtime: command` takes this. See `runtimes` for others.")
@@ -67,6 +88,14 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
 
 def tuning_not_taken(runtime: str) -> list[str]:
     return [name for name, takers in TUNING.items() if runtime not in ("builtin", *takers)]
+
+
+def _inbox(agent: Agent) -> Iterator[Fault]:
+    others = tuple(name for name in Agent.model_fields if name not in INBOX_TAKES)
+    for key in _set(agent, others):
+        if key != "sandbox" or agent.sandbox != "off":
+            why = "cannot hold for runtime inbox, whose worker runs outside Roost. Remove it."
+            yield Fault((key,), why)
 
 
 def _command(agent: Agent, config: Config) -> Iterator[Fault]:

@@ -12,7 +12,7 @@ from roost.config.home import roost_home
 from roost.config.presets import PRESETS
 from roost.config.programs import program_of
 from roost.config.variables import Scope, expand, expand_settings, variable
-from roost.core.agent import RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
+from roost.core.agent import INBOX, RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
 from roost.core.base import Json
 from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig, SecretValues
 from roost.core.errors import RoostError
@@ -75,6 +75,8 @@ def vary(resolved: ResolvedConfig, agent_id: str, changes: dict[str, str]) -> Re
     if runtime == found.agent.runtime_name and not chosen:
         return found
     try:
+        if INBOX in (runtime, found.agent.runtime):
+            raise Unavailable("With runtime inbox, only the worker chooses what does the work.")
         if runtime != found.agent.runtime_name:
             login = changes["runtime"] == "claude-code-cli"
             found = _on_runtime(resolved, found, runtime, chosen.get("model"), login)
@@ -157,6 +159,8 @@ def _check_varied(resolved: ResolvedConfig, varied: ResolvedAgent) -> None:
 
 
 def _agent(agent: Agent, config: Config, folder: Path, secrets: SecretValues) -> ResolvedAgent:
+    if agent.runtime == INBOX:
+        return ResolvedAgent(agent, None)
     endpoint, launch, problems = None, None, []
     nodes, own = Scope.of(secrets), Scope.of(secrets, agent.namespace)
     if isinstance(agent.runtime, str) or agent.provider:

@@ -6,6 +6,7 @@ import time
 from contextlib import aclosing
 from functools import partial
 
+from roost.core.agent import INBOX
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError, RunFailed, crashed
 from roost.core.events import Notice, Resumed
@@ -13,6 +14,7 @@ from roost.core.run import State
 from roost.engine import approvals
 from roost.engine.answers import Aftermath, aftermath
 from roost.engine.context import RunContext
+from roost.engine.inbox import check_deliverable
 from roost.engine.log import RunLog, Superseded
 from roost.engine.parts import Parts
 from roost.engine.preparation import prepare
@@ -21,6 +23,7 @@ from roost.engine.recovery import Recovered
 from roost.engine.sealing import seal
 from roost.engine.shift import Shift
 from roost.host.follower import HostLost
+from roost.host.joined import JOINED
 from roost.host.protocol import attempt_key
 from roost.runtimes.routing import route, routed
 from roost.store import runs, trees
@@ -65,7 +68,8 @@ class ActiveRun:
     def stop(self, grace: float) -> None:
         """Leave the run for the next start. One that works in this process may finish first."""
         self._stopping = True
-        if self._place.has_slot.is_set() and not self._host:
+        self._parts.inboxes.close()
+        if self._place.has_slot.is_set() and not self._host and not self._is_pulled():
             asyncio.get_running_loop().call_later(grace, self._interrupt)
         else:
             self._interrupt()
@@ -78,6 +82,11 @@ class ActiveRun:
     def _host(self) -> str | None:
         host: str | None = (self._context or self.run).host
         return host
+
+    def _is_pulled(self) -> bool:
+        """Its worker is another program, which does not depend on this process staying up."""
+        found = self._parts.resolved.agents.get(self.run.performer)
+        return found is not None and found.agent.runtime == INBOX
 
     def _on_wait(self) -> None:
         self._has_waited = True
@@ -96,6 +105,7 @@ class ActiveRun:
             async with asyncio.timeout(expiry and expiry - time.time()):
                 await self._place.has_slot.wait()
                 await self._wait_for_agent()
+                await self._wait_for_worker()
             if expiry and expiry < time.time():
                 raise TimeoutError
         except TimeoutError:
@@ -139,6 +149,22 @@ class ActiveRun:
                 while self._missing():
                     await asyncio.sleep(AGENT_POLL_SECONDS)
 
+    async def _wait_for_worker(self) -> None:
+        """The run stays queued, and can expire, until a worker acknowledges it."""
+        parts, run = self._parts, self.run
+        if run.state != "queued" or not self._is_pulled():
+            return
+        message = await parts.database.read(
+            lambda c: parts.checkpoints.message(c, run.session_id, run.id)
+        )
+        check_deliverable(run, message)
+        if not self._is_recovered and parts.queue.queued > parts.resolved.config.server.max_queued:
+            raise RunFailed(
+                "The queue is full. Try later, or raise server.maxQueued.", "queue_full"
+            )
+        async with self._shift.waiting():
+            await parts.inboxes[run.performer].offer(run, self._is_pulled)
+
     def _missing(self) -> str | None:
         parts, performer = self._parts, self.run.performer
         try:
@@ -146,10 +172,11 @@ class ActiveRun:
             found = parts.ready_agent(performer) if self._is_recovered else parts.agent(performer)
         except RoostError as error:
             return f"{performer}: {error}" if self._is_recovered else None
-        return f"{performer} is offline." if not self._host and parts.is_away(found) else None
+        is_away = not self._host and not self._is_pulled() and parts.is_away(found)
+        return f"{performer} is offline." if is_away else None
 
     async def _attempt(self) -> None:
-        if self.run.crashes >= MAX_CRASHES:
+        if self.run.crashes >= MAX_CRASHES and not self._is_pulled():
             cause = f"Roost went down {MAX_CRASHES} times during this run, so it is not resumed."
             raise RunFailed(cause, "runtime_crashed")
         parts, recorder = self._parts, self._recorder
@@ -158,8 +185,13 @@ class ActiveRun:
             parts, self.run, self.log, recorder, self._shift, self._crashed
         )
         self._context = context
+        if turn.agent.runtime == INBOX and not context.host:
+            recorder.open()
+            return await parts.inboxes[self.run.performer].perform(self.run, turn, context)
         if turn.agent.delegates and (task := routed(recorder.message or turn.message)):
             source = route(task, context, has_begun=recorder.progress.turns > 0)
+        elif parts.remotes.has(turn, context):
+            return await parts.remotes.perform(turn, context, self._shift.waiting)
         elif context.host or turn.agent.is_program:
             return await parts.hosts.perform(turn, context)
         else:
@@ -234,4 +266,5 @@ class ActiveRun:
     def _release_host(self) -> None:
         if host := self._host:
             cursor = self._context.cursor if self._context else self.run.host_cursor
-            self._parts.hosts.release(host, attempt_key(self.run.id, self.run.attempt), cursor)
+            hosts = self._parts.remotes if host.startswith(JOINED) else self._parts.hosts
+            hosts.release(host, attempt_key(self.run.id, self.run.attempt), cursor)

@@ -3,16 +3,21 @@
 from pathlib import Path
 from types import ModuleType
 
-from roost.core.agent import Agent
+from roost.core.agent import INBOX, Agent
 from roost.core.config import Config, ResolvedAgent, ResolvedConfig
 from roost.core.policy import Policy
 from roost.core.provider import LOGIN
+from roost.core.remote import RemoteAgent
 from roost.runtimes import catalog
 from roost.sandbox import backends
 
 OWN_SIGN_IN = (
     "It uses its own sign-in and calls its provider directly, so it holds that credential "
     "and no budget or maxTurns can stop it."
+)
+OUTSIDE = (
+    "Its worker runs outside Roost, so no budget, tool list or permission mode holds for it, "
+    "and what it spends is not counted."
 )
 
 
@@ -21,10 +26,14 @@ def is_command(agent: Agent) -> bool:
 
 
 def has_modes(agent: Agent) -> bool:
-    return agent.runtime not in ("builtin", "package") and not is_command(agent)
+    if isinstance(agent, RemoteAgent):
+        return agent.offer.has_modes
+    return agent.runtime not in ("builtin", "package", INBOX) and not is_command(agent)
 
 
 def is_sandboxed(config: Config, agent: Agent) -> bool:
+    if isinstance(agent, RemoteAgent):  # Its host's word.
+        return agent.policy.sandboxed
     return agent.sandbox_mode != "off" and not why_unsandboxed(config, agent)
 
 
@@ -67,12 +76,16 @@ def problem(home: Path, resolved: ResolvedAgent) -> str | None:
 
 
 def unenforceable(agent: Agent, policy: Policy) -> str | None:
+    if agent.runtime == INBOX and policy.mode != agent.permission_mode:
+        return f"The permission mode {policy.mode} cannot hold for {agent.address}. {OUTSIDE}"
     why: str | None = _rules(agent).unenforceable(agent, policy) if agent.is_program else None
     return why
 
 
 def caveats(resolved: ResolvedAgent) -> list[str]:
     agent, endpoint = resolved.agent, resolved.endpoint
+    if agent.runtime == INBOX:
+        return [OUTSIDE]
     if not agent.is_program:
         return []
     signs_in = [OWN_SIGN_IN] if endpoint and endpoint.name == LOGIN else []

@@ -15,9 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from roost.core.access import THE_OWNER
 from roost.core.config import Config
 from roost.core.errors import RoostError
-from roost.doors.http.common import engine_of
+from roost.doors.common import engine_of
 from roost.doors.http.errors import refusal
 from roost.engine.directory import Directory, Unauthorized
+from roost.host.joining import LINK_PATH
 
 MAX_BODY_BYTES = 32 * 2**20
 TOO_LARGE = "A request may have 32 MiB at most, 1 MiB to a webhook, and else 16 KiB with no token"
@@ -49,6 +50,14 @@ class Guard:
             is_open, limit = True, MAX_WEBHOOK_BODY_BYTES
         try:
             self._check_site(headers)
+            if (
+                scope["type"] == "websocket"
+                and scope["path"] == scope.get("root_path", "") + LINK_PATH
+            ):
+                # The link watches its token itself, so that it can say why it ends.
+                scope["auth"] = headers.get("authorization", "").partition(" ")[2].strip()
+                scope["user"] = await _directory(scope).principal(scope["auth"], "host")
+                return await self._app(scope, receive, send)
             token = None if is_open else await self._authenticate(scope, headers)
             if int(headers.get("content-length", 0)) > limit:
                 raise RoostError(TOO_LARGE, "too_large", 413)

@@ -5,7 +5,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from roost.core.base import Body
-from roost.doors.http.common import engine_of
+from roost.doors.common import engine_of
 from roost.engine.operations import agents, credentials
 from roost.identity.did import did_document, node_signer
 

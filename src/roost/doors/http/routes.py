@@ -10,10 +10,12 @@ from pydantic import BaseModel
 
 from roost.core.base import Body, CamelRecord
 from roost.core.run import Run
-from roost.doors.http.common import caller_of, run_headers
+from roost.doors.common import caller_of
+from roost.doors.http.common import run_headers
 from roost.engine.operations import (
     agents,
     credentials,
+    hosts,
     namespaces,
     records,
     runs,
@@ -58,6 +60,8 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
     ("GET", "/v1/tokens", credentials.list_tokens, 200),
     ("POST", "/v1/tokens", credentials.create_token, 201),
     ("DELETE", "/v1/tokens/{token_id}", credentials.revoke_token, 200),
+    ("GET", "/v1/hosts", hosts.list_hosts, 200),
+    ("DELETE", "/v1/hosts/{host}", hosts.forget_host, 200),
     ("GET", "/v1/namespaces", namespaces.list_namespaces, 200),
     ("POST", "/v1/namespaces", namespaces.create_namespace, 201),
     ("GET", "/v1/namespaces/{namespace}", namespaces.get_namespace, 200),

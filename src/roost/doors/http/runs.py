@@ -9,14 +9,14 @@ from fastapi.responses import StreamingResponse
 
 from roost.core.errors import RoostError
 from roost.core.run import UNFINISHED, Run, RunRequest
-from roost.doors.http.common import engine_of, run_headers
+from roost.doors.common import STREAM_HEADERS, engine_of
+from roost.doors.http.common import run_headers
 from roost.doors.http.errors import refusal
 from roost.engine.engine import Engine
 from roost.engine.operations.base import MAX_INTEGER
 from roost.store.pages import AnyRow
 
 router = APIRouter(prefix="/v1")
-STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
 class RunBody(RunRequest):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
 
-from roost.doors.http.common import engine_of
+from roost.doors.common import engine_of
 from roost.engine import webhooks
 
 router = APIRouter()

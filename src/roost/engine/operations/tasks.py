@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
 
@@ -10,22 +10,24 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE
-from roost.core.agent import Agent
+from roost.core.agent import INBOX, Agent
 from roost.core.base import Json, Record
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.run import DEFAULT_TTL_SECONDS, UNFINISHED, Priority, Seconds, State
-from roost.engine import delegation, presence, reach
+from roost.engine import delegation, inbox_messages, presence, reach
 from roost.engine.agent_tools import AgentTool, Invocation
 from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, Operation, operation
 from roost.engine.operations.tools import call_with, offer_of
-from roost.store import messages, runs
+from roost.engine.parts import Parts
+from roost.store import inbox, messages, runs
 from roost.store.pages import AnyRow
 
 MAX_UNREAD = 50
 Alias = Annotated[str, Field(description="An agent's id, as get_all_status lists it.")]
 Words = Annotated[str, Field(min_length=1, max_length=100_000)]
+Status = Literal["idle", "working", "blocked", "error", "waiting_input", "offline"]
 
 
 class Task(Record):
@@ -82,9 +84,12 @@ async def send_task(
         caller.principal, invocation, resolved, task, wait, priority, ttl_seconds
     )
     run = await engine.accept(asked)
-    if wait:
+    if wait and invocation is None:
+        # It returns at an approval too, which is this person's to decide.
+        await engine.get(run.id, _patience(None) or 0)
+    elif wait and invocation:
         await engine.recover(run.session_id)
-        async with invocation.waiting() if invocation else nullcontext():
+        async with invocation.waiting():
             with suppress(TimeoutError):
                 await asyncio.wait_for(engine.ended(run.id), _patience(invocation))
         await caller.parts.database.write(lambda c: runs.change(c, run.id, awaited=False))
@@ -114,10 +119,13 @@ async def send_message(
     sender = _sender(caller)
     agent = delegation.target(caller.parts, caller.principal, sender, alias).agent
     owner = EVERYONE if agent.shared_session or agent.root else caller.principal.name
+    if agent.runtime == INBOX:
+        owner = inbox.owner_for(caller.principal.name)
+    name = sender.principal if sender else caller.principal.name
     values = {
         "agent_id": agent.address,
         "owner": owner,
-        "sender": sender.principal if sender else caller.principal.name,
+        "sender": name,
         "sealed": caller.parts.key.seal(message.encode(), agent.address),
     }
 
@@ -129,24 +137,28 @@ async def send_message(
         messages.add(connection, **values)
 
     await caller.parts.database.write(store)
+    if agent.runtime == INBOX:
+        inbox_messages.announce(caller.parts, agent.address, name)
     return {"ok": True}
 
 
 @operation("reach")
 async def report_status(
     caller: Caller,
-    status: Literal["idle", "working", "blocked", "error", "waiting_input", "offline"],
+    status: Status,
     task: Annotated[str, Field(max_length=10_000)] = "",
 ) -> Json:
     """Say in a line what you are doing, for those who look at the agents' status."""
     if caller.invocation is None:
         raise RoostError("Only an agent has a status to report.")
-    said = task if status == "working" else f"{status}: {task}"
-    redactor = caller.parts.secrets.redactor(caller.invocation.run.namespace)
-    line = " ".join(redactor.text(said).split())[:200]
-    run_id = caller.invocation.run.id
-    await caller.parts.database.write(lambda c: runs.change(c, run_id, reported=line))
+    await store_report(caller.parts, caller.invocation.run, status, task)
     return {"ok": True}
+
+
+async def store_report(parts: Parts, run: AnyRow, status: Status, task: str) -> None:
+    said = task if status == "working" else f"{status}: {task}"
+    line = " ".join(parts.secrets.redactor(run.namespace).text(said).split())[:200]
+    await parts.database.write(lambda c: runs.change(c, run.id, reported=line))
 
 
 OPERATIONS = [get_all_status, send_task, get_task, cancel_task, send_message, report_status]
@@ -181,7 +193,7 @@ def _patience(invocation: Invocation | None) -> float | None:
     """Other programs give up on a tool call after a while. The built-in loop does not."""
     if seconds := os.environ.get("ROOST_TASK_WAIT_SECONDS"):
         return float(seconds)
-    if invocation is None:
+    if invocation is None or invocation.turn.agent.runtime == INBOX:
         return 50
     return 240 if invocation.turn.agent.is_program and not invocation.is_routed else None
 
@@ -205,6 +217,8 @@ async def _task(caller: Caller, run_id: str) -> Task:
     if run.state in UNFINISHED:
         later = "Its answer will come as a new message after this turn."
         note = later if caller.invocation else "Ask for it later with get_task."
+        if run.approvals and not caller.invocation:
+            note = f"It waits for a person to decide an approval (`roost approvals list`). {note}"
     elif caller.invocation:
         await caller.parts.database.write(lambda c: runs.change(c, run_id, owes_answer=False))
     return Task(

@@ -1,0 +1,139 @@
+"""The runs of inbox agents, which wait here until an outside program pulls them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from functools import partial
+
+from roost.core.agent import INBOX
+from roost.core.base import Json
+from roost.core.config import ResolvedAgent
+from roost.core.errors import RunFailed
+from roost.core.messages import File, Message
+from roost.core.run import PRIORITIES
+from roost.core.runtime import Context, Turn
+from roost.engine.inbox_delivery import REPLACED, Delivery
+from roost.engine.inbox_worker import Worker
+from roost.store.pages import AnyRow
+
+KEEPALIVE_SECONDS = 15
+RELOAD_POLL_SECONDS = 1
+PRIORITY_NAMES = {number: name for name, number in PRIORITIES.items()}
+
+
+class Inbox:
+    """One agent's. It is all rebuilt after a restart, from the runs and their checkpoints."""
+
+    def __init__(self) -> None:
+        self.worker = Worker()
+        self.deliveries: dict[str, Delivery] = {}
+        self._offered: dict[str, Delivery] = {}
+
+    def delivery(self, run: AnyRow) -> Delivery:
+        return self.deliveries.setdefault(run.id, Delivery(run, self.worker))
+
+    def reachable(self, run_id: str) -> Delivery | None:
+        """A run that the worker can know of, unlike one that is still behind another."""
+        found = self.deliveries.get(run_id)
+        return found if found and (run_id in self._offered or found.taken.is_set()) else None
+
+    def waiting(self) -> list[AnyRow]:
+        """The runs that no worker has acknowledged, the most urgent and then the oldest first."""
+        found = (each.run for each in self._offered.values() if not each.taken.is_set())
+        return sorted(found, key=lambda run: (-run.priority, run.number))
+
+    def held(self) -> list[Delivery]:
+        return [each for each in self.deliveries.values() if each.taken.is_set()]
+
+    async def offer(self, run: AnyRow, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Returns once a worker has acknowledged the run, or it is wanted here no more."""
+        delivery = self._offered[run.id] = self.delivery(run)
+        try:
+            if not delivery.taken.is_set():
+                self.worker.tell(self._news(run))
+            while is_wanted() and not delivery.taken.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RELOAD_POLL_SECONDS):
+                        await delivery.taken.wait()
+        finally:
+            del self._offered[run.id]
+
+    async def perform(self, run: AnyRow, turn: Turn, context: Context) -> None:
+        await self.delivery(run).perform(turn, context, partial(self.offer, run))
+
+    def report(self, resume_id: str | None, is_leaving: bool) -> None:
+        if resume_id:
+            self.worker.introduce(resume_id)
+        self.worker.hear()
+        for delivery in self.held():
+            delivery.holder = delivery.holder or self.worker.resume_id
+            if delivery.holder != self.worker.resume_id and self.worker.resume_id:
+                delivery.lose(REPLACED)
+            elif is_leaving:
+                delivery.lose("The worker took this task and went offline")
+        if is_leaving:
+            self.worker.leave()
+
+    def remind(self) -> None:
+        """A worker looks into its inbox only when it is told of a new task."""
+        if waiting := self.waiting():
+            self.worker.tell(self._news(waiting[0]))
+
+    def forget(self, run_id: str) -> Delivery | None:
+        if delivery := self.deliveries.pop(run_id, None):
+            delivery.settled.set()
+        return delivery
+
+    async def hints(self, greeting: Json) -> AsyncGenerator[list[Json], None]:
+        """An empty batch is a heartbeat."""
+        with self.worker.listening() as stream:
+            stream.tell(greeting)
+            self.remind()
+            while not stream.is_over:
+                hints = await stream.take(KEEPALIVE_SECONDS)
+                if not hints:
+                    self.remind()
+                yield hints
+
+    def _news(self, run: AnyRow) -> Json:
+        return {
+            "type": "new_task",
+            "inbox_count": len(self._offered),
+            "priority": PRIORITY_NAMES[run.priority],
+            "from": run.sender,
+        }
+
+
+class Inboxes:
+    def __init__(self) -> None:
+        self.is_closed = False
+        self._by_address: dict[str, Inbox] = defaultdict(Inbox)
+
+    def __getitem__(self, address: str) -> Inbox:
+        return self._by_address[address]
+
+    def is_away(self, resolved: ResolvedAgent) -> bool:
+        agent = resolved.agent
+        return agent.runtime == INBOX and not self[agent.address].worker.is_online
+
+    def forget(self, run: AnyRow) -> Delivery | None:
+        inbox = self._by_address.get(run.performer)
+        return inbox.forget(run.id) if inbox else None
+
+    def close(self) -> None:
+        self.is_closed = True
+        for inbox in self._by_address.values():
+            for run_id in list(inbox.deliveries):
+                inbox.forget(run_id)
+            if inbox.worker.stream:
+                inbox.worker.stream.end()
+
+
+def check_deliverable(run: AnyRow, message: Message) -> None:
+    if any(limit is not None for limit in run.options.get("budget", {}).values()):
+        why = f"A budget cannot hold for {run.performer}: its model calls do not pass Roost."
+        raise RunFailed(f"{why} Send the task without one.", "unenforceable")
+    if any(isinstance(block, File) for block in message.content):
+        why = "An inbox holds only text. Send the task without images or PDFs."
+        raise RunFailed(why, "unsupported_attachment")

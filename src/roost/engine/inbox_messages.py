@@ -1,0 +1,36 @@
+"""What an inbox holds besides tasks: others' messages, and word that a task is over."""
+
+import asyncio
+
+from roost.engine.parts import Parts
+from roost.store import inbox, messages
+from roost.store.pages import AnyRow
+
+ROOST = "system:roost"
+
+
+def announce(parts: Parts, address: str, sender: str) -> None:
+    parts.inboxes[address].worker.tell({"type": "new_message", "from": sender})
+
+
+def after_end(parts: Parts, run: AnyRow) -> None:
+    """A worker that has a task is told when it ends without its reply."""
+    delivery = parts.inboxes.forget(run)
+    if delivery is None or not delivery.was_held or delivery.reply:
+        return
+    address = run.performer
+    text = f"Task {run.id} has ended: {run.state}. Stop working on it."
+    values = {
+        "agent_id": address,
+        "owner": inbox.owner_for(ROOST),
+        "sender": ROOST,
+        "sealed": parts.key.seal(text.encode(), address),
+    }
+
+    def tell(stored: asyncio.Future[None]) -> None:
+        hint = {"type": "task_ended", "task_id": run.id, "status": run.state}
+        parts.inboxes[address].worker.tell(hint)
+        if stored.exception() is None:
+            announce(parts, address, ROOST)
+
+    parts.database.write(lambda c: messages.add(c, **values)).add_done_callback(tell)
