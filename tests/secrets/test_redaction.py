@@ -135,7 +135,7 @@ def test_the_model_gets_an_answer_exactly_and_the_log_does_not(server):
 def test_a_host_keeps_nothing_in_the_clear_while_the_server_is_down(server, tmp_path):
     go, done = tmp_path / "go", tmp_path / "done"
     script = f"printf 'a\\n{STORED[:9]}'; until [ -e {go} ]; do sleep 0.05; done; "
-    run = server.submit("shell", f"{script}printf '{STORED[9:]} {STORED}'; touch {done}")
+    run = server.submit("shell", f"{script}printf %s '{STORED[9:]} {STORED}'; touch {done}")
     until(lambda: [path for path in server.home.glob("hosts/*/*.spool") if path.stat().st_size])
     server.kill()
     go.touch()
