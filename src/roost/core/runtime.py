@@ -20,6 +20,7 @@ from roost.core.provider import Endpoint
 from roost.core.sandbox import Confinement
 
 INTERRUPTED = "The call was interrupted, outcome unknown. Check before you repeat it."
+NOT_RUN = "The call was not run, because its turn ended first."
 
 
 class OperationTool(Record):
@@ -42,6 +43,7 @@ class Turn(Record):
 
     run_id: str
     session_id: str
+    session_owner: str = ""
     agent: Agent
     endpoint: Endpoint | None
     policy: Policy

@@ -15,8 +15,8 @@ from roost.providers.loose import as_object, as_objects, as_text
 from roost.runtimes.acp.briefing import attachments_of
 from roost.runtimes.acp.profiles.base import TOOL_OF_KIND, Profile, own_server
 from roost.runtimes.builtin.tools.base import ToolError
-from roost.runtimes.builtin.tools.edit import _changed
 from roost.runtimes.builtin.tools.workspace import Workspace
+from roost.runtimes.diffs import diff_of
 from roost.runtimes.skills import Skill
 
 MAX_OUTPUT_CHARACTERS = 30_000
@@ -91,9 +91,8 @@ class Report:
             artifacts.append(plan(self.call.input.get("todos")))
         for diff in self.diffs:
             name = as_text(diff.get("path")).removeprefix(f"{turn.workspace}/")
-            shown = _changed("", name, as_text(diff.get("oldText")), as_text(diff.get("newText")))
-            if shown.artifact:
-                artifacts.append(shown.artifact.model_copy(update={"tool_use_id": self.id}))
+            shown = diff_of(name, as_text(diff.get("oldText")), as_text(diff.get("newText")))
+            artifacts.append(shown.model_copy(update={"tool_use_id": self.id}))
         return artifacts
 
 

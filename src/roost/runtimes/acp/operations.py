@@ -7,13 +7,12 @@ input in some agents, and no id links them to the request.
 import asyncio
 
 from roost.core.agent import McpServer
-from roost.core.runtime import Call, Outcome, Turn
+from roost.core.runtime import NOT_RUN, Call, Outcome, Turn
 from roost.gateway import operations
 from roost.gateway.server import Line
 from roost.runtimes.acp.connection import Connection
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.transcript import Transcript
-from roost.runtimes.builtin.history import NOT_RUN
 
 # A call can wait for a person, or for another agent. Node's timers end at 24 days.
 CALL_SECONDS = 20 * 24 * 3600

@@ -6,14 +6,13 @@ from roost.core.base import Json
 from roost.core.budget import Usage
 from roost.core.events import Assistant, Delta, Event, PartialMessage, ToolDelta, ToolStarted
 from roost.core.messages import Block, Message, Text, Thinking, ToolUse
-from roost.core.runtime import INTERRUPTED, Call, Turn
+from roost.core.runtime import INTERRUPTED, NOT_RUN, Call, Turn
 from roost.gateway.tab import Tab
 from roost.providers.loose import as_text
 from roost.runtimes.acp.calls import Report, is_operation, translate
 from roost.runtimes.acp.journal import Journal
 from roost.runtimes.acp.profiles.base import Profile
 from roost.runtimes.acp.recovery import result
-from roost.runtimes.builtin.history import NOT_RUN
 from roost.runtimes.skills import Skill
 
 

@@ -2,11 +2,10 @@
 
 from roost.core.base import Json
 from roost.core.messages import Block, File, Text, ToolReturn, ToolUse, as_text
-from roost.core.runtime import INTERRUPTED
+from roost.core.runtime import INTERRUPTED, NOT_RUN
 from roost.gateway.meter import BYTES_A_TOKEN
 from roost.providers.calls import HistoryMessage
 
-NOT_RUN = "The call was not run, because its turn ended first."
 LEFT_OUT = "(Left out, because the provider rejected a request that held it.)"
 FILE_TOKENS = 1600
 

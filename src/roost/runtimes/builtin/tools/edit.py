@@ -1,7 +1,6 @@
 """The Write and Edit tools."""
 
 import codecs
-import difflib
 import os
 import re
 import stat
@@ -13,17 +12,15 @@ from pathlib import Path
 
 from pydantic import Field
 
-from roost.core.events import Artifact
 from roost.core.runtime import Turn
 from roost.runtimes.builtin.tools.arguments import Arguments, define
-from roost.runtimes.builtin.tools.base import Action, Output, Tool, ToolError, cut
+from roost.runtimes.builtin.tools.base import Action, Output, Tool, ToolError
 from roost.runtimes.builtin.tools.workspace import on_file, open_regular
+from roost.runtimes.diffs import diff_of
 from roost.sandbox import files
 
 SIZE_LIMIT = 10_000_000
 PLACES_LIMIT = 100_000
-DIFF_LINES = 5000
-DIFF_CHARACTERS = 100_000
 BOM = "\ufeff"
 
 # Runs can share a workspace, and two edits of one file must not lose either.
@@ -73,7 +70,8 @@ def _write(call: Write, path: Path, name: str) -> Output:
         if data.startswith(codecs.BOM_UTF8):
             after = BOM + after.removeprefix(BOM)
         _save(path, after)
-    return _changed(f"{'Replaced' if existed else 'Created'} {name}", name, before, after)
+    summary = f"{'Replaced' if existed else 'Created'} {name}"
+    return Output(summary, artifact=diff_of(name, before, after))
 
 
 def _edit(call: Edit, path: Path, name: str) -> Output:
@@ -84,7 +82,8 @@ def _edit(call: Edit, path: Path, name: str) -> Output:
             raise ToolError(f"{name} is not UTF-8, so it is unchanged. Convert it first.") from None
         after, count = _replace(before, call)
         _save(path, after)
-    return _changed(f"Edited {name} in {count} place{'s' * (count > 1)}", name, before, after)
+    summary = f"Edited {name} in {count} place{'s' * (count > 1)}"
+    return Output(summary, artifact=diff_of(name, before, after))
 
 
 def _replace(text: str, call: Edit) -> tuple[str, int]:
@@ -145,35 +144,3 @@ def _save(path: Path, text: str) -> None:
         file.write(text.encode())
         file.flush()
         os.fsync(file.fileno())
-
-
-def _changed(summary: str, name: str, before: str, after: str) -> Output:
-    diff = f"--- a/{name}\n+++ b/{name}\n{_hunks(_split(before), _split(after))}"
-    data = {"path": name, "diff": cut(diff, DIFF_CHARACTERS)}
-    return Output(summary, artifact=Artifact(kind="diff", data=data))
-
-
-def _split(text: str) -> list[str]:
-    *lines, last = _lf(text).removeprefix(BOM).split("\n")
-    return [*lines, f"{last}\n\\ No newline at end of file"] if last else lines
-
-
-def _hunks(old: list[str], new: list[str]) -> str:
-    """difflib is quadratic at worst, so it sees only the part that changed."""
-    head = _shared(old, new)
-    old, new = old[head:], new[head:]
-    tail = _shared(old[::-1], new[::-1])
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
-    if min(len(old), len(new)) > DIFF_LINES:
-        return f"[Cut: the change spans over {DIFF_LINES:,} lines]\n"
-    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    for index, line in enumerate(lines):
-        if line.startswith("@@"):
-            lines[index] = re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + head), line)
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    """How many lines the two begin with in common, less three for context."""
-    differing = (n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
-    return max(0, next(differing, min(len(old), len(new))) - 3)
