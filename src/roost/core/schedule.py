@@ -1,5 +1,6 @@
 """Schedules and inbound webhooks as people define them, and when a schedule is due."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -79,11 +80,12 @@ class Timing(Settings):
     def after(self, now: float) -> float | None:
         """When it is next due, in seconds since the epoch. None when it never is."""
         zone = ZoneInfo(self.timezone)
+        moments: Iterable[datetime]
         if self.cron:
-            moments = iter(CronSim(self.cron, datetime.fromtimestamp(now, zone)))
+            moments = CronSim(self.cron, datetime.fromtimestamp(now, zone))
         else:
             moment = datetime.fromisoformat(self.run_at or "")
-            moments = iter([moment if moment.tzinfo else moment.replace(tzinfo=zone)])
+            moments = [moment if moment.tzinfo else moment.replace(tzinfo=zone)]
         # In an hour that repeats, cronsim starts with times in its first pass, which are over.
         return next((at for one in moments if (at := one.timestamp()) > now), None)
 

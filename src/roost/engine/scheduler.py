@@ -22,6 +22,7 @@ from roost.engine import reach, webhooks
 from roost.engine.engine import Engine
 from roost.engine.notifications import Post
 from roost.engine.parts import Parts
+from roost.engine.schedule_alarm import RETRY_SECONDS
 from roost.engine.schedules import check_maker, find, may_steer, orders_of
 from roost.engine.submission import from_request
 from roost.store import people, runs, schedules, sessions
@@ -73,10 +74,17 @@ async def tick(engine: Engine) -> float | None:
     for schedule_id in await database.read(schedules.unreported):
         await database.write(partial(_close, parts=parts, schedule_id=schedule_id))
         parts.outbox.wake()
+    is_behind = False
     for schedule_id in await database.read(lambda c: schedules.due(c, now)):
-        async with parts.alarm.lock:
-            await _fire(engine, schedule_id)
+        try:
+            async with parts.alarm.lock:
+                await _fire(engine, schedule_id)
+        except Exception as error:  # One schedule must not hold up the others.
+            is_behind, is_bug = True, not isinstance(error, RoostError)
+            logger.warning("Schedule %s has to wait: %s", schedule_id, error, exc_info=is_bug)
         parts.outbox.wake()
+    if is_behind:
+        return parts.alarm.now() + RETRY_SECONDS
     return await database.read(schedules.next_due)
 
 

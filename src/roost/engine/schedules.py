@@ -70,7 +70,7 @@ def view(parts: Parts, row: AnyRow) -> ScheduleStatus:
         session_id=orders.session_id,
         notify=host,
         permission_mode=orders.bounds.mode if orders.bounds else None,
-        next_run_at=row.next_run_at,
+        next_run_at=row.next_run_at and as_time(row.next_run_at),
         last_firing=row.last_firing,
         created_at=row.created_at,
         **row.timing,
@@ -143,6 +143,8 @@ def may_steer(principal: Principal, row: AnyRow) -> None:
 
 async def follow_configuration(parts: Parts, lasting: bool) -> None:
     """A command may be run beside another file, so it leaves the schedules of others alone."""
+    if not lasting and parts.configured.path is None:
+        return
     async with parts.alarm.lock:
         source, now = str(parts.configured.path or ""), parts.alarm.now()
         written = {one.id: one for one in parts.configured.config.schedules}

@@ -1,7 +1,11 @@
 """Operations on schedules."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from roost.core.base import Body, Json
-from roost.core.errors import NotFound
+from roost.core.errors import NotFound, RoostError
 from roost.core.run import Run
 from roost.core.schedule import Prompt, ScheduleStatus, Timing
 from roost.engine import reach, scheduler, schedules
@@ -17,6 +21,13 @@ class NewSchedule(Timing, Body):
     """Default: a new session for each firing."""
     notify: str | None = None
     """A public URL to which results, failures and skipped firings are posted."""
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        """As a `RoostError`, since a caller is told of a `ValueError` by its field."""
+        if (self.cron is None) == (self.run_at is None):
+            raise RoostError("Invalid request: a schedule needs either `cron` or `runAt`")
+        return self
 
 
 @operation("reach")

@@ -1,0 +1,46 @@
+"""A stand-in for whatever takes notifications."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+
+class Received(NamedTuple):
+    path: str
+    delivery: str
+    status: int
+    body: dict
+
+
+class Receiver:
+    """Answers each post with `status`, as that is at the time."""
+
+    def __init__(self):
+        self.status, self.posts = 200, []
+        receiver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                post = Received(self.path, self.headers["X-Roost-Delivery"], receiver.status, body)
+                receiver.posts.append(post)
+                self.send_response(post.status)
+                self.send_header("Location", "/elsewhere")
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.place = f"127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{self.place}"
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+
+    @property
+    def taken(self):
+        return [post.body for post in self.posts if post.status == 200]
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
