@@ -28,6 +28,7 @@ AGENT = {
     "command": sys.executable,
     "args": ["-c", PROGRAM],
     "cwd": ".",
+    "sandbox": "off",
     "permissionMode": "bypassPermissions",
 }
 

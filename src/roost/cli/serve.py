@@ -1,5 +1,6 @@
 """`roost serve`."""
 
+import gc
 import json
 import os
 import shlex
@@ -45,6 +46,9 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             _describe(node.engine.parts)
             _warn(resolved.config, listener, auth)
             _invite(resolved, presence.url, _credential(home, had_token) if auth else None)
+            # What start-up made lasts, so the collector need not look at it again and again.
+            gc.freeze()
+            gc.set_threshold(20_000)
             await stop
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
             say("Press Ctrl-C again to exit at once.", "dim")

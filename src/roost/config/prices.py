@@ -1,5 +1,8 @@
 """What a model costs and how much it reads, from the data that ships with genai-prices."""
 
+import time
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -18,9 +21,20 @@ def price(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
         return 0.0
     if endpoint.name == LOGIN or (found := _find(endpoint.price_list, model)) is None:
         return None
+    if rate := _flat_rate(endpoint.price_list, model, int(time.time() // 60)):
+        return _own_price(rate, usage)
+    return _listed_price(*found, usage)
+
+
+def context_window(endpoint: Endpoint, model: str) -> int | None:
+    """The model's window in tokens. On the operator's machine that depends on how it is run."""
+    found = None if endpoint.free else _find(endpoint.price_list, model)
+    return found[1].context_window if found else None
+
+
+def _listed_price(provider: "Provider", info: "ModelInfo", usage: Usage) -> float:
     from genai_prices import Usage as Tokens
 
-    provider, info = found
     tokens = Tokens(
         input_tokens=usage.total - usage.output_tokens,  # genai-prices counts cached tokens in
         cache_write_tokens=usage.cache_creation_input_tokens,
@@ -30,10 +44,20 @@ def price(endpoint: Endpoint, model: str, usage: Usage) -> float | None:
     return float(info.calc_price(tokens, provider).total_price)
 
 
-def context_window(endpoint: Endpoint, model: str) -> int | None:
-    """The model's window in tokens. On the operator's machine that depends on how it is run."""
-    found = None if endpoint.free else _find(endpoint.price_list, model)
-    return found[1].context_window if found else None
+@lru_cache(maxsize=256)
+def _flat_rate(price_list: str | None, model: str, minute: int) -> Price | None:
+    """None for tiers and fees. Asking genai-prices for each call takes a tenth of a run's CPU.
+
+    It is asked again each `minute`, since some prices follow the time of day.
+    """
+    found = _find(price_list, model)
+    assert found
+    listed = vars(found[1].get_prices(datetime.now(UTC))).values()
+    if _listed_price(*found, Usage()) or not all(isinstance(x, Decimal | None) for x in listed):
+        return None
+    million = (Usage(**{kind: 1_000_000}) for kind in Usage.model_fields)
+    input, output, cache_write, cache_read = (_listed_price(*found, usage) for usage in million)
+    return Price(input=input, output=output, cache_write=cache_write, cache_read=cache_read)
 
 
 def _own_price(rate: Price, usage: Usage) -> float:

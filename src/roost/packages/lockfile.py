@@ -144,6 +144,7 @@ def save(home: Path, entries: dict[str, Entry]) -> None:
     _read.cache_clear()
 
 
+@lru_cache(maxsize=8)
 def _path(home: Path) -> Path:
     return packages_folder(home) / "lock.json"
 

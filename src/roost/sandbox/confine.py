@@ -8,7 +8,7 @@ from pathlib import Path
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.sandbox import Confinement, Network, unavailable
 from roost.sandbox import backends, toolchains
-from roost.sandbox.layout import is_under, real
+from roost.sandbox.layout import is_under
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar")
 
@@ -55,19 +55,20 @@ def confine(
     protected = [
         *(one for cwd in cwds for one in _git_files(cwd)),
         *(one for found in agents for one in programs_of(found)),
-        *(Path(folder) for folder in operators.split(os.pathsep) if os.path.isabs(folder)),
+        *_folders(operators),
         *hosts,
     ]
     pinned = [*cwds, *(Path(mount) for found in agents for mount in found.agent.mounts)]
-    open_folders = [*writable, *map(real, writable)]
+    # As texts, since this is done for every run.
+    opened = tuple(os.path.join(one, "") for one in (*writable, *map(os.path.realpath, writable)))
     return Confinement(
         sandbox=config.sandbox,
         state=home / "sandbox",
         writable=list(writable),
         readable=list(dict.fromkeys([*readable, *tools])),
         hidden=[home, *resolved.hidden],
-        protected=sorted({one for one in protected if is_under(one, open_folders)}),
-        pinned=sorted({one for one in pinned if is_under(one, open_folders)}),
+        protected=sorted({one for one in protected if f"{one}/".startswith(opened)}),
+        pinned=sorted({one for one in pinned if f"{one}/".startswith(opened)}),
         network=network,
         private_addresses=config.private_addresses,
         memory_mb=memory_mb,
@@ -83,6 +84,11 @@ def programs_of(found: ResolvedAgent) -> Iterator[Path]:
             scripts = (arg for arg in entry.args if arg.endswith(SCRIPTS))
             commands = [entry.command] if os.access(entry.command, os.X_OK) else []
             yield from (Path(one) for one in (*commands, *scripts) if os.path.isabs(one))
+
+
+@cache
+def _folders(path: str) -> list[Path]:
+    return [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
 
 
 @cache
