@@ -15,9 +15,11 @@ from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.remote import RemoteAgent
+from roost.doors.telegram import door as telegram
+from roost.doors.telegram.tools import telegram_tools
 from roost.engine import inbox_messages, scheduler, schedules
 from roost.engine.directory import Directory
-from roost.engine.engine import Engine
+from roost.engine.engine import GRACE_SECONDS, Engine
 from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
 from roost.engine.notifications import Outbox
@@ -51,6 +53,13 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 logger = logging.getLogger(__name__)
+
+
+class _Engine(Engine):
+    async def close(self, grace: float = GRACE_SECONDS) -> None:
+        """Workers' streams belong to no run, so nothing else would end them."""
+        self.parts.inboxes.close()
+        await super().close(grace)
 
 
 class Node:
@@ -132,11 +141,12 @@ class Node:
             await parts.directory.load(self._namespaces())
             await parts.remotes.load()
             parts.absences.append(parts.remotes.is_away)
-            self._set_engine(Engine(parts))
+            self._set_engine(_Engine(parts))
             parts.tool_sources += [
                 partial(root_tools, self.engine),
                 partial(task_tools, self.engine),
                 partial(schedule_tools, parts),
+                partial(telegram_tools, self.engine),
                 GitHubTools(),
             ]
             parts.tool_sources.append(Packs(launcher, places).tools)
@@ -152,6 +162,7 @@ class Node:
                 stack.push_async_callback(_cancel, asyncio.create_task(parts.outbox.serve()))
                 firing = scheduler.serve(self.engine)
                 stack.push_async_callback(_cancel, asyncio.create_task(firing))
+                stack.push_async_callback(_cancel, asyncio.create_task(telegram.serve(self.engine)))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
                 edits = watch(self.resolved, self._reload, _refuse_reload, parts.setup.complete)
                 stack.push_async_callback(_cancel, asyncio.create_task(edits))

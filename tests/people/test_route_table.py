@@ -51,6 +51,11 @@ TABLE = {
     "GET /v1/tokens":                                  (401, 401, 200, 200, 200, 200, 200),
     "POST /v1/tokens":                                 (401, 401, 403, 403, 403, 403, 201),
     "DELETE /v1/tokens/{token_id}":                    (401, 401, 404, 404, 404, 404, 200),
+    "GET /v1/hosts":                                   (401, 401, 200, 200, 200, 200, 200),
+    "DELETE /v1/hosts/{host}":                         (401, 401, 403, 403, 403, 403, 200),
+    "GET /v1/pairings":                                (401, 401, 403, 403, 403, 403, 200),
+    "POST /v1/pairings":                               (401, 401, 403, 403, 403, 403, 404),
+    "DELETE /v1/pairings/{account}":                   (401, 401, 403, 403, 403, 403, 404),
     "GET /v1/namespaces":                              (401, 401, 200, 200, 200, 200, 200),
     "POST /v1/namespaces":                             (401, 401, 403, 403, 403, 403, 201),
     "GET /v1/namespaces/{namespace}":                  (401, 401, 404, 200, 200, 200, 200),
@@ -63,6 +68,7 @@ TABLE = {
 }
 # fmt: on
 BODIES = {
+    "POST /v1/pairings": lambda: {"code": "AAAA-AAAA"},
     "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     "POST /v1/login": lambda: {"user": fresh(), "password": "a guess"},
     "POST /v1/agents/{agent_id}/runs": lambda: {"message": "hi", "stream": False},
@@ -132,6 +138,12 @@ class Objects:
     def user(self):
         return self.owner.user(fresh(), team="member").get("/v1/me")["name"]
 
+    def host(self):
+        return self.owner.post("/v1/tokens", {"host": fresh()}).body["host"]
+
+    def account(self):
+        return "telegram:1"
+
     def token_id(self):
         return self.owner.post("/v1/tokens", {"user": "alice"}).body["tokenId"]
 
@@ -162,6 +174,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
         **{role: owner.user(role, team=role) for role in ("viewer", "member", "admin")},
         "owner": owner,
     }
+    host = owner.holding(owner.post("/v1/tokens", {"host": "box"}).body["token"])
     found = {}
     for route in TABLE:
         method, template = route.split()
@@ -176,4 +189,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
             elif reply.status < 300:
                 path = None  # The object may be used up.
         found[route] = tuple(statuses)
+        # A host's token opens nothing but the link.
+        if statuses[0] == 401:
+            assert host.request(method, template.format_map(MadeUp()), body()).status == 401, route
     assert found == TABLE

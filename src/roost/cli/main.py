@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from roost.cli import nouns, package_commands, people
+from roost.cli import join_commands, nouns, package_commands, people
 from roost.cli.commands import AsJson, Config, request, route
 from roost.cli.output import one_line, out, print_json, say
 from roost.core.errors import ConfigError, RoostError
@@ -216,6 +216,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app.add_typer(people.app)
+    app.add_typer(join_commands.app)
     app.add_typer(package_commands.app)
     for module in pkgutil.iter_modules(nouns.__path__):
         app.add_typer(import_module(f"{nouns.__name__}.{module.name}").app, name=module.name)

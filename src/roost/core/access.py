@@ -22,7 +22,7 @@ class Principal(Record):
     """Always made from a credential or a run, never from an argument."""
 
     name: str
-    kind: Literal["user", "agent"] = "user"
+    kind: Literal["user", "agent", "host"] = "user"
     is_owner: bool = False
     """Reaches everything: the node's owner, and a root agent."""
     roles: dict[str, Role] = {}

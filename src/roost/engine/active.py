@@ -68,7 +68,6 @@ class ActiveRun:
     def stop(self, grace: float) -> None:
         """Leave the run for the next start. One that works in this process may finish first."""
         self._stopping = True
-        self._parts.inboxes.close()
         if self._place.has_slot.is_set() and not self._host and not self._is_pulled():
             asyncio.get_running_loop().call_later(grace, self._interrupt)
         else:

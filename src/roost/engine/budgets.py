@@ -10,7 +10,8 @@ from roost.core.agent import Agent
 from roost.core.base import Json
 from roost.core.budget import Amount, Budget, RunBudget, Usage
 from roost.core.config import Config, ResolvedAgent
-from roost.core.provider import LOGIN
+from roost.core.provider import LOGIN, Endpoint
+from roost.core.remote import RemoteAgent
 from roost.engine.directory import Directory
 from roost.store import runs, spend, trees
 
@@ -111,10 +112,16 @@ def unmeterable(resolved: ResolvedAgent, limits: list[Limit]) -> str | None:
     for limit in limits:
         if endpoint.name == LOGIN:
             return f"{limit.name} cannot hold: with provider login no model call passes Roost."
-        if limit.unit == "usd" and price(endpoint, model, Usage()) is None:
+        if limit.unit == "usd" and _is_unpriced(resolved.agent, endpoint, model):
             advice = "Use runTokens, or add the model to its provider's prices."
             return f"{limit.name} cannot hold: {model} has no known price. {advice}"
     return None
+
+
+def _is_unpriced(agent: Agent, endpoint: Endpoint, model: str) -> bool:
+    if isinstance(agent, RemoteAgent):  # Its host has the prices.
+        return model in agent.offer.unpriced
+    return price(endpoint, model, Usage()) is None
 
 
 def spent_in_period(connection: Connection, limit: Limit) -> float:

@@ -51,13 +51,16 @@ class Directory:
         """Write to users, namespaces, members or tokens. It holds everywhere on return."""
         return await asyncio.shield(self._change(job, asyncio.current_task()))
 
-    async def principal(self, token: str) -> Principal:
+    async def principal(self, token: str, kind: str = "user") -> Principal:
+        """A host's token opens nothing but the link, and no other token opens that."""
         hashed, known = tokens.digest(token), self._known
         found = known.get(hashed) or await self._database.read(lambda c: _principal(c, hashed))
         if found is None or (found.expires_at is not None and found.expires_at <= time.time()):
             raise Unauthorized
+        if found.kind != kind:
+            raise Unauthorized(f"this is not a {kind}'s token")
         if known is not self._known:  # Something changed during the read.
-            return await self.principal(token)
+            return await self.principal(token, kind)
         known[hashed] = found
         return found
 
@@ -110,6 +113,9 @@ def _principal(connection: Connection, hashed: str) -> Principal | None:
     token = tokens.with_digest(connection, hashed)
     if token is None:
         return None
+    if token.host:
+        lasting = {"token_id": token.id, "expires_at": token.expires_at}
+        return Principal(name=token.host, kind="host", **lasting)
     return Principal(
         name=token.user,
         is_owner=token.user == OWNER,

@@ -8,6 +8,7 @@ from roost.config.resolve import vary
 from roost.core.base import Json
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.errors import NotFound, RoostError
+from roost.core.remote import RemoteAgent
 from roost.core.runtime import Runtime
 from roost.engine.agent_tools import ToolSource
 from roost.engine.directory import Directory
@@ -15,6 +16,8 @@ from roost.engine.inbox import Inboxes
 from roost.engine.log import LogWriter
 from roost.engine.notifications import Outbox
 from roost.engine.queue import Queue
+from roost.engine.remote import Remotes
+from roost.engine.remote_agents import varied_remotely
 from roost.engine.schedule_alarm import Alarm
 from roost.engine.secrets import Secrets
 from roost.engine.setup import Setup
@@ -44,6 +47,7 @@ class Parts:
     packages: Runtime
     roster: Roster
     hosts: Hosts
+    remotes: Remotes
     key: NodeKey
     directory: Directory
     setup: Setup
@@ -62,8 +66,8 @@ class Parts:
 
     @property
     def resolved(self) -> ResolvedConfig:
-        """With the agents that are installed at this moment."""
-        return self.roster.complete(self.configured)
+        """With the agents that are installed at this moment, and those of joined hosts."""
+        return self.remotes.complete(self.roster.complete(self.configured))
 
     @resolved.setter
     def resolved(self, resolved: ResolvedConfig) -> None:
@@ -76,10 +80,15 @@ class Parts:
     def agent(self, agent_id: str, changes: Json | None = None) -> ResolvedAgent:
         """The agent as it is now, with a session's `changes`."""
         agent_id = agent_id.removeprefix("default:")
-        if self.resolved.agents.get(agent_id) is None:
+        resolved = self.resolved
+        if (found := resolved.agents.get(agent_id)) is None:
             raise NotFound("agent")
         varied = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
-        found = vary(self.resolved, agent_id, varied) if varied else self.resolved.agents[agent_id]
+        found = self.resolved.agents[agent_id]
+        if varied and isinstance(found.agent, RemoteAgent):
+            found = varied_remotely(found, found.agent.offer, varied)
+        elif varied:
+            found = vary(self.resolved, agent_id, varied)
         # Not part of loading, since a runtime can be installed while the server runs.
         problem = found.problem or traits.problem(self.home, found)
         return replace(found, problem=problem) if problem else found

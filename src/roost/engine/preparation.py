@@ -20,6 +20,7 @@ from roost.engine.parts import Parts
 from roost.engine.recorder import Recorder
 from roost.engine.shift import Shift
 from roost.engine.terms import live_policy, terms_of
+from roost.engine.workspaces import settled
 from roost.identity.did import agent_did
 from roost.runtimes.confinement import check_required, confinement_of
 from roost.runtimes.routing import routed
@@ -56,7 +57,7 @@ async def prepare(
     agent, is_own = terms.resolved.agent, run.performer == run.agent_id
     # A fallback goes on with the same files, unless it was given a folder of its own.
     own = agent if is_own else parts.agent(run.agent_id).agent
-    settler = own if agent.cwd in (None, own.cwd) else agent
+    settler = settled(own, session.changes) if agent.cwd in (None, own.cwd) else agent
     node = parts.resolved
     check_required(node, terms.resolved)
     workspace = await parts.workspaces.prepare(node, settler, session.owner, run.session_id, run.id)
@@ -88,6 +89,7 @@ async def prepare(
     turn = Turn(
         run_id=run.id,
         session_id=run.session_id,
+        session_owner=session.owner,
         agent=agent,
         endpoint=terms.resolved.endpoint,
         policy=terms.policy,

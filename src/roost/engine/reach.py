@@ -7,6 +7,7 @@ from roost.core.agent import Agent
 from roost.core.config import ResolvedAgent
 from roost.core.errors import Forbidden, NotFound
 from roost.core.policy import Mode, is_stricter
+from roost.core.remote import RemoteAgent
 from roost.engine.parts import Parts
 from roost.runtimes.traits import is_sandboxed
 from roost.store import approvals, runs, sessions
@@ -79,6 +80,8 @@ def approval(
 
 def mode(parts: Parts, principal: Principal, agent: Agent, given: Mode, asked: Mode | None) -> None:
     """Anyone may tighten the `given` permission mode."""
+    if asked and isinstance(agent, RemoteAgent) and is_stricter(agent.permission_mode, asked):
+        raise Forbidden(f"Only its host's file can loosen this agent's {agent.permission_mode}.")
     if asked and is_stricter(given, asked):
         if not principal.has("admin", agent.namespace):
             raise Forbidden(f"Only an admin may loosen the permission mode from {given}.")

@@ -2,11 +2,14 @@
 
 import asyncio
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from roost.core.agent import Agent
+from roost.core.base import Json
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RunFailed
+from roost.core.remote import RemoteAgent
 from roost.core.sandbox import Confinement
 from roost.runtimes.traits import is_sandboxed
 from roost.sandbox.confine import confine
@@ -22,6 +25,8 @@ class Workspaces:
         return self._home / "homes" / agent.namespace / owner / agent.id
 
     def path(self, agent: Agent, owner: str, session_id: str) -> Path:
+        if isinstance(agent, RemoteAgent):
+            return agent.place
         if agent.workspace == "clone":
             return self._home / "clones" / session_id
         if agent.cwd:
@@ -32,7 +37,7 @@ class Workspaces:
         self, node: ResolvedConfig, agent: Agent, owner: str, session_id: str, run_id: str
     ) -> Path:
         path = self.path(agent, owner, session_id)
-        if path.is_dir():
+        if isinstance(agent, RemoteAgent) or path.is_dir():
             return path
         if agent.workspace == "clone":
             await self._clone(node, agent, path, run_id)
@@ -41,6 +46,11 @@ class Workspaces:
         else:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         return path
+
+    def hand_over(self, session_id: str, heir: str) -> None:
+        """Give its clone, if it has one, to another session."""
+        with suppress(FileNotFoundError):
+            (self._home / "clones" / session_id).rename(self._home / "clones" / heir)
 
     async def remove_clone(self, session_id: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self._home / "clones" / session_id, True)
@@ -51,7 +61,7 @@ class Workspaces:
         await asyncio.to_thread(shutil.rmtree, draft, True)
         (draft / "clone").mkdir(mode=0o700, parents=True)
         source, confinement = Path(str(agent.cwd)), None
-        if is_sandboxed(node.config, agent) or _is_open_to_a_sandbox(node, source):
+        if is_sandboxed(node.config, agent) or is_open_to_a_sandbox(node, source):
             readable = [source, *map(Path, agent.mounts)]
             confinement = confine(node, self._home, writable=[draft], readable=readable)
         # With hard links, writing to an object in the clone would change the original.
@@ -80,7 +90,13 @@ class Workspaces:
         return complaint.decode(errors="replace").strip() if git.returncode else None
 
 
-def _is_open_to_a_sandbox(node: ResolvedConfig, source: Path) -> bool:
+def settled(agent: Agent, changes: Json) -> Agent:
+    """The agent as it works in a session, which may have a repository of its own."""
+    repo = changes.get("repo")
+    return agent.model_copy(update={"cwd": repo, "workspace": "clone"}) if repo else agent
+
+
+def is_open_to_a_sandbox(node: ResolvedConfig, source: Path) -> bool:
     """A repository's settings make git run commands, so whoever can write it is that git."""
     for agent in (found.agent for found in node.agents.values()):
         if agent.cwd and agent.workspace == "shared":

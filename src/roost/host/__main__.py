@@ -6,12 +6,16 @@ import os
 import signal
 import sys
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import uvloop
 
+from roost.core.runtime import Turn
 from roost.gateway.server import Gateway
+from roost.host.attempt import Job
 from roost.host.host import Host
+from roost.host.local_dial import serve_locally
 from roost.identity.key import NodeKey
 from roost.identity.redaction_logs import RedactingFormatter
 from roost.providers.client import ModelClient
@@ -34,9 +38,13 @@ async def main(folder: Path) -> None:
         stack.push_async_callback(gateway.close)
         acp, command = AcpRuntime(home, launcher, gateway), CommandRuntime(home, launcher, gateway)
         stack.push_async_callback(acp.close)
-        key = NodeKey(NodeKey.open(home).derive("spool"))
-        host = Host(folder, key, lambda turn: command if is_command(turn.agent) else acp)
-        serving = asyncio.create_task(host.serve())
+
+        def job_for(turn: Turn) -> Job:
+            runtime = command if is_command(turn.agent) else acp
+            return Job(turn.agent.id, turn.budgeted, turn.secrets, partial(runtime.run, turn))
+
+        host = Host(folder, NodeKey(NodeKey.open(home).derive("spool")))
+        serving = asyncio.create_task(serve_locally(host, job_for))
         await asyncio.wait(
             [serving, asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED"
         )

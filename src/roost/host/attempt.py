@@ -3,16 +3,16 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed, crashed
 from roost.core.events import Event
-from roost.core.runtime import Call, Outcome, Runtime, Turn, Verdict
+from roost.core.runtime import Call, Context, Outcome, Verdict
 from roost.host.protocol import (
     Asked,
     Checkpointed,
@@ -35,8 +35,15 @@ WINDOW_BYTES = 2**21
 Interruption = Literal["cancelled", "stopped", "lost"]
 
 
+class Job(NamedTuple):
+    agent_id: str
+    budgeted: bool
+    secrets: list[str]
+    run: Callable[[Context], AsyncGenerator[Event, None]]
+
+
 @lru_cache(maxsize=16)
-def _redactor(*secrets: str) -> Redactor:
+def redactor_of(*secrets: str) -> Redactor:
     return use_in_logs(Redactor(secrets))
 
 
@@ -53,18 +60,18 @@ class HostedAttempt:
         self._interruption: Interruption | None = None
         self._task: asyncio.Task[None] | None = None
         self._has_ended = True
-        self._redactor = _redactor()
+        self._redactor = redactor_of()
         self._events = EventRedactor(lambda: self._redactor)
 
     @property
     def is_working(self) -> bool:
         return not self._has_ended
 
-    def start(self, runtime: Runtime, turn: Turn) -> None:
-        self._budgeted, self._has_ended = turn.budgeted, False
-        self._redactor = _redactor(*turn.secrets)
-        self._task = asyncio.create_task(self._perform(runtime, turn))
-        self._task.add_done_callback(lambda task: self._end(task, turn))
+    def start(self, job: Job) -> None:
+        self._budgeted, self._has_ended = job.budgeted, False
+        self._redactor = redactor_of(*job.secrets)
+        self._task = asyncio.create_task(self._perform(job))
+        self._task.add_done_callback(lambda task: self._end(task, job.agent_id))
         self.attach(0)
 
     def interrupt(self, why: Interruption) -> None:
@@ -145,22 +152,24 @@ class HostedAttempt:
             raise reply.failure.as_error()
         return reply
 
-    async def _perform(self, runtime: Runtime, turn: Turn) -> None:
-        async with aclosing(runtime.run(turn, self)) as events:
+    async def _perform(self, job: Job) -> None:
+        async with aclosing(job.run(self)) as events:
             async for event in events:
                 self.record(event)
 
-    def _end(self, task: asyncio.Task[None], turn: Turn) -> None:
+    def _end(self, task: asyncio.Task[None], agent_id: str) -> None:
         error = RuntimeError("it was cancelled") if task.cancelled() else task.exception()
         if error is None:
             ended = Ended(outcome="completed")
         elif self._interruption:
             ended = Ended(outcome=self._interruption)
-        elif isinstance(error, RunFailed):
-            ended = Ended(outcome="failed", failure=Failure.of(error))
         else:
-            logger.error("Run %s crashed", turn.run_id, exc_info=error)
-            ended = Ended(outcome="failed", failure=Failure.of(crashed(turn.agent.id, error)))
+            if not isinstance(error, RunFailed):
+                logger.error("Attempt %s crashed", self.key, exc_info=error)
+                error = crashed(agent_id, error)
+            failure = Failure.of(error)
+            shown = failure.model_copy(update={"message": self._redactor.error(failure.message)})
+            ended = Ended(outcome="failed", failure=shown)
         for held in self._events.finish(is_cut=error is not None):
             self._write(Emitted.of(held))
         self._write(ended)

@@ -48,7 +48,9 @@ def running_pid(folder: Path) -> int | None:
 
 
 def running_hosts(home: Path) -> list[int]:
-    return [pid for folder in host_folders(home) if (pid := running_pid(folder))]
+    """The local hosts, and those that have joined another server from this home."""
+    folders = [*host_folders(home), *(lock.parent for lock in home.glob("joined/*/lock"))]
+    return [pid for folder in folders if (pid := running_pid(folder))]
 
 
 def signal_host(folder: Path, number: signal.Signals) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 from typing import Protocol
 
-from roost.core.base import Json
+from roost.core.base import Json, Record
 from roost.core.errors import RunFailed
 from roost.core.events import Event
 from roost.core.runtime import Context, Turn
-from roost.host.local import Connection, LocalHost
+from roost.host.connection import Connection, Inbox
 from roost.host.protocol import (
     Asked,
     Checkpointed,
@@ -50,8 +50,15 @@ class LinkContext(Context, Protocol):
         """Commit the cursor with all that came before it."""
 
 
+class Reachable(Protocol):
+    name: str
+
+    async def connect(self) -> Connection:
+        """Wait until there is an open one."""
+
+
 class Follower:
-    def __init__(self, host: LocalHost, turn: Turn, context: LinkContext) -> None:
+    def __init__(self, host: Reachable, turn: Turn, context: LinkContext) -> None:
         self._host = host
         self._turn = turn
         self._context = context
@@ -69,7 +76,7 @@ class Follower:
                 # Listen on until the agent has stopped, since what it used must be charged.
                 self._cancelled = True
                 self._send(Order(message="cancel", key=self._key))
-                await asyncio.wait([following], timeout=CANCEL_SECONDS)
+                await asyncio.wait([following], timeout=self._patience())
             raise
         finally:
             tasks = [following, *self._answering.values()]
@@ -83,14 +90,23 @@ class Follower:
         if ended.outcome != "completed":
             raise HostLost(crashed=ended.outcome == "lost")
 
+    def _patience(self) -> float:
+        return CANCEL_SECONDS
+
+    def _opening(self) -> Record:
+        return Start(key=self._key, turn=self._turn)
+
+    async def _connect(self) -> Connection:
+        return await self._host.connect()
+
     async def _follow(self) -> Ended:
-        context, name = self._context, self._host.folder.name
+        context, name = self._context, self._host.name
         while True:
-            self._connection = connection = await self._host.connect()
-            inbox = connection.inboxes[self._key] = asyncio.Queue()
+            self._connection = connection = await self._connect()
+            inbox = connection.inboxes[self._key] = Inbox()
             if context.host is None:
                 await context.advance(name, 0)
-                connection.send(Start(key=self._key, turn=self._turn))
+                connection.send(self._opening())
             else:
                 connection.send(Order(message="attach", key=self._key, cursor=context.cursor))
             if self._cancelled:

@@ -11,9 +11,10 @@ from aiohttp import WSMsgType, web
 
 from roost.core.budget import Charge
 from roost.core.runtime import Turn
+from roost.host.connection import Connection
 from roost.host.folders import host_folders, link_address
 from roost.host.follower import Follower, LinkContext
-from roost.host.local import POLL_SECONDS, Connection, LocalHost
+from roost.host.local import POLL_SECONDS, LocalHost
 from roost.host.protocol import FROM_HOST, HEARTBEAT_SECONDS, Hello, Late, Order, Retire
 
 logger = logging.getLogger(__name__)
@@ -117,4 +118,4 @@ class Hosts:
         if isinstance(message, Late):
             await self._ledger.charge(message.key.rpartition(".")[0], message.charges)
         elif inbox := connection.inboxes.get(message.key):
-            inbox.put_nowait(message)
+            inbox.put(message, len(text))

@@ -10,12 +10,9 @@ import sys
 import time
 from pathlib import Path
 
-from aiohttp import web
-
-from roost.core.base import Record
 from roost.core.errors import RunFailed
+from roost.host.connection import Connection
 from roost.host.folders import lease_seconds, signal_host, vacancy
-from roost.host.protocol import Frames
 from roost.sandbox.launcher import Launcher
 
 POLL_SECONDS = 0.1
@@ -27,35 +24,10 @@ INHERITED = re.compile(
 )
 
 
-class Connection:
-    def __init__(self, socket: web.WebSocketResponse) -> None:
-        self.inboxes: dict[str, asyncio.Queue[Frames | None]] = {}
-        """By attempt. None says that the connection is gone."""
-        self.is_open = True
-        self._socket = socket
-        self._outbox: asyncio.Queue[str] = asyncio.Queue()
-        self._sending = asyncio.create_task(self._send_all())
-
-    def send(self, message: Record) -> None:
-        """Nothing is lost by a break: both sides catch up when the host is back."""
-        self._outbox.put_nowait(message.model_dump_json())
-
-    async def close(self) -> None:
-        self.is_open = False
-        for inbox in self.inboxes.values():
-            inbox.put_nowait(None)
-        self._sending.cancel()
-        await self._socket.close()
-
-    async def _send_all(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                await self._socket.send_str(await self._outbox.get())
-
-
 class LocalHost:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.name = folder.name
         self.connection: Connection | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._arrived = asyncio.Event()

@@ -22,7 +22,7 @@ def confinement_of(
 ) -> Confinement | None:
     agent, endpoint = found.agent, found.endpoint
     check_required(resolved, found)
-    if not is_sandboxed(resolved.config, agent):
+    if agent.sandbox_mode == "off" or not is_sandboxed(resolved.config, agent):
         return None
     programs, path = list(programs_of(found)), ""
     writable, network = [workspace, agent_home], agent.network

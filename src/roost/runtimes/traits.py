@@ -84,6 +84,8 @@ def unenforceable(agent: Agent, policy: Policy) -> str | None:
 
 def caveats(resolved: ResolvedAgent) -> list[str]:
     agent, endpoint = resolved.agent, resolved.endpoint
+    if isinstance(agent, RemoteAgent):
+        return agent.offer.caveats
     if agent.runtime == INBOX:
         return [OUTSIDE]
     if not agent.is_program:

@@ -19,7 +19,13 @@ def list_tokens(limit: Limit = 100, config: Config = None, as_json: AsJson = Fal
 
 @app.command()
 def create(
-    user: Annotated[str, typer.Argument(metavar="USER")],
+    user: Annotated[str | None, typer.Argument(metavar="[USER]")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For `roost join` there, in place of a user.")
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The one that the host's agents are in.")
+    ] = None,
     label: Annotated[str, typer.Option(help="What it is for.")] = "",
     days: Annotated[float | None, typer.Option(help="Until it expires. Default: never.")] = None,
     config: Config = None,
@@ -28,6 +34,7 @@ def create(
     """Make a token, and print it this once."""
     seconds = None if days is None else days * 24 * 3600
     body = {"user": user, "label": label, "expiresInSeconds": seconds}
+    body |= {"host": host, "namespace": namespace}
     token = request(config, "POST", "/v1/tokens", body)
     if as_json:
         return print_json(token)
@@ -46,4 +53,4 @@ def revoke(
 
 def _row(token: Item) -> list[object]:
     expires = local_time(token["expiresAt"]) if token["expiresAt"] else "never"
-    return [token["tokenId"], token["user"], expires, token["label"]]
+    return [token["tokenId"], token["user"] or f"host {token['host']}", expires, token["label"]]

@@ -5,6 +5,7 @@ import ipaddress
 import re
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -25,6 +26,7 @@ TOO_LARGE = "A request may have 32 MiB at most, 1 MiB to a webhook, and else 16 
 MAX_OPEN_BODY_BYTES = 2**14
 MAX_WEBHOOK_BODY_BYTES = 2**20
 WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
+WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inbox agent there.
 OPEN_PATHS = ("/health", "/v1/health", "/v1/login", "/.well-known/did.json")
 
 
@@ -58,7 +60,7 @@ class Guard:
                 scope["auth"] = headers.get("authorization", "").partition(" ")[2].strip()
                 scope["user"] = await _directory(scope).principal(scope["auth"], "host")
                 return await self._app(scope, receive, send)
-            token = None if is_open else await self._authenticate(scope, headers)
+            token = None if is_open else await self._authenticate(scope, headers, path)
             if int(headers.get("content-length", 0)) > limit:
                 raise RoostError(TOO_LARGE, "too_large", 413)
         except RoostError as error:
@@ -103,7 +105,7 @@ class Guard:
             message = f"Pages from {origin} may not call Roost. Add it to cors.origins."
             raise RoostError(message, "forbidden_origin", 403)
 
-    async def _authenticate(self, scope: Scope, headers: Headers) -> str | None:
+    async def _authenticate(self, scope: Scope, headers: Headers, path: str) -> str | None:
         """Sets the request's `user`. Gives the token if it is one that can be revoked."""
         tokens = self._tokens()
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
@@ -114,6 +116,10 @@ class Guard:
             return None
         if not given:
             raise Unauthorized("send Authorization: Bearer TOKEN")
+        if WORKER_PATH.fullmatch(path):
+            with suppress(Unauthorized):
+                scope["user"] = await _directory(scope).principal(given, "host")
+                return given
         scope["user"] = await _directory(scope).principal(given)
         return given
 

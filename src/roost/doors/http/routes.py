@@ -17,6 +17,7 @@ from roost.engine.operations import (
     credentials,
     hosts,
     namespaces,
+    pairing,
     records,
     runs,
     schedules,
@@ -73,6 +74,9 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
     ("DELETE", "/v1/namespaces/{namespace}/secrets/{name}", secrets.remove_secret, 200),
     ("PUT", "/v1/namespaces/{namespace}/agents/{agent_id}", setup.set_agent, 200),
     ("DELETE", "/v1/namespaces/{namespace}/agents/{agent_id}", setup.remove_agent, 200),
+    ("GET", "/v1/pairings", pairing.list_pairings, 200),
+    ("POST", "/v1/pairings", pairing.approve_pairing, 201),
+    ("DELETE", "/v1/pairings/{account}", pairing.remove_pairing, 200),
     ("GET", "/v1/audit", users.list_audit, 200),
 ]
 

@@ -5,6 +5,7 @@ from typing import Literal
 from roost.core.agent import DEFAULT_NAMESPACE
 from roost.core.base import CamelRecord
 from roost.core.config import ResolvedAgent
+from roost.core.remote import RemoteAgent
 from roost.engine import reach
 from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, operation
@@ -30,6 +31,8 @@ class AgentStatus(CamelRecord):
     approvals: Literal["wait", "deny"] | None
     shared_session: bool
     root: bool
+    host: str | None = None
+    """The joined host that it lives on."""
     sandboxed: bool
     caveats: list[str]
     """Which of Roost's protections do not hold for this agent, besides the sandbox."""
@@ -102,6 +105,7 @@ def status_of(parts: Parts, found: ResolvedAgent) -> AgentStatus:
         approvals=agent.approvals,
         shared_session=agent.shared_session or agent.root,
         root=agent.root,
+        host=agent.host if isinstance(agent, RemoteAgent) else None,
         sandboxed=traits.is_sandboxed(parts.resolved.config, agent),
         caveats=traits.caveats(found) + traits.sandbox_caveats(parts.resolved, agent),
         tool_count=len(agent.allowed_tools),

@@ -8,6 +8,8 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy import Connection
 
+from roost.core.access import Slug
+from roost.core.agent import DEFAULT_NAMESPACE
 from roost.core.base import CamelRecord, Json
 from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.engine.directory import Unauthorized
@@ -15,9 +17,9 @@ from roost.engine.operations.base import Caller, Cursor, Limit, operation
 from roost.engine.parts import Parts
 from roost.identity.passwords import hash_password, is_password
 from roost.identity.tokens import new_token
-from roost.store import audit, people, tokens
+from roost.store import audit, hosts, people, tokens
 from roost.store.pages import AnyRow, Page, page
-from roost.store.tables import users
+from roost.store.tables import namespaces, users
 
 LOGIN_SECONDS = 30 * 24 * 3600
 Password = Annotated[str, Field(max_length=1024)]
@@ -25,7 +27,9 @@ Password = Annotated[str, Field(max_length=1024)]
 
 class Token(CamelRecord):
     token_id: str
-    user: str
+    user: str | None
+    host: str | None
+    """It is a user's or a host's."""
     label: str
     created_at: datetime
     expires_at: datetime | None
@@ -47,12 +51,21 @@ async def list_tokens(caller: Caller, limit: Limit = 100, cursor: Cursor = None)
 @operation("owner")
 async def create_token(
     caller: Caller,
-    user: str,
+    user: str | None = None,
+    host: Slug | None = None,
+    namespace: str | None = None,
     label: Annotated[str, Field(max_length=200)] = "",
     expires_in_seconds: Annotated[float | None, Field(gt=0, le=10**9)] = None,
 ) -> NewToken:
-    """Make a token for a user. Its value is given once."""
+    """Make a token for a user, or for a host to join a namespace with. Its value is given once."""
     actor = caller.principal.name
+    if host and user is None:
+        place = namespace or DEFAULT_NAMESPACE
+        return await caller.parts.directory.change(
+            lambda c: _mint_for_host(c, actor, host, place, label, expires_in_seconds)
+        )
+    if user is None or host or namespace:
+        raise RoostError("Invalid request: give either user, or host and perhaps its namespace")
     return await caller.parts.directory.change(
         lambda c: _mint(c, actor, "create_token", user, label, expires_in_seconds)
     )
@@ -68,7 +81,9 @@ async def revoke_token(caller: Caller, token_id: str) -> Json:
         if not principal.is_owner and token.user != principal.name:
             raise NotFound("token")
         tokens.remove(connection, token_id)
-        audit.add(connection, principal.name, "revoke_token", token.user, tokenId=token_id)
+        audit.add(
+            connection, principal.name, "revoke_token", token.user or token.host, tokenId=token_id
+        )
 
     await caller.parts.directory.change(revoke)
     return {"ok": True}
@@ -144,6 +159,18 @@ def _mint(
         expires_at=seconds and time.time() + seconds,
     )
     audit.add(connection, actor, action, user, tokenId=row.id)
+    return NewToken(**dict(_view(row)), token=token)
+
+
+def _mint_for_host(
+    connection: Connection, actor: str, host: str, namespace: str, label: str, seconds: float | None
+) -> NewToken:
+    hosts.ensure(connection, host, people.find(connection, namespaces, namespace).name)
+    token, expiry = new_token(), seconds and time.time() + seconds
+    row = tokens.add(
+        connection, token, host=host, label=label, by_password=False, expires_at=expiry
+    )
+    audit.add(connection, actor, "create_token", host, namespace, tokenId=row.id)
     return NewToken(**dict(_view(row)), token=token)
 
 

@@ -4,6 +4,7 @@ from sqlalchemy import Connection
 
 from roost.core.base import Json
 from roost.core.errors import Forbidden, RoostError
+from roost.core.remote import RemoteAgent
 from roost.core.run import RunOptions, Session, SessionChanges
 from roost.engine import reach
 from roost.engine.operations.base import Caller, operation
@@ -26,7 +27,8 @@ async def change_session(caller: Caller, session_id: str, asked: SessionChanges)
     given = asked.model_dump(exclude_unset=True, by_alias=False)
     runtime = parts.agent(session.agent_id, _set({"runtime": asked.runtime})).agent.runtime_name
     agents = (found.agent for found in parts.resolved.agents.values() if not found.is_defined)
-    at_hand = {agent.runtime_name for agent in agents if agent.namespace == own.namespace}
+    here = (agent for agent in agents if not isinstance(agent, RemoteAgent))
+    at_hand = {agent.runtime_name for agent in here if agent.namespace == own.namespace}
     if runtime not in {own.runtime_name, *at_hand} and not principal.is_owner:
         raise Forbidden(f"No agent in {own.namespace} has the runtime {runtime}. Ask the owner.")
     is_new_runtime = "runtime" in given and runtime != session.runtime

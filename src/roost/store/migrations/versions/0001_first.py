@@ -127,6 +127,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model", "via"),
     )
     op.create_table(
+        "telegram_notes",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("telegram_notes_by_expiry", "telegram_notes", ["expires_at"], unique=False)
+    op.create_table(
         "users",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("budget", sa.JSON(none_as_null=True), nullable=True),
@@ -161,6 +169,19 @@ def upgrade() -> None:
         "checkpoints_by_session", "checkpoints", ["session_id", "kind", "run_id"], unique=False
     )
     op.create_table(
+        "hosts",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("offers", sa.JSON(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["namespace"],
+            ["namespaces.name"],
+        ),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "members",
         sa.Column("namespace", sa.Text(), nullable=False),
         sa.Column("user", sa.Text(), nullable=False),
@@ -176,6 +197,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("namespace", "user"),
     )
     op.create_index("members_by_user", "members", ["user"], unique=False)
+    op.create_table(
+        "pairings",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=True),
+        sa.Column("code", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["user"],
+            ["users.name"],
+        ),
+        sa.PrimaryKeyConstraint("account"),
+    )
     op.create_table(
         "runs",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -237,25 +271,6 @@ def upgrade() -> None:
     )
     op.create_index("seals_by_session", "seals", ["session_id", "number"], unique=False)
     op.create_table(
-        "tokens",
-        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("hash", sa.Text(), nullable=False),
-        sa.Column("user", sa.Text(), nullable=False),
-        sa.Column("label", sa.Text(), nullable=False),
-        sa.Column("by_password", sa.Boolean(), nullable=False),
-        sa.Column("created_at", sa.Double(), nullable=False),
-        sa.Column("expires_at", sa.Double(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["user"],
-            ["users.name"],
-        ),
-        sa.PrimaryKeyConstraint("number"),
-    )
-    op.create_index("tokens_by_expiry", "tokens", ["expires_at"], unique=False)
-    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
-    op.create_index("tokens_by_id", "tokens", ["id"], unique=True)
-    op.create_table(
         "approvals",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -298,6 +313,18 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "letters",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("sent", sa.Integer(), nullable=False),
+        sa.Column("file", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["account"], ["pairings.account"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("number"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("letters_by_account", "letters", ["account", "number"], unique=False)
+    op.create_table(
         "messages",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("agent_id", sa.Text(), nullable=False),
@@ -311,3 +338,58 @@ def upgrade() -> None:
     )
     op.create_index("messages_by_agent", "messages", ["agent_id", "owner", "run_id"], unique=False)
     op.create_index("messages_by_run", "messages", ["run_id"], unique=False)
+    op.create_table(
+        "telegram_sessions",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("thread", sa.BigInteger(), nullable=False),
+        sa.Column("is_current", sa.Boolean(), nullable=False),
+        sa.Column("seen", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["account"], ["pairings.account"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("account", "session_id"),
+    )
+    op.create_table(
+        "telegram_turns",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("thread", sa.BigInteger(), nullable=False),
+        sa.Column("message", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["account"], ["pairings.account"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("account", "run_id"),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=True),
+        sa.Column("host", sa.Text(), nullable=True),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("by_password", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["host"],
+            ["hosts.name"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["user"],
+            ["users.name"],
+        ),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_index("tokens_by_expiry", "tokens", ["expires_at"], unique=False)
+    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
+    op.create_index("tokens_by_id", "tokens", ["id"], unique=True)
+    op.create_table(
+        "telegram_prompts",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("approval_id", sa.Text(), nullable=False),
+        sa.Column("thread", sa.BigInteger(), nullable=False),
+        sa.Column("message", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["account"], ["pairings.account"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["approval_id"], ["approvals.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("account", "approval_id"),
+    )

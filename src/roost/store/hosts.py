@@ -1,0 +1,41 @@
+"""Queries on the hosts that may join, and the agents that each last offered."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from roost.core.errors import NotFound, RoostError
+from roost.store.pages import AnyRow
+from roost.store.tables import hosts, tokens
+
+
+def every(connection: Connection) -> Sequence[AnyRow]:
+    return connection.execute(select(hosts).order_by(hosts.c.name)).all()
+
+
+def find(connection: Connection, name: str) -> AnyRow:
+    if row := connection.execute(select(hosts).filter_by(name=name)).first():
+        return row
+    raise NotFound("host")
+
+
+def ensure(connection: Connection, name: str, namespace: str) -> None:
+    row = connection.execute(select(hosts).filter_by(name=name)).first()
+    if row is None:
+        values = {"name": name, "namespace": namespace, "offers": [], "created_at": time.time()}
+        connection.execute(insert(hosts).values(values))
+    elif row.namespace != namespace:
+        message = (
+            f"The host {name} is in the namespace {row.namespace}. Forget it, or name another."
+        )
+        raise RoostError(message, "host_exists", 409)
+
+
+def change(connection: Connection, name: str, **values: object) -> None:
+    connection.execute(update(hosts).filter_by(name=name).values(values))
+
+
+def remove(connection: Connection, name: str) -> None:
+    connection.execute(delete(tokens).filter_by(host=name))
+    connection.execute(delete(hosts).filter_by(name=name))
