@@ -10,12 +10,12 @@ from roost.core.budget import Usage
 from roost.core.provider import Endpoint
 
 ENDPOINT = Endpoint(name="p", api="openai", base_url="")
-MODELS = ["claude-sonnet-4-6", "claude-sonnet-4-5", "gpt-4o", "gemini-2.5-pro", "sonar"]
+MODELS = ["claude-sonnet-4-6", "claude-sonnet-4-5", "gpt-4o", "gemini-2.5-pro", "deepseek-chat"]
 COUNT = st.integers(0, 400_000)
 
 
 @given(st.sampled_from(MODELS), st.builds(Usage, **dict.fromkeys(Usage.model_fields, COUNT)))
-def test_a_price_is_that_of_the_list_with_its_tiers_and_fees(model, usage):
+def test_a_price_is_that_of_the_list_with_its_tiers(model, usage):
     tokens = genai_prices.Usage(
         input_tokens=usage.total - usage.output_tokens,
         output_tokens=usage.output_tokens,

@@ -43,6 +43,8 @@ def install(app: FastAPI) -> None:
 
 def _describe(request: Request, problem: dict[str, Any]) -> str:
     name = ".".join(map(str, problem["loc"][1:]))[:100]
+    if problem["type"] == "value_error" and not name:
+        return str(problem["msg"]).removeprefix("Value error, ")
     if problem["type"] == "json_invalid" or not name:
         needs = "message is required, in" if request.url.path.endswith("/runs") else "send"
         return f"{needs} a JSON object with Content-Type: application/json"
