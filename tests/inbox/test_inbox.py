@@ -20,6 +20,7 @@ WORKERS = [
     {"id": "hired"},
     {"id": "w", "namespace": "team"},
     {"id": "other", "namespace": "team"},
+    {"id": "bot", "namespace": "team", "delegates": ["other"]},
 ]
 
 
@@ -147,7 +148,8 @@ def test_a_worker_can_fail_or_cancel_a_task(server):
 
 def test_a_task_that_is_never_answered_times_out(server):
     worker, run = Worker(server, "slow"), server.submit("slow", "go")
-    worker.take(run)
+    until(worker.inbox)
+    worker.ack(run["runId"])
     assert server.wait(run)["code"] == "timeout"
 
 
@@ -256,6 +258,31 @@ def test_only_admins_work_as_an_agent_and_a_member_reads_and_answers_nothing(ser
     assert use(server, "get_inbox", alias="helper")["error"] == "not_inbox"
     admin.take(run)
     assert admin.reply(run, "done")["ok"]
+
+
+def test_a_hosts_token_works_as_the_agent_of_its_name_and_as_nothing_else(server):
+    made = server.post("/v1/tokens", {"host": "bot", "namespace": "team"}).body
+    host, stranger = server.holding(made["token"]), server.post("/v1/tokens", {"host": "w"}).body
+    worker, run = Worker(host, "bot"), server.submit("team:bot", "go")
+    assert use(host, "get_all_status")["error"] == "forbidden"
+    with worker.listen() as hints:
+        hints.next("new_task")
+        worker.take(run)
+        assert use(host, "report_status", status="blocked", task="no key")["ok"]
+        assert presence(server, "team:bot") == ("working", "blocked: no key")
+        assert [peer["alias"] for peer in use(host, "get_all_status")] == ["team:other"]
+        assert use(host, "get_task", task_id=run["runId"])["error"] == "task_not_found"
+        assert use(host, "get_inbox", alias="other")["error"] == "forbidden"
+        others = server.submit("team:other", "private")
+        assert worker.reply(others, "x")["error"] == "reply_task_not_found"
+        assert worker.reply(run, "done")["ok"]
+        assert host.request("GET", "/v1/runs").status == 401
+        server.request("DELETE", f"/v1/tokens/{made['tokenId']}")
+        list(hints)
+    assert host.request("GET", "/events/bot").status == 401
+    assert (
+        use(server.holding(stranger["token"]), "get_inbox", alias="team:w")["error"] == "forbidden"
+    )
 
 
 def test_what_cannot_hold_for_a_worker_is_refused_and_said(server):

@@ -61,8 +61,7 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
         other.address == agent.neighbour(agent.fallback) and other.runtime == INBOX
         for other in config.agents
     ):
-        why = "an inbox agent cannot keep to this agent's limits, so it cannot stand in for it."
-        yield Fault(("fallback",), f"{why} Name another.")
+        yield Fault(("fallback",), "an inbox agent cannot keep to this one's limits. Name another.")
     if runtime != "command":
         for key in _set(agent, ("command", "args")):
             yield Fault((key,), "only `runtime: command` takes this. See `runtimes` for others.")

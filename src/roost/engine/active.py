@@ -153,14 +153,13 @@ class ActiveRun:
         parts, run = self._parts, self.run
         if run.state != "queued" or not self._is_pulled():
             return
+        # The engine refuses this itself only when the worker is offline.
+        if not self._is_recovered and parts.queue.queued > parts.resolved.config.server.max_queued:
+            raise RunFailed("The queue is full. Raise server.maxQueued, or wait.", "queue_full")
         message = await parts.database.read(
             lambda c: parts.checkpoints.message(c, run.session_id, run.id)
         )
         check_deliverable(run, message)
-        if not self._is_recovered and parts.queue.queued > parts.resolved.config.server.max_queued:
-            raise RunFailed(
-                "The queue is full. Try later, or raise server.maxQueued.", "queue_full"
-            )
         async with self._shift.waiting():
             await parts.inboxes[run.performer].offer(run, self._is_pulled)
 

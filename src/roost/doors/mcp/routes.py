@@ -30,7 +30,7 @@ async def call_mcp(request: Request) -> Response:
 @router.get("/events/{alias}")
 async def follow_inbox(request: Request, alias: str) -> Response:
     """Tells the worker of an inbox agent that something waits for it."""
-    batches = inbox.listen(_caller(request), alias)
+    batches = await inbox.listen(_caller(request), alias)
 
     async def frames() -> AsyncIterator[str]:
         async with aclosing(batches):

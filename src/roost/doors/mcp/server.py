@@ -34,12 +34,12 @@ class Exchange(Response):
             await manager.handle_request(scope, receive, send)
 
     async def _list(self, _: Any, __: Any) -> types.ListToolsResult:
-        listed = map(types.Tool.model_validate, tools.offered(self._caller))
+        listed = map(types.Tool.model_validate, await tools.offered(self._caller))
         return types.ListToolsResult(tools=list(listed))
 
     async def _call(self, _: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
         if not tools.exists(asked.name):
-            known = ", ".join(tool["name"] for tool in tools.offered(self._caller))
+            known = ", ".join(tool["name"] for tool in await tools.offered(self._caller))
             raise MCPError(types.INVALID_PARAMS, f"There is no such tool. The tools are: {known}.")
         outcome = await tools.call(self._caller, asked.name, asked.arguments or {})
         content = types.TextContent(type="text", text=outcome.text)

@@ -26,8 +26,8 @@ class _WorkerArguments(Record):
     model_config = ConfigDict(extra="ignore", str_max_length=2**26)
 
 
-def offered(caller: Caller) -> list[Json]:
-    found = FOR_PEOPLE | FOR_WORKERS if inbox.may_work(caller) else FOR_PEOPLE
+async def offered(caller: Caller) -> list[Json]:
+    found = FOR_PEOPLE | FOR_WORKERS if await inbox.workable(caller) else FOR_PEOPLE
     return [
         {
             "name": name,

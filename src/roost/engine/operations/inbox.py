@@ -9,8 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from sqlalchemy import Connection
 
-from roost.core.access import Principal
-from roost.core.agent import INBOX, Agent
+from roost.core.agent import INBOX, Agent, address_of
 from roost.core.base import Json
 from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.run import MAX_MESSAGE_CHARACTERS, UNFINISHED
@@ -22,8 +21,8 @@ from roost.engine.inbox_delivery import Reply
 from roost.engine.operations import tasks
 from roost.engine.operations.base import Caller, operation
 from roost.engine.recap import recap
+from roost.store import hosts, runs
 from roost.store import inbox as stored
-from roost.store import runs
 from roost.store.pages import AnyRow
 
 Id = Annotated[str, Field(min_length=1, max_length=200)]
@@ -43,7 +42,7 @@ async def report_status(
 
     Call it every few minutes. resume_id names your process, and a new one replaces the old.
     """
-    agent = worked_as(caller, alias)
+    agent = await worked_as(caller, alias)
     inbox = caller.parts.inboxes[agent.address]
     inbox.report(resume_id, is_leaving=status == "offline")
     # With several tasks it is not known whose the words are, and heartbeats say idle.
@@ -58,7 +57,7 @@ async def get_inbox(
     caller: Caller, alias: Alias, limit: Annotated[int, Field(ge=1, le=100)] = 10
 ) -> Json:
     """As an inbox agent's worker, list the tasks and messages that are not acknowledged."""
-    parts, agent = caller.parts, worked_as(caller, alias)
+    parts, agent = caller.parts, await worked_as(caller, alias)
     waiting = _heard(caller, agent).waiting()[:limit]
 
     def read(connection: Connection) -> list[Json]:
@@ -87,7 +86,7 @@ async def ack_inbox(caller: Caller, alias: Alias, message_id: Id) -> Json:
 
     Work on a task only if this succeeds.
     """
-    agent = worked_as(caller, alias)
+    agent = await worked_as(caller, alias)
     inbox = _heard(caller, agent)
     if match := MESSAGE_ID.fullmatch(message_id):
         key = (agent.address, int(match[1]), message_id)
@@ -147,7 +146,7 @@ async def delegate(caller: Caller, parent_task_id: str | None, name: str, given:
     if parent_task_id:
         agent = caller.parts.agent((await _own_task(caller, parent_task_id)).performer).agent
     else:
-        agent = worked_as(caller, None)
+        agent = await worked_as(caller, None)
     held = [each for each in _heard(caller, agent).held() if parent_task_id in (None, each.run.id)]
     if not agent.delegates:
         raise Forbidden(f"{agent.address} may send to nobody. Give it `delegates`.")
@@ -158,40 +157,47 @@ async def delegate(caller: Caller, parent_task_id: str | None, name: str, given:
     return await held[0].call(name, given)
 
 
-def listen(caller: Caller, alias: str) -> AsyncGenerator[list[Json], None]:
-    agent = worked_as(caller, alias)
+async def listen(caller: Caller, alias: str) -> AsyncGenerator[list[Json], None]:
+    agent = await worked_as(caller, alias)
     greeting = {"type": "connected", "session": alias, "network_id": agent.namespace}
     return caller.parts.inboxes[agent.address].hints(greeting)
 
 
-def may_work(caller: Caller) -> bool:
-    agents = (found.agent for found in caller.parts.resolved.agents.values())
-    return any(agent.runtime == INBOX and _works_as(caller.principal, agent) for agent in agents)
+async def workable(caller: Caller) -> list[str]:
+    """The addresses of the inbox agents that the caller may work as."""
+    own = await _bound_to(caller)
+    return [
+        address
+        for address, found in caller.parts.resolved.agents.items()
+        if found.agent.runtime == INBOX
+        if address == own or caller.principal.has("admin", found.agent.namespace)
+    ]
 
 
-def worked_as(caller: Caller, alias: str | None) -> Agent:
+async def worked_as(caller: Caller, alias: str | None) -> Agent:
     """An alias only picks among the agents that the credential may work as."""
-    principal, own = caller.principal, _bound_to(caller.principal)
-    if own and own in caller.parts.resolved.agents:
+    principal, own = caller.principal, await _bound_to(caller)
+    if own:
+        if own not in await workable(caller):
+            raise Forbidden(f"A host's token works only as the inbox agent {own}. There is none.")
         agent = caller.parts.agent(own).agent
         if alias is not None and agent.neighbour(alias) != own:
             raise Forbidden(f"This token works as {agent.id}, and as no other agent.")
-    elif alias is None and not own:
+    elif alias is None:
         raise RoostError("Only an agent has a status to report. A worker gives its alias.")
     else:
-        agent = reach.agent(caller.parts, principal, alias or own or "", "admin").agent
+        agent = reach.agent(caller.parts, principal, alias, "admin").agent
     if agent.runtime != INBOX:
         raise RoostError(f"{agent.address} does not have `runtime: inbox`.", "not_inbox", 409)
     return agent
 
 
-def _bound_to(principal: Principal) -> str | None:
-    """The address that a host token stands for."""
-    return None
-
-
-def _works_as(principal: Principal, agent: Agent) -> bool:
-    return principal.has("admin", agent.namespace) or _bound_to(principal) == agent.address
+async def _bound_to(caller: Caller) -> str | None:
+    """The address that a host's token stands for."""
+    if caller.principal.kind != "host":
+        return None
+    host = await caller.read(lambda c: hosts.find(c, caller.principal.name))
+    return address_of(host.namespace, host.name)
 
 
 def _heard(caller: Caller, agent: Agent) -> Inbox:
@@ -211,8 +217,7 @@ async def _own_task(caller: Caller, run_id: str) -> AnyRow:
     """A run of an inbox agent that the caller may work as."""
     with suppress(NotFound):
         run = await caller.read(lambda c: runs.find(c, run_id))
-        agent = caller.parts.agent(run.performer).agent
-        if agent.runtime == INBOX and _works_as(caller.principal, agent):
+        if run.performer in await workable(caller):
             return run
     raise _no_task()
 
