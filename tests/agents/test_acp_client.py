@@ -158,6 +158,11 @@ def test_a_custom_agent_gets_the_gateway_in_the_usual_variables(server):
     assert env["ANTHROPIC_API_KEY"] and "sk-test-key" not in str(env)
 
 
+def test_a_silent_turn_with_no_model_call_is_not_taken_for_success(server):
+    run = server.run("keyed", script())
+    assert run["code"] == "runtime_crashed" and "no model call" in run["error"]
+
+
 def test_a_custom_agent_gets_the_system_prompt_with_its_first_message_only(server):
     first = server.run("briefed", "one")
     assert "Be brief." in first["text"]

@@ -334,8 +334,9 @@ def test_a_spent_quota_fails_the_run(rig):
 
 
 def test_a_provider_error_is_not_taken_for_an_answer(rig):
-    run, _ = rig.run("[[fail 401]]")
+    run, events = rig.run("[[fail 401]]")
     assert (run["state"], run["code"], run["text"]) == ("failed", "provider_error", "")
+    assert of_type(events, "partial_message") == []
 
 
 def test_a_spent_budget_stops_the_agent_before_the_provider(rig):

@@ -149,6 +149,13 @@ async def test_only_main_calls_count_towards_the_turn_limit(line, sloppy, ledger
     assert len(sloppy.requests) == 6
 
 
+async def test_the_calls_of_earlier_attempts_count_towards_the_turn_limit(line, ledger, ask):
+    with line.serving(turn(max_turns=3), ledger) as tab:
+        tab.earlier_turns = 2
+        statuses = [(await ask(**fields)).status for fields in ({"tools": []}, {}, {})]
+        assert (statuses, tab.turns) == ([200, 200, 402], 3)
+
+
 @pytest.mark.parametrize("fields", [{"tools": []}, {"model": "what-the-alias-means"}])
 async def test_an_agent_with_no_tools_or_with_an_alias_has_main_calls(line, ledger, ask, fields):
     with line.serving(turn(max_turns=1), ledger):

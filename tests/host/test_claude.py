@@ -15,9 +15,9 @@ from support.server import assert_whole, is_alive, notices, of_type, tool_result
 @pytest.fixture
 def server(tmp_path):
     (tmp_path / "work").mkdir()
-    budget = {"budget": {"dayUsd": 1000}}
+    limits = {"budget": {"dayUsd": 1000}, "maxTurns": 2}
     with offline() as network:
-        config = network.model.config(agent("claude", cwd="work", **budget))
+        config = network.model.config(agent("claude", cwd="work", **limits))
         yield network.serve(tmp_path, config, "claude")
 
 
@@ -108,12 +108,13 @@ def test_with_the_host_killed_too_the_run_resumes_in_the_same_conversation(serve
     assert "<recap>" not in sent
 
 
-def test_a_pending_approval_outlives_the_host(server):
-    run = server.submit("claude", shell("claude", "touch made"))
-    approval = server.approval(run)
+def test_a_pending_approval_and_the_count_of_turns_outlive_the_host(server):
+    run = server.submit("claude", shell("claude", "touch one") + shell("claude", "touch two"))
+    server.decide(first := server.approval(run), "allow_once")
+    (approval,) = until(lambda: [a for a in server.wait(run)["approvals"] if a != first])
     os.kill(*server.hosts(), signal.SIGKILL)
     next(frame for frame in server.follow(run) if frame.data.get("subtype") == "resumed")
     assert server.get("/v1/approvals") == [approval]
     assert server.decide(approval, "deny").status == 200
     ended = server.wait(run)
-    assert (ended["state"], len(ended["denied"])) == ("completed", 1)
+    assert (ended["code"], len(ended["denied"])) == ("max_turns", 1)

@@ -39,6 +39,8 @@ class Tab:
     def __init__(self, turn: Turn, context: Context, endpoint: Endpoint, refusal: int) -> None:
         self.failure: RunFailed | None = None
         """Of the latest main call."""
+        self.earlier_turns = 0
+        """The main calls of the run's earlier attempts, which count towards its limit."""
         self.model = turn.agent.model
         self._endpoint = endpoint
         self._refusal = refusal
@@ -51,6 +53,16 @@ class Tab:
         self._failures = 0
         self._stop: RunFailed | None = None
         self._stopping = asyncio.Event()
+
+    @property
+    def turns(self) -> int:
+        """Of all attempts. A call in flight is left out, since after a crash it is made again."""
+        return self.earlier_turns + self._turns - self._awaited()
+
+    @property
+    def is_failing(self) -> bool:
+        """The latest main call failed, and no other is under way."""
+        return self.failure is not None and not self._awaited()
 
     def take_usage(self) -> Usage:
         """What was used since the last take."""
@@ -72,7 +84,7 @@ class Tab:
             self._main_rank, self._turns, self._failures, self.failure = rank, 0, 0, None
         ticket = None
         try:
-            if rank == self._main_rank and self._turns >= self._turn_limit:
+            if rank == self._main_rank and self.earlier_turns + self._turns >= self._turn_limit:
                 message = f"The run made its maxTurns of {self._turn_limit} model calls."
                 raise RunFailed(message, "max_turns")
             self._turns += rank == self._main_rank
@@ -111,6 +123,10 @@ class Tab:
     def close(self) -> None:
         for entry in list(self._open):
             self.end(entry)
+
+    def _awaited(self) -> int:
+        main = (entry for entry in self._open if entry.rank == self._main_rank)
+        return sum(not (entry.answered or entry.failed) for entry in main)
 
     def _rank(self, request: Request) -> int:
         """The main calls are those of the highest rank that the run has made, and never 0."""

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from roost.core.events import Event
 from roost.core.runtime import Call, Context, Turn
+from roost.gateway.tab import Tab
 
 
 class State(BaseModel):
@@ -12,6 +13,8 @@ class State(BaseModel):
     run: str | None = None
     """The last run whose prompt the agent has taken up."""
     is_answered: bool = False
+    turns: int = 0
+    """The model calls that count towards that run's `maxTurns`."""
     asked: dict[str, Call] = {}
     """The calls that wait for a verdict, and so have not run."""
     started: dict[str, Call] = {}
@@ -26,10 +29,17 @@ class Journal:
     def __init__(self, turn: Turn, context: Context) -> None:
         runtime, last = turn.agent.runtime_name, turn.checkpoints[-1] if turn.checkpoints else {}
         self.context = context
+        self._tab: Tab | None = None
         self.state = State(**last) if last.get("runtime") == runtime else State(runtime=runtime)
         self.is_resumed = self.state.run == turn.run_id
         if not self.is_resumed:
             self.state = State(runtime=runtime, conversation=self.state.conversation)
 
+    def count_on(self, tab: Tab) -> None:
+        """The tab goes on from the stored count of turns, and each write stores its own."""
+        self._tab, tab.earlier_turns = tab, self.state.turns
+
     async def write(self, *events: Event) -> None:
+        if self._tab:
+            self.state.turns = self._tab.turns
         await self.context.checkpoint(self.state.model_dump(mode="json"), *events, replace=True)

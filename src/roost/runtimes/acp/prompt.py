@@ -122,7 +122,9 @@ class Prompt:
             return None
         elif kind in CHUNKS and (text := as_text(as_object(update.get("content")).get("text"))):
             await self._take_up()
-            return self._transcript.say(text, is_thought=kind == "agent_thought_chunk")
+            delta = self._transcript.say(text, is_thought=kind == "agent_thought_chunk")
+            # Some agents recite the provider's error as if it were the answer.
+            return None if self._tab and self._tab.is_failing else delta
         elif kind in CALLS:
             await self._take_up()
             await self._track(self._transcript.report(update, is_news=kind == "tool_call"))
@@ -208,6 +210,9 @@ class Prompt:
             return failures.of_words(connection, turn, said) or unknown
         if as_object(response.get("result")).get("stopReason") == "max_turn_requests":
             return RunFailed(f"{connection.name} reached its own limit of turns.", "max_turns")
+        # Pi's adapter does this when Pi died before Roost could see it.
+        if self._transcript.is_empty and self._tab and self._tab.turns == self._tab.earlier_turns:
+            return connection.fault("ended its turn with no answer and no model call")
         return None
 
     def _settle(self, result: Json) -> Usage | None:

@@ -44,6 +44,8 @@ class AcpRuntime:
                     await process.open_line(turn, self._gateway)
                 line, refusal = process.line, process.profile.refusal
                 tab = stack.enter_context(line.serving(turn, context, refusal)) if line else None
+                if tab:
+                    journal.count_on(tab)
                 servers, turn = list(turn.agent.mcp_servers), operations.with_server(turn, line)
                 if not warm:
                     await process.start(turn, self._home, resume)
