@@ -67,6 +67,8 @@ TABLE = {
     "DELETE /v1/namespaces/{namespace}/secrets/{name}":(401, 401, 404, 403, 403, 200, 200),
 }
 # fmt: on
+# Where a host's token can be an inbox agent's worker. Each tool of /mcp then checks that.
+FOR_HOSTS = {"POST /mcp": 200, "GET /events/{alias}": 403}
 BODIES = {
     "POST /v1/pairings": lambda: {"code": "AAAA-AAAA"},
     "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
@@ -191,5 +193,6 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
         found[route] = tuple(statuses)
         # A host's token opens nothing but the link.
         if statuses[0] == 401:
-            assert host.request(method, template.format_map(MadeUp()), body()).status == 401, route
+            reply = host.request(method, template.format_map(MadeUp()), body(), {"Accept": "*/*"})
+            assert reply.status == FOR_HOSTS.get(route, 401), route
     assert found == TABLE
