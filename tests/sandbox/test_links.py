@@ -106,6 +106,16 @@ async def test_a_link_in_the_workspace_grants_nothing(work, monkeypatch):
         write_tool().prepare({"file_path": "bin/git", "content": ""}, turn_in(work, confinement))
 
 
+async def test_an_installed_runtime_runs_though_roost_home_is_in_the_workspace(work):
+    home, node = work / "state", resolve(Config(agents=[Agent(id="a", cwd=str(work))]), work)
+    helper = script(home / "runtimes/node/bin/helper", "#!/bin/sh\necho hello")
+    program = script(home / "runtimes/x/node_modules/.bin/x", f"#!/bin/sh\n{helper}")
+    script(home / "node.key", "canary")
+    confinement = confine(node, home, writable=[work], programs=[program], path=str(helper.parent))
+    command = f"{program}; grep -r canary state; touch {helper} || echo no"
+    assert await said(work, confinement, command) == "hello\nno\n"
+
+
 async def test_a_toolchain_comes_without_the_rest_of_the_home(work, monkeypatch):
     home = Path.home()
     script(

@@ -8,7 +8,7 @@ from pathlib import Path
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.sandbox import Confinement, Network, unavailable
 from roost.sandbox import backends, toolchains
-from roost.sandbox.layout import is_under
+from roost.sandbox.layout import is_under, real
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".jar")
 
@@ -41,11 +41,13 @@ def confine(
     # With a workspace that holds the user's home, this would leave no toolchain at all.
     distrusted = tuple(sorted({cwd for cwd in written if not is_under(Path.home(), [cwd])}))
     operators = os.environ.get("PATH", os.defpath)
-    tools = [one for program in programs for one in toolchains.of_program(program, distrusted)]
-    more = [
-        folder for folder in path.split(os.pathsep) if folder not in operators.split(os.pathsep)
-    ]
-    tools += toolchains.on_path(os.pathsep.join(more), distrusted)
+    tools: list[Path] = []
+    for program in programs:
+        tools += toolchains.of_program(program, () if _is_installed(program, home) else distrusted)
+    for folder in path.split(os.pathsep):
+        if folder not in operators.split(os.pathsep):
+            is_installed = _is_installed(Path(folder), home)
+            tools += toolchains.on_path(folder, () if is_installed else distrusted)
     hosts = [*toolchains.own(), *toolchains.on_path(operators, distrusted)]
     if config.sandbox.backend == "bubblewrap":
         tools += hosts
@@ -60,7 +62,8 @@ def confine(
     ]
     pinned = [*cwds, *(Path(mount) for found in agents for mount in found.agent.mounts)]
     # As texts, since this is done for every run.
-    opened = tuple(os.path.join(one, "") for one in (*writable, *map(os.path.realpath, writable)))
+    spellings = [*map(str, writable), *map(os.path.realpath, writable)]
+    opened = tuple(os.path.join(one, "") for one in spellings)
     return Confinement(
         sandbox=config.sandbox,
         state=home / "sandbox",
@@ -84,6 +87,11 @@ def programs_of(found: ResolvedAgent) -> Iterator[Path]:
             scripts = (arg for arg in entry.args if arg.endswith(SCRIPTS))
             commands = [entry.command] if os.access(entry.command, os.X_OK) else []
             yield from (Path(one) for one in (*commands, *scripts) if os.path.isabs(one))
+
+
+def _is_installed(path: Path, home: Path) -> bool:
+    """No agent can write what Roost installed, also when ROOST_HOME lies in a workspace."""
+    return is_under(path, [home / "runtimes"]) and is_under(real(path), [real(home) / "runtimes"])
 
 
 @cache
