@@ -118,8 +118,9 @@ class Codex(Profile):
         if not agent.policy.offers("Bash"):
             return []
         return [
-            "Codex runs commands without asking inside its own sandbox, where they can read any "
-            "file but can neither write nor use the network. It also views images without asking."
+            "Codex views images without asking. Outside Roost's sandbox it also runs commands "
+            "unasked in its own, where they can read any file but can neither write nor use "
+            "the network."
         ]
 
     def unenforceable(self, agent: Agent, policy: Policy) -> str | None:
