@@ -1,10 +1,11 @@
 """The server's end of one hosted attempt: its frames become calls on the run's context."""
 
 import asyncio
+import logging
 from typing import Protocol
 
 from roost.core.base import Json, Record
-from roost.core.errors import RunFailed
+from roost.core.errors import RunFailed, crashed
 from roost.core.events import Event
 from roost.core.runtime import Context, Turn
 from roost.host.connection import Connection, Inbox
@@ -22,6 +23,7 @@ from roost.host.protocol import (
     attempt_key,
 )
 
+logger = logging.getLogger(__name__)
 CANCEL_SECONDS = 8
 
 
@@ -144,6 +146,9 @@ class Follower:
                 answer = {"recap": await self._context.recap()}
         except RunFailed as error:
             answer = {"failure": Failure.of(error)}
+        except Exception as error:  # With no reply, the agent would wait for ever.
+            logger.exception("A call from run %s failed", self._turn.run_id)
+            answer = {"failure": Failure.of(crashed(self._turn.agent.id, error))}
         del self._answering[asked.id]
         self._send(Reply(key=self._key, id=asked.id, **answer))
 
