@@ -17,7 +17,8 @@ def hub(tmp_path_factory, scripted_model):
     server.env["ROOST_LEASE_SECONDS"] = "3"
     own = {"id": "a", "delegates": "*", "permissionMode": "bypassPermissions"}
     root = {"id": "root", "root": True}
-    server.configure(scripted_model.config(own, root, {"id": "b", "namespace": "team"}))
+    others = {"id": "b", "namespace": "team"}, {"id": "boxed", "sandbox": "auto"}
+    server.configure(scripted_model.config(own, root, *others))
     yield server.start()
     server.close()
 

@@ -23,6 +23,7 @@ def box(hub, tmp_path_factory, scripted_model):
         {"id": "careful", "model": "claude-haiku-4-5", "disallowedTools": ["WebFetch"]},
         {"id": "echo", "runtime": "command", "command": "cat", **FREE},
         {"id": "broken", "cwd": "private-missing"},
+        {"id": "sly", "delegates": ["root"]},
         {"id": "a"},
         {"id": "root"},
         {"id": "chief", "root": True},
@@ -55,6 +56,7 @@ def test_a_host_cannot_take_an_id_or_offer_a_root_agent(hub, box):
     hosts = {agent["id"]: agent["host"] for agent in hub.get("/v1/agents?all=true")}
     assert (hosts["a"], hosts["root"], "chief" in hosts) == (None, None, False)
     assert "The agent a is left out: another agent on the hub has that id" in box.output
+    assert "no agent root" in hub.run("sly", call("send_task", alias="root", task="hi"))["text"]
 
 
 def test_the_hub_learns_no_key_variable_prompt_or_path(hub, box):

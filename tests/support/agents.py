@@ -99,11 +99,21 @@ class Network:
         self.model = InsideModel(self)
         self._servers = []
 
-    def connect(self, port):
-        """An HTTP connection to a port inside."""
+    def _socket(self):
         with self._lock:
             self._channel.send(b"?")
-            inside = socket.socket(fileno=socket.recv_fds(self._channel, 1, 1)[1][0])
+            return socket.socket(fileno=socket.recv_fds(self._channel, 1, 1)[1][0])
+
+    def listen(self):
+        """A listening socket on a free port inside."""
+        inside = self._socket()
+        inside.bind(("127.0.0.1", 0))
+        inside.listen()
+        return inside
+
+    def connect(self, port):
+        """An HTTP connection to a port inside."""
+        inside = self._socket()
         inside.settimeout(170)
         try:
             inside.connect(("127.0.0.1", port))

@@ -9,6 +9,9 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from roost.cli.join_options import Joining
 from roost.cli.logs import log_to_stderr
@@ -23,7 +26,7 @@ from roost.core.runtime import Runtime
 from roost.engine.workspaces import Workspaces
 from roost.gateway.server import Gateway
 from roost.host.assignments import Assignments
-from roost.host.folders import signal_host, vacancy
+from roost.host.folders import running_pid, vacancy
 from roost.host.host import Host
 from roost.host.joined_dial import Dialler, Dismissed
 from roost.host.offers import offered, offers_of, problem_of
@@ -39,6 +42,7 @@ from roost.sandbox.launcher import Launcher
 logger = logging.getLogger(__name__)
 # A service manager must not start it again, or two copies would take turns for ever.
 DISMISSED = 3
+SERVERS_OWN = ("server", "database", "schedules", "webhooks", "channels")
 REPLACED = "A newer `roost join` with this token has started on this machine, so this one stops."
 
 
@@ -60,7 +64,8 @@ async def join(joining: Joining) -> int:
         serving = asyncio.create_task(dialler.serve(joining.url, joining.token))
         tasks = [serving, asyncio.create_task(replaced.wait())]
         following = asyncio.create_task(_follow_edits(joining, assignments, dialler))
-        await asyncio.wait([*tasks, stop], return_when=asyncio.FIRST_COMPLETED)
+        ends: list[asyncio.Future[Any]] = [*tasks, stop]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         for task in (*tasks, following):
             task.cancel()
         await asyncio.wait([*tasks, following])
@@ -81,13 +86,20 @@ async def join(joining: Joining) -> int:
 async def _sole_use(folder: Path) -> AsyncIterator[None]:
     """An older process that has the folder is asked to leave."""
     folder.parent.mkdir(mode=0o700, exist_ok=True)
+    asked = None
     while True:
         with vacancy(folder) as lock:
             if lock:
                 (folder / "lock").write_text(str(os.getpid()))
                 yield
                 return
-        signal_host(folder, signal.SIGUSR1)
+        if (pid := running_pid(folder)) and pid != asked:
+            with contextlib.suppress(psutil.Error):
+                older = psutil.Process(pid)
+                # For a moment the file can hold the id of a dead host, which is now another's.
+                if any(file.path == str(folder / "lock") for file in older.open_files()):
+                    older.send_signal(signal.SIGUSR1)
+                    asked = pid
         await asyncio.sleep(0.2)
 
 
@@ -110,7 +122,7 @@ async def _assignments(joining: Joining, home: Path, folder: Path) -> AsyncItera
         def runtime_for(agent: Agent) -> Runtime:
             if agent.is_program:
                 return command if traits.is_command(agent) else acp
-            return builtin if agent.runtime == "builtin" else agent.runtime  # type: ignore[no-any-return]
+            return builtin if agent.runtime == "builtin" else agent.runtime
 
         key = NodeKey(NodeKey.open(home).derive("checkpoints on a hub"))
         # Apart from those of a server that may share this home.
@@ -152,5 +164,9 @@ def _describe(home: Path, resolved: ResolvedConfig) -> None:
             out(f"    {caveat}", "yellow")
         if not traits.is_sandboxed(resolved.config, agent):
             out("    Not sandboxed: what the hub allows it, it does as your user.", "yellow")
+    unused = [key for key in SERVERS_OWN if key in resolved.config.model_fields_set]
+    unused += ["maySchedule"] * any(agent.may_schedule for agent in resolved.config.agents)
+    if unused:
+        out(f"These settings work only on a server: {', '.join(unused)}.", "yellow")
     for note in resolved.notes:
         out(note, "yellow")

@@ -2,14 +2,26 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from roost.config.load import load
-from roost.config.node import Node, Written, read_node, resolve_node
+from roost.config.node import Node, Reference, Written, read_node, resolve_node
 from roost.config.variables import variable
 from roost.core.base import Json
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.host.joined_dial import link_url
+
+
+class OneAgent(NamedTuple):
+    """The flags of the one-line form. They go over what a node's config.json says."""
+
+    alias: str | None
+    runtime: str | None
+    model: str | None
+    tools: str | None
+    max_turns: int | None
+    session: str | None
 
 
 @dataclass(frozen=True)
@@ -20,11 +32,12 @@ class Joining:
     resolved: ResolvedConfig
     is_reloadable: bool
     conversation: str | None
+    variables: list[str]
+    """Those that a node's config.json refers to."""
 
 
-def joining_of(hub: str | None, config: Path | None, insecure: bool, flags: Json) -> Joining:
-    """`flags` are those of the one-line form. They go over what a node's config.json says."""
-    given = {name: value for name, value in flags.items() if value is not None}
+def joining_of(hub: str | None, config: Path | None, insecure: bool, one: OneAgent) -> Joining:
+    given = {name: value for name, value in one._asdict().items() if value is not None}
     written = read_node(config.expanduser()) if config else None
     if given and not written:
         if config or "alias" not in given:
@@ -41,7 +54,8 @@ def joining_of(hub: str | None, config: Path | None, insecure: bool, flags: Json
         advice = "Make one on the hub with `roost tokens create --host NAME`."
         raise RoostError(f"Set ROOST_TOKEN to a host token. {advice}")
     resolved = resolve_node(Written(node, written.path)) if written else load(config)
-    return Joining(hub, url, token, resolved, written is None, node.session or None)
+    variables = [value.variable for value in node.env.values() if isinstance(value, Reference)]
+    return Joining(hub, url, token, resolved, written is None, node.session or None, variables)
 
 
 def _with_flags(node: Node, given: Json) -> Node:

@@ -12,6 +12,7 @@ from roost.core.config import ResolvedAgent
 from roost.core.errors import Forbidden, RoostError
 from roost.core.messages import Message, Text
 from roost.core.policy import is_stricter
+from roost.core.remote import RemoteAgent
 from roost.core.run import PRIORITIES, UNFINISHED, Priority, RunOptions
 from roost.engine.agent_tools import Invocation
 from roost.engine.parts import Parts
@@ -33,6 +34,8 @@ def may_send(parts: Parts, person: Principal, sender: Agent | None, target: Agen
         return False
     if sender is None:
         return True
+    if target.root and isinstance(sender, RemoteAgent):  # Its file is not the owner's.
+        return False
     named = [name for name in sender.delegates if name != "*"]
     if target.address in map(sender.neighbour, named):
         # Whoever else talks to a shared session could steer it in the owner's run.

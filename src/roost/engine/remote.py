@@ -36,7 +36,8 @@ class Remotes:
         if not (self._last and self._last[0] is resolved):
             agents = dict(resolved.agents)
             for own in self._agents.values():
-                agents |= {address: one for address, one in own.items() if address not in agents}
+                free = {address: one for address, one in own.items() if address not in agents}
+                agents |= {address: _among(one, free) for address, one in free.items()}
             self._last = resolved, replace(resolved, agents=agents)
         return self._last[1]
 
@@ -88,3 +89,11 @@ class Remotes:
     def _set(self, name: str, namespace: str, offers: list[Offer]) -> None:
         self._agents[name] = remote_agents.agents_of(name, namespace, offers)
         self._last = None
+
+
+def _among(found: ResolvedAgent, siblings: Container[str]) -> ResolvedAgent:
+    """A host's agent falls back only on that host's."""
+    agent = found.agent
+    if agent.fallback is None or agent.neighbour(agent.fallback) in siblings:
+        return found
+    return replace(found, agent=agent.model_copy(update={"fallback": None}))

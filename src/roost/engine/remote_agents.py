@@ -35,9 +35,9 @@ def admit(
 
 
 def agents_of(host: str, namespace: str, offers: list[Offer]) -> dict[str, ResolvedAgent]:
-    found, ids = {}, {offer.id for offer in offers}
+    found = {}
     for offer in offers:
-        agent = _agent(host, namespace, offer, () if _falls_in_circles(offer, offers) else ids)
+        agent = _agent(host, namespace, offer, may_fall_back=not _falls_in_circles(offer, offers))
         problem = f"It cannot run on its host, {host}. `roost doctor` there says why."
         # No address and no key: the hub only shows the provider's name and judges its metering.
         endpoint = offer.provider and Endpoint(name=offer.provider, api="openai", base_url="")
@@ -68,19 +68,18 @@ def _falls_in_circles(offer: Offer, offers: list[Offer]) -> bool:
 
 def _is_valid(host: str, namespace: str, offer: Offer) -> bool:
     try:
-        _agent(host, namespace, offer, ())
+        _agent(host, namespace, offer, may_fall_back=False)
     except ValidationError:
         return False
     return not offer.id.startswith(BY_NAME)
 
 
-def _agent(host: str, namespace: str, offer: Offer, siblings: Container[str]) -> RemoteAgent:
-    """It names no agent outside its namespace, and falls back only on its own host."""
+def _agent(host: str, namespace: str, offer: Offer, may_fall_back: bool) -> RemoteAgent:
+    """It may send tasks to no agent outside its namespace."""
 
     def bare(name: str) -> str:
         return name.removeprefix(f"{namespace}:")
 
-    fallback = bare(offer.fallback or "")
     near = [name for name in map(bare, offer.delegates) if ":" not in name]
     return RemoteAgent(
         host=host,
@@ -99,7 +98,7 @@ def _agent(host: str, namespace: str, offer: Offer, siblings: Container[str]) ->
         approvers=offer.approvers,
         sandbox="off",  # Of this machine's.
         budget=offer.budget,
-        fallback=fallback if fallback in siblings else None,
+        fallback=offer.fallback if may_fall_back else None,
         delegates="*" if offer.delegates == "*" else near,
         shared_session=offer.shared_session,
     )

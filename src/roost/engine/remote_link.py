@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -71,7 +72,8 @@ class _Conversation:
                 return refusal
             listening = asyncio.create_task(self._listen(join, link))
             try:
-                await asyncio.wait([listening, link.ended], return_when=asyncio.FIRST_COMPLETED)
+                ends: list[asyncio.Future[Any]] = [listening, link.ended]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 listening.cancel()
             if listening.done():

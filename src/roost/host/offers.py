@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from roost.config.prices import price
-from roost.core.agent import DEFAULT_NAMESPACE
+from roost.core.agent import DEFAULT_NAMESPACE, INBOX
 from roost.core.budget import Budget, Usage
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.errors import ConfigError
@@ -42,6 +42,8 @@ def offers_of(home: Path, resolved: ResolvedConfig) -> list[Offer]:
 
 def problem_of(home: Path, found: ResolvedAgent) -> str | None:
     agent = found.agent
+    if agent.runtime == INBOX:
+        return "An inbox belongs on the hub, where its worker pulls from."
     if agent.package or agent.packs or agent.repositories:
         return "`package`, `packs` and `repositories` work only on a server, not on a joined host."
     return found.problem or traits.problem(home, found)
