@@ -19,7 +19,7 @@ from roost.doors.telegram import door as telegram
 from roost.doors.telegram.tools import telegram_tools
 from roost.engine import inbox_messages, scheduler, schedules
 from roost.engine.directory import Directory
-from roost.engine.engine import GRACE_SECONDS, Engine
+from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
 from roost.engine.log import LogWriter
 from roost.engine.notifications import Outbox
@@ -53,13 +53,6 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 logger = logging.getLogger(__name__)
-
-
-class _Engine(Engine):
-    async def close(self, grace: float = GRACE_SECONDS) -> None:
-        """Workers' streams belong to no run, so nothing else would end them."""
-        self.parts.inboxes.close()
-        await super().close(grace)
 
 
 class Node:
@@ -141,7 +134,7 @@ class Node:
             await parts.directory.load(self._namespaces())
             await parts.remotes.load()
             parts.absences.append(parts.remotes.is_away)
-            self._set_engine(_Engine(parts))
+            self._set_engine(Engine(parts))
             parts.tool_sources += [
                 partial(root_tools, self.engine),
                 partial(task_tools, self.engine),

@@ -43,6 +43,13 @@ def test_init_offers_the_provider_whose_key_is_set_and_its_comments_are_settings
     assert (agent.endpoint.name, agent.agent.max_turns) == ("xai", 20)
 
 
+def test_init_offers_telegram(answer, capsys):
+    assert "channels" not in answer("", "", "", "n")
+    answer("y", "", "", "", "y")
+    assert load().config.channels.telegram.token == "${secret:TELEGRAM_TOKEN}"
+    assert "@BotFather" in capsys.readouterr().out
+
+
 def test_init_asks_again_for_a_bad_address_or_a_pasted_key(answer, capsys, environment):
     url, model = "https://llm.example/v1", 'odd: "name" #1'
     written = answer("", "nobody", "custom", "", "llm", url, "sk-4f9a77", "WORK_KEY", "", model)

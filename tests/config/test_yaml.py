@@ -138,7 +138,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
     [
         "    runtime: a2a",
         "database: ${DATABASE_URL}",
-        "channels: {telegram: {}}",
     ],
 )
 def test_a_setting_whose_feature_is_not_built_is_refused(refusal, line):

@@ -191,7 +191,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
             elif reply.status < 300:
                 path = None  # The object may be used up.
         found[route] = tuple(statuses)
-        # A host's token opens nothing but the link.
+        # A host's token is only for the link and an inbox.
         if statuses[0] == 401:
             reply = host.request(method, template.format_map(MadeUp()), body(), {"Accept": "*/*"})
             assert reply.status == FOR_HOSTS.get(route, 401), route

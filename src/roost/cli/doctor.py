@@ -29,6 +29,7 @@ from roost.config.secrets import with_secrets
 from roost.core.config import ResolvedAgent, ResolvedConfig, Server
 from roost.core.errors import ConfigError, RoostError
 from roost.core.provider import LOCAL, LOGIN, Endpoint
+from roost.doors.telegram.door import settings_of
 from roost.identity.redaction import Redactor
 from roost.providers.wires import WIRES
 from roost.runtimes import catalog, traits
@@ -100,6 +101,8 @@ def _findings(config: Path | None) -> Iterator[Finding]:
     redactor = Redactor(value for own in resolved.secrets.values() for value in own.values())
     for level, text in asyncio.run(_providers(resolved)):
         yield Finding(level, redactor.text(text))  # An address can come from a secret.
+    if isinstance(problem := settings_of(resolved), str):
+        yield Finding("fail", f"Telegram is off. {problem}")
     yield _port(resolved.config.server)
     yield from _sandbox(resolved)
     searched = [] if config else files.search_folders()

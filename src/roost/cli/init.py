@@ -55,6 +55,17 @@ LIMITS = """\
     # maxTurns: 20  # model calls a run
     # budget: {runTokens: 500000}  # also runUsd, dayUsd and monthUsd
 """
+TELEGRAM = """
+channels:
+  telegram:
+    token: ${secret:TELEGRAM_TOKEN}
+# repos: {shop: ~/code/shop}  # what /new offers to clone
+"""
+TELEGRAM_STEPS = """\
+For Telegram:
+  1. Send /newbot to @BotFather, and give its token to `roost secrets set TELEGRAM_TOKEN`.
+  2. Start `roost serve`, and send your bot a message. It answers with a code.
+  3. Run `roost pair approve CODE`."""
 
 
 def init(folder: Path) -> None:
@@ -79,6 +90,8 @@ def init(folder: Path) -> None:
         console.print(f"{files.PYTHON_NAME} in that folder comes first: pass --config to use this.")
     for problem in filter(None, _problems(path)):
         console.print(problem)
+    if TELEGRAM in content:
+        console.print(TELEGRAM_STEPS)
     console.print('Next: `roost doctor`, then `roost run "Hello"` or `roost serve`.')
 
 
@@ -128,7 +141,14 @@ def _interview(console: Console) -> str:
     agent = AGENT.format(
         id=STARTER_ID, runtime=runtime, provider=provider, about=providers[provider], model=model
     )
-    return HEADER + custom + agent + limits
+    return HEADER + custom + agent + limits + (TELEGRAM if _wants_telegram(console) else "")
+
+
+def _wants_telegram(console: Console) -> bool:
+    try:
+        return Confirm.ask("Reach it from Telegram too?", console=console, default=False)
+    except EOFError:  # A script's answers need not go this far.
+        return False
 
 
 def _about_runtime(name: str) -> str:

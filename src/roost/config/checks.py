@@ -17,7 +17,6 @@ from roost.core.base import Json
 from roost.core.provider import LOCAL, LOGIN, is_http_url
 
 NOT_BUILT = "not supported by this version of Roost. "
-UNBUILT_SECTIONS = ("channels",)
 UNBUILT_RUNTIMES = ("a2a",)
 # An agent's setting, the values that are refused, and what to do about it.
 UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {

@@ -108,9 +108,7 @@ def _unknown(key: str, model: type[Settings], place: Place) -> Fault:
         return Fault(place, f"`{name}` must be followed by a colon and a space.")
     if value:
         return Fault(place, f"holds `{name} ...`, which is not a setting. {suggest(name, known)}")
-    if model is Config and key in checks.UNBUILT_SECTIONS:
-        why = checks.NOT_BUILT + "Remove it."
-    elif model is Agent and key == "hooks":
+    if model is Agent and key == "hooks":
         why = "hooks are Python functions. Define this agent in agent_config.py."
     elif model is not Agent and key in _keys(Agent):
         why = "not a setting here. Indent it under an agent."

@@ -16,6 +16,7 @@ from roost.core.packages import AgentSandbox
 from roost.core.provider import Endpoint, Provider, is_http_url
 from roost.core.sandbox import PrivateAddress, Sandbox
 from roost.core.schedule import Schedule, Webhook
+from roost.core.telegram import Channels
 
 # By namespace and name.
 SecretValues = Mapping[str, Mapping[str, str]]
@@ -78,6 +79,10 @@ class Config(Settings):
     guard: Guard = Guard()
     """What the tools of installed packages may do."""
     github: GitHub | None = None
+    channels: Channels = Channels()
+    """Chat services through which people reach the agents."""
+    repos: dict[str, str] = {}
+    """Git repositories by name, relative to the configuration, for /new in a chat to clone."""
     agents: list[Agent] = Field(min_length=1)
     schedules: list[Schedule] = Field([], max_length=1000)
     webhooks: list[Webhook] = Field([], max_length=1000)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from roost.core.base import CamelRecord, Settings
 from roost.core.provider import is_http_url
 
+TELEGRAM = "telegram"
 MAX_CHARACTERS = 32_000
 # `started` is a run that is not yet known to have ended.
 Outcome = Literal["started", "completed", "failed", "skipped"]
@@ -98,13 +99,13 @@ class Schedule(Timing):
     """An agent of this file. Outside the default namespace it is NAMESPACE:ID."""
     message: Prompt
     notify: str | None = Field(None, repr=False)
-    """A URL to which results, failures and skipped firings are posted."""
+    """A URL, or `telegram`: where results, failures and skipped firings are sent."""
 
     @field_validator("notify")
     @classmethod
     def _is_an_address(cls, url: str | None) -> str | None:
-        if url is not None and "${" not in url and not is_http_url(url):
-            raise ValueError("must be an address that starts with http:// or https://")
+        if url is not None and url != TELEGRAM and "${" not in url and not is_http_url(url):
+            raise ValueError("must be an address that starts with http:// or https://, or telegram")
         return url
 
 

@@ -13,6 +13,7 @@ from roost.core.runtime import OperationTool
 from roost.core.schedule import Prompt, ScheduleStatus, Timing
 from roost.engine import delegation, reach, schedules
 from roost.engine.agent_tools import AgentTool, Invocation
+from roost.engine.chat.firings import check_notify
 from roost.engine.parts import Parts
 from roost.store import schedules as stored
 from roost.store import trees
@@ -35,7 +36,7 @@ class Create(Timing, Body):
 
 class CreateAsRoot(Create):
     notify: str | None = None
-    """A public URL to which results, failures and skipped firings are posted."""
+    """A public URL, or `telegram`: where results, failures and skipped firings are sent."""
 
 
 class List(Body):
@@ -66,7 +67,7 @@ async def _create(parts: Parts, invocation: Invocation, given: Json) -> Schedule
     # Only a root agent may name a URL, which would be a way out of any sandbox.
     asked = (CreateAsRoot if maker.root else Create).model_validate(given, strict=False)
     if (notify := getattr(asked, "notify", None)) is not None:
-        parts.outbox.check(notify)
+        check_notify(parts, notify)
     person = await parts.directory.of_user(run.owner)
     name = asked.agent_id or maker.address
     if maker.root or maker.neighbour(name) == maker.address:

@@ -17,8 +17,9 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.policy import Mode, is_stricter
 from roost.core.provider import is_http_url
 from roost.core.run import UNFINISHED, Run, RunRequest
-from roost.core.schedule import Firing, Outcome, Timing, as_time
+from roost.core.schedule import TELEGRAM, Firing, Outcome, Timing, as_time
 from roost.engine import reach, webhooks
+from roost.engine.chat.firings import check_notify, tell_of_firing
 from roost.engine.engine import Engine
 from roost.engine.notifications import Post
 from roost.engine.parts import Parts
@@ -56,9 +57,11 @@ def problems(parts: Parts) -> Iterator[str]:
     config = parts.configured.config
     for schedule in config.schedules:
         try:
-            if schedule.notify:
+            if schedule.notify == TELEGRAM:
+                check_notify(parts, TELEGRAM)
+            elif schedule.notify:
                 _operators_url(parts, schedule.notify)
-        except Unavailable as error:
+        except (Unavailable, RoostError) as error:
             yield f"Schedule {schedule.id} cannot notify: {error}"
     for webhook in config.webhooks:
         try:
@@ -209,6 +212,8 @@ def _notify(
     url, is_operators = orders_of(parts, row).notify, row.source is not None
     if url is None:
         return
+    if url == TELEGRAM:
+        return tell_of_firing(connection, parts, row, firing, run)
     try:
         url = _operators_url(parts, url) if is_operators else url
     except Unavailable as error:

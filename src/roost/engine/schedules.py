@@ -11,7 +11,7 @@ from roost.core.base import Json, Record
 from roost.core.budget import RunBudget
 from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.policy import Mode
-from roost.core.schedule import Schedule, ScheduleStatus, Timing, as_time
+from roost.core.schedule import TELEGRAM, Schedule, ScheduleStatus, Timing, as_time
 from roost.engine import delegation
 from roost.engine.parts import Parts
 from roost.store import audit, schedules
@@ -59,7 +59,7 @@ def view(parts: Parts, row: AnyRow) -> ScheduleStatus:
     host = orders.notify
     if host and row.source is not None and "${" in host:
         host = "(from a variable or a secret)"
-    elif host:
+    elif host and host != TELEGRAM:
         host = urlsplit(host).hostname
     return ScheduleStatus(
         schedule_id=row.id,

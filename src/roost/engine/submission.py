@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE, Principal
+from roost.core.agent import Agent
 from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
@@ -18,6 +19,7 @@ from roost.core.run import PRIORITIES, Attachment, RunOptions, RunRequest
 from roost.engine import reach
 from roost.engine.parts import Parts
 from roost.engine.terms import terms_of
+from roost.engine.workspaces import settled
 from roost.store import runs, sessions, spend, trees
 from roost.store.database import Job
 from roost.store.pages import AnyRow
@@ -84,9 +86,12 @@ class Submission:
             }
         if session := self._session(connection):
             session_id = session.id
-            sessions.change(connection, session_id, updated_at=now)
+            # One that was opened with no message begins now.
+            first = {} if session.summary else {"summary": self._summary(parts), "created_at": now}
+            sessions.change(connection, session_id, updated_at=now, **first)
         else:
-            session_id = self._new_session(connection, parts, now)
+            summary = self._summary(parts)
+            session_id = new_session(connection, parts, agent, self.sender.name, now, {}, summary)
         run = runs.add(
             connection,
             {
@@ -96,6 +101,7 @@ class Submission:
                 "agent_id": agent.address,
                 "owner": self.sender.name,
                 "performer": agent.address,
+                "own_key": self.resolved.is_defined,
                 "retry_of": self.retry_of,
                 "idempotency_key": self.idempotency_key,
                 "fingerprint": self.fingerprint,
@@ -121,32 +127,44 @@ class Submission:
             raise NotFound("session")
         return session
 
-    def _new_session(self, connection: Connection, parts: Parts, now: float) -> str:
-        agent, session_id = self.resolved.agent, str(uuid.uuid4())
-        owner = EVERYONE if agent.shared_session or agent.root else self.sender.name
+    def _summary(self, parts: Parts) -> str:
         text, enough = self.message.text.lstrip(), 100 * SUMMARY_CHARACTERS
-        shown = parts.secrets.redactor(agent.namespace).text(text[:enough], len(text) > enough)
-        opening = shown[:SUMMARY_CHARACTERS]
-        sessions.add(
-            connection,
-            {
-                "id": session_id,
-                "namespace": agent.namespace,
-                "agent_id": agent.address,
-                "owner": owner,
-                "summary": " ".join(opening.split()),
-                "cwd": str(parts.workspaces.path(agent, owner, session_id)),
-                "runtime": agent.runtime_name,
-                "model": agent.model,
-                "changes": {},
-                "choices": {},
-                "always_allowed": [],
-                "checkpoints_of": f"{agent.address}/{agent.runtime_name}",
-                "created_at": now,
-                "updated_at": now,
-            },
-        )
-        return session_id
+        redactor = parts.secrets.redactor(self.resolved.agent.namespace)
+        shown = redactor.text(text[:enough], len(text) > enough)
+        return " ".join(shown[:SUMMARY_CHARACTERS].split())
+
+
+def new_session(
+    connection: Connection,
+    parts: Parts,
+    agent: Agent,
+    user: str,
+    now: float,
+    changes: Json,
+    summary: str = "",
+) -> str:
+    session_id = str(uuid.uuid4())
+    owner = EVERYONE if agent.shared_session or agent.root else user
+    sessions.add(
+        connection,
+        {
+            "id": session_id,
+            "namespace": agent.namespace,
+            "agent_id": agent.address,
+            "owner": owner,
+            "summary": summary,
+            "cwd": str(parts.workspaces.path(settled(agent, changes), owner, session_id)),
+            "runtime": agent.runtime_name,
+            "model": agent.model,
+            "changes": changes,
+            "choices": {},
+            "always_allowed": [],
+            "checkpoints_of": f"{agent.address}/{agent.runtime_name}",
+            "created_at": now,
+            "updated_at": now,
+        },
+    )
+    return session_id
 
 
 def from_request(

@@ -24,6 +24,7 @@ WORKSPACE_ROOTS = (
     ".claude/skills",
     "skills",
 )
+BUNDLED = Path(__file__).parents[1] / "bundled_skills"
 SIZE_LIMIT = 256_000
 FRONT_MATTER_LIMIT = 8000
 DESCRIPTION_LIMIT = 1024
@@ -90,6 +91,11 @@ def discover(
         if name not in found
     ]
     return list(skills.values())[:COUNT_LIMIT], warnings
+
+
+def bundled() -> list[Skill]:
+    """Those that come with Roost."""
+    return [_load(path.parent, real(path), False) for path in sorted(BUNDLED.glob("*/SKILL.md"))]
 
 
 def _folders(workspace: Path) -> Iterator[tuple[Path, bool]]:

@@ -69,6 +69,8 @@ runs = Table(
     Column("via", Text, nullable=False),
     # Who sent the message: `owner`, who started the chain and pays, or an agent.
     Column("sender", Text, nullable=False),
+    # Its namespace's admin chose the provider, and with it the prices and the counts.
+    Column("own_key", Boolean, nullable=False),
     Column("has_children", Boolean, nullable=False),
     # Its parent has not had its answer yet.
     Column("owes_answer", Boolean, nullable=False),
@@ -191,6 +193,7 @@ spend = Table(
     Column("owner", Text, primary_key=True),
     Column("model", Text, primary_key=True),
     Column("via", Text, primary_key=True),
+    Column("own_key", Boolean, primary_key=True),
     Column("runs", BigInteger, nullable=False),
     Column("calls", BigInteger, nullable=False),
     Column("unpriced_calls", BigInteger, nullable=False),

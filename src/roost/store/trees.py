@@ -73,3 +73,15 @@ def unheard(connection: Connection, parent: AnyRow) -> Sequence[AnyRow]:
     query = select(runs).filter_by(root_run_id=parent.root_run_id, parent_run_id=parent.id)
     ended = query.where(runs.c.owes_answer, runs.c.state.not_in(UNFINISHED))
     return connection.execute(ended.order_by(runs.c.number)).all()
+
+
+def of_session(connection: Connection, session_id: str) -> tuple[float, int, bool]:
+    """USD, tokens and whether a call had no price, for its runs and the trees that they began."""
+    own = select(runs.c.id).filter_by(session_id=session_id)
+    query = select(
+        func.sum(runs.c.spent_usd),
+        func.sum(runs.c.spent_tokens),
+        func.count().filter(runs.c.unpriced),
+    )
+    row = connection.execute(query.where(runs.c.id.in_(own) | runs.c.root_run_id.in_(own))).one()
+    return row[0] or 0, row[1] or 0, bool(row[2])

@@ -52,7 +52,7 @@ def create(
         str | None, typer.Option("--session", "-s", metavar="ID", help="Default: a new one a run.")
     ] = None,
     notify: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where to post each outcome.")
+        str | None, typer.Option(metavar="URL", help="Where to post each outcome, or telegram.")
     ] = None,
     config: Config = None,
     as_json: AsJson = False,

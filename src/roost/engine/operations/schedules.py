@@ -9,6 +9,7 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.run import Run
 from roost.core.schedule import Prompt, ScheduleStatus, Timing
 from roost.engine import reach, scheduler, schedules
+from roost.engine.chat.firings import check_notify
 from roost.engine.operations.base import Caller, Cursor, Limit, operation
 from roost.store import schedules as stored
 from roost.store.pages import Page, page
@@ -20,7 +21,7 @@ class NewSchedule(Timing, Body):
     session_id: str | None = None
     """Default: a new session for each firing."""
     notify: str | None = None
-    """A public URL to which results, failures and skipped firings are posted."""
+    """A public URL, or `telegram`: where results, failures and skipped firings are sent."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
@@ -40,7 +41,7 @@ async def create_schedule(caller: Caller, asked: NewSchedule) -> ScheduleStatus:
         if session.agent_id != agent.address:
             raise NotFound("session")
     if asked.notify is not None:
-        parts.outbox.check(asked.notify)
+        check_notify(parts, asked.notify)
     orders = schedules.Orders(message=asked.message, session_id=session_id, notify=asked.notify)
     return await schedules.create(parts, principal.name, principal.name, agent, asked, orders)
 

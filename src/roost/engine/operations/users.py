@@ -9,7 +9,7 @@ from roost.core.base import CamelRecord, Json
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
 from roost.engine.operations.base import Caller, Cursor, Limit, operation
-from roost.store import audit, people, tokens
+from roost.store import audit, pairings, people, tokens
 from roost.store.pages import AnyRow, Page, page
 from roost.store.tables import users
 
@@ -85,6 +85,7 @@ async def delete_user(caller: Caller, user: str) -> Json:
         people.change(connection, users, user, removed=True, password=None, budget=None)
         people.remove_members(connection, user=user)
         tokens.remove_of(connection, user)
+        pairings.remove(connection, user=user)
         audit.add(connection, caller.principal.name, "delete_user", user)
 
     await caller.parts.directory.change(delete)

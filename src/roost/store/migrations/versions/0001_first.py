@@ -116,6 +116,7 @@ def upgrade() -> None:
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("via", sa.Text(), nullable=False),
+        sa.Column("own_key", sa.Boolean(), nullable=False),
         sa.Column("runs", sa.BigInteger(), nullable=False),
         sa.Column("calls", sa.BigInteger(), nullable=False),
         sa.Column("unpriced_calls", sa.BigInteger(), nullable=False),
@@ -124,7 +125,7 @@ def upgrade() -> None:
         sa.Column("cache_creation_input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cache_read_input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("usd", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model", "via"),
+        sa.PrimaryKeyConstraint("day", "namespace", "agent_id", "owner", "model", "via", "own_key"),
     )
     op.create_table(
         "telegram_notes",
@@ -224,6 +225,7 @@ def upgrade() -> None:
         sa.Column("lineage", sa.Text(), nullable=False),
         sa.Column("via", sa.Text(), nullable=False),
         sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("own_key", sa.Boolean(), nullable=False),
         sa.Column("has_children", sa.Boolean(), nullable=False),
         sa.Column("owes_answer", sa.Boolean(), nullable=False),
         sa.Column("awaited", sa.Boolean(), nullable=False),

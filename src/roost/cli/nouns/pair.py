@@ -1,0 +1,45 @@
+"""`roost pair`."""
+
+from typing import Annotated
+
+import typer
+
+from roost.cli.commands import AsJson, Config, Item, noun, print_list, request, route
+from roost.cli.output import one_line, out
+
+app = noun("Tie Telegram accounts to users.")
+
+
+@app.command("list")
+def list_pairings(config: Config = None, as_json: AsJson = False) -> None:
+    """List the accounts that are paired, and those that wait."""
+    empty = "No accounts. Send the bot a message, and it answers with a code."
+    found = request(config, "GET", "/v1/pairings")
+    print_list(found, as_json, empty, ("ACCOUNT", "NAME", "USER"), _row)
+
+
+@app.command()
+def approve(
+    code: Annotated[str, typer.Argument(metavar="CODE", help="What the bot answered.")],
+    user: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose reach it gets. Default: the owner's.")
+    ] = "owner",
+    config: Config = None,
+) -> None:
+    """Let the account that was given this code act as a user."""
+    paired = request(config, "POST", "/v1/pairings", {"code": code, "user": user})
+    out(one_line(f"Paired {paired['account']} ({paired['name']}) as {user}."))
+
+
+@app.command()
+def remove(
+    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="As `list` shows it.")],
+    config: Config = None,
+) -> None:
+    """Make an account a stranger again."""
+    request(config, "DELETE", route("/v1/pairings/{}", account))
+    out(f"Removed {account}.")
+
+
+def _row(pairing: Item) -> list[object]:
+    return [pairing["account"], pairing["name"], pairing["user"] or "(waits for approval)"]

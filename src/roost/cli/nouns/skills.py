@@ -1,0 +1,42 @@
+"""`roost skills`."""
+
+import os
+from pathlib import Path
+
+from roost.cli.commands import AsJson, noun, print_list
+from roost.cli.output import one_line, out
+
+app = noun("List and install the skills that come with Roost.")
+# Between them, every coding agent looks in one.
+ROOTS = (".agents/skills", ".claude/skills", ".grok/skills")
+
+
+@app.command("list")
+def list_skills(as_json: AsJson = False) -> None:
+    """List the skills that come with Roost."""
+    from roost.runtimes.skills import bundled
+
+    found = [{"id": skill.id, "description": skill.description} for skill in bundled()]
+    print_list(found, as_json, "No skills.", ("SKILL", "ABOUT"), lambda one: list(one.values()))
+
+
+@app.command()
+def install() -> None:
+    """Copy them to where coding agents look. What is there already is left as it is."""
+    from roost.runtimes.skills import bundled
+
+    for skill in bundled():
+        content = (skill.folder / "SKILL.md").read_bytes()
+        for root in ROOTS:
+            folder = Path.home() / root / skill.id
+            out(one_line(f"{folder}: {_install(folder / 'SKILL.md', content)}"))
+
+
+def _install(path: Path, content: bytes) -> str:
+    if not os.path.lexists(path.parent):
+        path.parent.mkdir(parents=True)
+        path.write_bytes(content)
+        return "installed"
+    if path.is_file() and path.read_bytes() == content:
+        return "up to date"
+    return "differs, and is left alone. Remove it to get Roost's"

@@ -1,0 +1,153 @@
+"""Approvals and questions as messages with buttons. A button holds all that it needs."""
+
+import json
+import re
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import Connection
+
+from roost.core.base import Json
+from roost.core.errors import NotFound, RoostError
+from roost.core.run import Decision
+from roost.doors.telegram.markup import units
+from roost.engine import reach
+from roost.engine.chat.letters import Choice, Letter, post
+from roost.engine.operations.base import Caller
+from roost.engine.parts import Parts
+from roost.store import pairings, telegram
+from roost.store.pages import AnyRow
+from roost.store.telegram import Place
+
+PREFIX = "!"
+MAX_UNITS = 3000
+MAX_OPTIONS = 50
+DECISIONS: dict[str, Decision] = {"once": "allow_once", "always": "allow_always", "deny": "deny"}
+OUTCOMES = {
+    "allow_once": "✅ Allowed",
+    "allow_always": "✅ Allowed for this session",
+    "deny": "🚫 Refused",
+    "expired": "⌛ Expired",
+    "cancelled": "Withdrawn",
+}
+
+
+async def update(parts: Parts) -> None:
+    """Show what is newly asked, and take the buttons from what is decided, at any door."""
+    database = parts.database
+    for row in await database.read(telegram.unshown):
+        if user := await database.read(partial(pairings.user_of, account=row.account)):
+            principal = await parts.directory.of_user(user)
+            with suppress(NotFound):
+                await database.read(partial(reach.run, principal=principal, run_id=row.run_id))
+                await database.write(partial(_show, parts=parts, row=row))
+    for row in await database.read(telegram.shown):
+        if row.decision and row.message:
+            await database.write(partial(_settle, parts=parts, row=row))
+
+
+async def press(caller: Caller, account: str, data: str) -> list[Letter]:
+    approval_id, _, pick = data.removeprefix(PREFIX).partition(" ")
+    if pick in DECISIONS:
+        await caller.engine.decide(caller.principal, approval_id, DECISIONS[pick])
+        return []
+    found = await caller.read(lambda c: telegram.shown(c, account=account, approval_id=approval_id))
+    if not found or found[0].decision or not re.fullmatch(r"[+=][0-9a-f]+", pick):
+        raise RoostError("That question is no longer open.")
+    row, ticked = found[0], int(pick[1:], 16)
+    if pick[0] == "+":
+        return [_asking(row, ticked).model_copy(update={"replaces": row.message})]
+    answer = ", ".join(option for n, option in enumerate(_options(row)) if ticked >> n & 1)
+    await caller.engine.decide(caller.principal, approval_id, "allow_once", answer)
+    return []
+
+
+async def answer(caller: Caller, place: Place, text: str) -> bool:
+    """Whether a question was open there, which `text` has now answered."""
+    for row in await caller.read(lambda c: telegram.shown(c, **place._asdict())):
+        if row.kind == "question" and not row.decision and row.message:
+            with suppress(RoostError):  # Decided a moment ago, or someone else's to answer.
+                await caller.engine.decide(caller.principal, row.id, "allow_once", text)
+                return True
+    return False
+
+
+def _show(connection: Connection, parts: Parts, row: AnyRow) -> None:
+    if telegram.shown(connection, account=row.account, approval_id=row.id):
+        return
+    telegram.add_prompt(connection, Place(row.account, row.thread), row.id)
+    if units(whole := _details(row)) > MAX_UNITS:
+        letter = Letter(file_name="request.txt", thread=row.thread)
+        post(connection, parts.key, row.account, letter, whole.encode())
+    post(connection, parts.key, row.account, _asking(row, 0))
+
+
+def _settle(connection: Connection, parts: Parts, row: AnyRow) -> None:
+    outcome = OUTCOMES[row.decision]
+    if row.kind == "question" and row.decision.startswith("allow"):
+        outcome = f"✅ Answered “{row.answer[:200]}”"
+    outcome += f" by {row.decided_by}" if row.decided_by else ""
+    letter = _letter(row, f"{outcome}: {row.tool_name[:100]}" if row.kind == "tool" else outcome)
+    post(connection, parts.key, row.account, letter.model_copy(update={"replaces": row.message}))
+    telegram.end_prompt(connection, row.account, row.id)
+
+
+def _asking(row: AnyRow, ticked: int) -> Letter:
+    if row.kind == "tool":
+        heading = f"❓ {row.performer} asks to use {row.tool_name[:100]}"
+        picks = [("Allow", "once"), ("Refuse", "deny"), (f"Always allow {row.tool_name}", "always")]
+    else:
+        heading = f"❓ {row.performer} asks. Your next message is the answer."
+        options = list(enumerate(_options(row)))
+        if row.input.get("allow_multiselect"):
+            picks = [
+                ("✓ " * (ticked >> n & 1) + one, f"+{ticked ^ 1 << n:x}") for n, one in options
+            ]
+            picks += [("Done", f"={ticked:x}")] if ticked else []
+        else:
+            picks = [(one, f"={1 << n:x}") for n, one in options]
+        picks.append(("Skip", "deny"))
+    choices = [Choice(label, f"{PREFIX}{row.id} {pick}") for label, pick in picks]
+    return _letter(row, heading).model_copy(update={"choices": choices, "approval_id": row.id})
+
+
+def _letter(row: AnyRow, heading: str) -> Letter:
+    """Always one message, so that it can be edited."""
+    if units(details := _details(row)) > MAX_UNITS:
+        heading += "\nThis is only the start. All of it is in request.txt, above."
+        details = f"{details[: MAX_UNITS // 2]}…"
+    if row.kind == "question":
+        return Letter(text=f"{heading}\n\n{details}", thread=row.thread)
+    language = "diff" if {"new_string", "content", "changes"} & set(row.input) else ""
+    return Letter(text=heading, code=details, language=language, thread=row.thread)
+
+
+def _options(row: AnyRow) -> list[str]:
+    options = row.input.get("options")
+    return list(map(str, options[:MAX_OPTIONS])) if isinstance(options, list) else []
+
+
+def _details(row: AnyRow) -> str:
+    """Every argument, with nothing invisible."""
+    if row.kind == "question":
+        long = (
+            [f"• {one}" for one in _options(row)] if any(len(o) > 30 for o in _options(row)) else []
+        )
+        return "\n".join([str(row.input.get("question", "")), *long])
+    given: Json = dict(row.input)
+    changes = []
+    if isinstance(given.get("old_string"), str) and isinstance(given.get("new_string"), str):
+        changes = _marked("-", given.pop("old_string")) + _marked("+", given.pop("new_string"))
+    elif "file_path" in given and isinstance(given.get("content"), str):
+        changes = _marked("+", given.pop("content"))
+    command = [f"$ {given.pop('command')}"] if isinstance(given.get("command"), str) else []
+    rest = [
+        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in given.items()
+    ]
+    text = "\n".join([*command, *rest, *changes])
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def _marked(mark: str, text: str) -> list[str]:
+    return [mark + line for line in text.removesuffix("\n").split("\n")] if text else []

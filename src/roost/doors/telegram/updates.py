@@ -1,0 +1,156 @@
+"""Telegram's updates: who sent each, and whether it has been handled before."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from aiogram.types import Message, Update, User
+from pydantic import ValidationError
+from sqlalchemy import Connection
+
+from roost.core.errors import RoostError
+from roost.doors.telegram import prompts
+from roost.doors.telegram.api import Api, Refused, Unreachable, account_of
+from roost.doors.telegram.conversation import Conversation
+from roost.doors.telegram.files import attachments_of
+from roost.engine.chat.letters import Letter, post
+from roost.engine.engine import Engine
+from roost.engine.operations.base import Caller
+from roost.store import pairings, runs, telegram
+from roost.store.telegram import Place
+
+logger = logging.getLogger(__name__)
+# Telegram keeps an update for a day.
+REMEMBERED_SECONDS = 2 * 86400
+# With these an update is left with Telegram, which sends it again.
+PASSING = ("shutting_down", "storage_unavailable")
+CONTENT = ("text", "photo", "document", "voice", "audio", "video", "video_note", "sticker")
+
+
+class Updates:
+    def __init__(self, engine: Engine, api: Api, ring: Callable[[], None]) -> None:
+        self._engine = engine
+        self._api = api
+        self._ring = ring
+
+    async def handle(self, updates: Sequence[Update]) -> None:
+        """Each person's in order, with the parts of an album as one."""
+        by_person: dict[int, dict[object, list[Update]]] = defaultdict(dict)
+        for update in {update.update_id: update for update in updates}.values():
+            if sender := _sender(update):
+                album = update.message and update.message.media_group_id
+                by_person[sender.id].setdefault(album or update.update_id, []).append(update)
+
+        async def in_order(groups: dict[object, list[Update]]) -> None:
+            for group in groups.values():
+                await self._handle(group)
+                self._ring()
+
+        ended = await asyncio.gather(*map(in_order, by_person.values()), return_exceptions=True)
+        if error := next(filter(None, ended), None):
+            raise error
+
+    async def _handle(self, group: list[Update]) -> None:
+        parts, sender = self._engine.parts, _sender(group[0])
+        assert sender
+        keys = [f"telegram/{self._api.bot.id}/{update.update_id}" for update in group]
+        place = Place(account_of(sender.id), _thread(group[0]))
+        user = await parts.database.read(lambda c: pairings.user_of(c, place.account))
+        if user is None:
+            return await parts.database.write(lambda c: self._turn_away(c, place, sender, keys))
+
+        def is_known(connection: Connection) -> bool:
+            return bool(
+                telegram.note(connection, keys[0]) or runs.with_key(connection, user, keys[0])
+            )
+
+        if await parts.database.read(is_known):
+            return
+        caller = Caller(self._engine, await parts.directory.of_user(user))
+        conversation = Conversation(caller, self._api, place, keys[0])
+        letters = await self._answer(conversation, group)
+
+        def finish(connection: Connection) -> None:
+            for letter in letters:
+                addressed = letter.model_copy(update={"thread": conversation.place.thread})
+                post(connection, parts.key, place.account, addressed)
+            _remember(connection, keys)
+
+        await parts.database.write(finish)
+        self._ring()
+        if query := group[0].callback_query:
+            stop_spinning = partial(
+                self._api.bot.answer_callback_query, query.id, request_timeout=5
+            )
+            with suppress(Refused, Unreachable):
+                await self._api.once(sender.id, stop_spinning)
+
+    async def _answer(self, conversation: Conversation, group: list[Update]) -> list[Letter]:
+        try:
+            return await self._act(conversation, group)
+        except RoostError as error:
+            if error.code in PASSING:
+                raise
+            return [Letter(text=str(error))]
+        except ValidationError as error:
+            return [Letter(text=f"That is not valid. {error.errors()[0]['msg']}")]
+        except Exception:
+            logger.exception("A Telegram update could not be handled")
+            return [Letter(text="Roost failed. Its log has the cause.")]
+
+    async def _act(self, conversation: Conversation, group: list[Update]) -> list[Letter]:
+        caller = conversation.caller
+        if query := group[0].callback_query:
+            data = query.data or ""
+            if data.startswith(prompts.PREFIX):
+                return await prompts.press(caller, conversation.place.account, data)
+            command = (
+                await caller.read(lambda c: telegram.note(c, data)) if data[:1] == "#" else data
+            )
+            # Of an old message Telegram does not say which topic it is in.
+            if not (command and command.startswith("/") and isinstance(query.message, Message)):
+                raise RoostError("That button is too old. Send the command again.")
+            return await conversation.hear(command)
+        messages = [update.message for update in group if update.message]
+        text = "\n".join(filter(None, map(_text, messages)))
+        return await conversation.hear(text, await attachments_of(self._api, messages))
+
+    def _turn_away(self, connection: Connection, place: Place, who: User, keys: list[str]) -> None:
+        """Remembered, or what a stranger said could be run once they are paired."""
+        name = f"{who.full_name} @{who.username}" if who.username else who.full_name
+        _remember(connection, keys)
+        if code := pairings.code_for(connection, place.account, name):
+            text = f"Your pairing code is {code}. Within 15 minutes, this bot's owner can run:"
+            letter = Letter(text=text, code=f"roost pair approve {code}", thread=place.thread)
+            post(connection, self._engine.parts.key, place.account, letter)
+
+
+def _remember(connection: Connection, keys: list[str]) -> None:
+    for key in keys:
+        telegram.set_note(connection, key, "handled", REMEMBERED_SECONDS)
+
+
+def _sender(update: Update) -> User | None:
+    """None for all but what a person says or presses in their private chat with the bot."""
+    query = update.callback_query
+    message, who = (query.message, query.from_user) if query else (update.message, None)
+    if update.message and any(getattr(update.message, kind) for kind in CONTENT):
+        who = update.message.from_user
+    is_private = message and who and message.chat.type == "private" and message.chat.id == who.id
+    return who if is_private and who and not who.is_bot else None
+
+
+def _thread(update: Update) -> int:
+    message = update.callback_query.message if update.callback_query else update.message
+    is_in_topic = isinstance(message, Message) and message.is_topic_message
+    return (getattr(message, "message_thread_id", 0) or 0) if is_in_topic else 0
+
+
+def _text(message: Message) -> str:
+    """With the address of each link, which Telegram keeps apart from the words."""
+    entities = message.entities or message.caption_entities or []
+    links = [f"\n{entity.url}" for entity in entities if entity.url]
+    return (message.text or message.caption or "") + "".join(links)

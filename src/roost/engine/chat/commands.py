@@ -1,0 +1,219 @@
+"""The slash commands that act on one session. Each takes the words after its name."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import get_args
+
+from roost.core.agent import RUNTIMES
+from roost.core.errors import RoostError
+from roost.core.policy import MODE_ALIASES, Mode
+from roost.core.remote import RemoteAgent
+from roost.core.run import RunRequest, Session, SessionChanges
+from roost.engine.chat.diff import diff_of
+from roost.engine.chat.letters import Choice, Letter
+from roost.engine.operations.agents import status_of
+from roost.engine.operations.base import Caller
+from roost.engine.operations.switching import change_session
+from roost.runtimes import catalog, traits
+from roost.store import runs, sessions, trees
+from roost.store.pages import AnyRow
+
+Command = Callable[[Caller, Session, str], Awaitable[Letter]]
+RESET = "reset"
+PLAN_MODES = ("plan", "planning", "read-only")
+EFFORTS = ("low", "medium", "high")
+
+
+async def agent(caller: Caller, session: Session, words: str) -> Letter:
+    if words:
+        changed = await _change(caller, session, runtime=None if words == RESET else words.lower())
+        return Letter(text=f"Agent: {changed.agent_id} on {changed.runtime}")
+    usable = await asyncio.to_thread(_usable_runtimes, caller, session)
+    return _picker("agent", "Which runtime?", usable, session.runtime)
+
+
+async def setting(name: str, caller: Caller, session: Session, words: str) -> Letter:
+    if words:
+        changed = await _change(caller, session, **{name: None if words == RESET else words})
+        return Letter(text=f"{name.title()}: {getattr(changed, name) or 'as the agent has it'}")
+    known, now = session.choices.get(name), getattr(session, name)
+    performer = caller.parts.agent(session.agent_id, {"runtime": session.runtime})
+    if name == "mode" and not traits.has_modes(performer.agent):
+        return Letter(text=f"{session.runtime} has no modes. See /plan and /permissions.")
+    if known is None and name == "model":
+        near = (one for one in caller.parts.resolved.agents.values() if one.agent.model)
+        seen = (one for one in near if caller.principal.has("viewer", one.agent.namespace))
+        known = [str(one.agent.model) for one in seen if one.endpoint == performer.endpoint]
+    elif known is None:
+        known = list(EFFORTS) if name == "effort" and not performer.agent.is_program else []
+    later = "" if session.choices else " A coding agent lists its own once it has run."
+    return _picker(name, f"Which {name}? Or send /{name} NAME.{later}", [*known, RESET], now)
+
+
+async def permissions(caller: Caller, session: Session, words: str) -> Letter:
+    known = {mode.lower(): mode for mode in get_args(Mode)} | MODE_ALIASES | {RESET: None}
+    if words.lower() in known:
+        changed = await _change(caller, session, permission_mode=known[words.lower()])
+        return Letter(text=f"Permissions: {_permission_mode(caller, changed)}")
+    question = "Which permission mode? They go from strict to loose."
+    return _picker("permissions", question, get_args(Mode), _permission_mode(caller, session))
+
+
+async def plan(caller: Caller, session: Session, words: str) -> Letter:
+    if own := next((mode for mode in PLAN_MODES if mode in session.choices.get("mode", [])), None):
+        return await setting("mode", caller, session, own)
+    return await permissions(caller, session, "plan")
+
+
+async def build(caller: Caller, session: Session, words: str) -> Letter:
+    undone = {"permission_mode": None} if session.permission_mode == "plan" else {}
+    changed = await _change(caller, session, mode=None, **undone)
+    return Letter(text=f"Planning is over. Permissions: {_permission_mode(caller, changed)}")
+
+
+async def status(caller: Caller, session: Session, words: str) -> Letter:
+    parts = caller.parts
+    row = await caller.read(lambda c: sessions.find(c, session.id))
+    found = parts.agent(session.agent_id, row.changes)
+    shown, launch = status_of(parts, found), "in the server"
+    if isinstance(found.agent, RemoteAgent):
+        launch = "on another machine"
+    elif found.agent.is_program:
+        launch = found.problem or session.runtime
+        if not found.problem and caller.principal.is_owner:
+            program = catalog.locate(parts.home, found.agent.runtime, found.launch)
+            launch = shlex.join([program.command, *program.args])
+    usd, tokens, unpriced = await caller.read(lambda c: trees.of_session(c, session.id))
+    unfinished = await _unfinished(caller, session)
+    fields = {
+        "Agent": f"{session.agent_id} on {shown.runtime}",
+        "Launch": parts.secrets.redactor(session.namespace).text(launch),
+        "Mode": session.mode or "default",
+        "Model": shown.model or "default",
+        "Effort": found.agent.effort or "default",
+        "Permissions": _permission_mode(caller, session),
+        "Sandbox": "on" if shown.sandboxed else "off",
+        "Spend": f"${usd:.4f}{' and calls with no known price' * unpriced}, {tokens:,} tokens",
+        "Runs": ", ".join(run.state for run in unfinished[:10]) or "none under way",
+        "Workspace": session.cwd,
+        "Session": session.id,
+    }
+    lines = [f"{name}: {value}" for name, value in fields.items()]
+    return Letter(text="\n".join([*lines, *shown.caveats]))
+
+
+async def cancel(caller: Caller, session: Session, words: str) -> Letter:
+    """With a run's id, that run alone."""
+    found = await _unfinished(caller, session)
+    if words:
+        found = [await caller.engine.find(caller.principal, words)]
+    # The last first, so that none starts because the one before it has gone.
+    count = await _cancel(caller, reversed(found))
+    return Letter(text=f"Cancelled {_count(count, 'run')}." if count else "Nothing is running.")
+
+
+async def queue(caller: Caller, session: Session, words: str) -> Letter:
+    waiting = await _queued(caller, session)
+    redactor, stored = caller.parts.secrets.redactor(session.namespace), caller.parts.checkpoints
+    said = await caller.read(lambda c: [stored.message(c, session.id, r.id) for r in waiting[:30]])
+    lines = [
+        f"{number}. {' '.join(redactor.text(message.text[:5000], True).split())[:80]}"
+        for number, message in enumerate(said, 1)
+    ]
+    choices = [Choice(f"Remove {n}", f"/unqueue {r.id}") for n, r in enumerate(waiting[:30], 1)]
+    text = "\n".join([f"{_count(len(waiting), 'message')} in the queue.", *lines])
+    return Letter(text=text, choices=choices)
+
+
+async def unqueue(caller: Caller, session: Session, words: str) -> Letter:
+    waiting = await _queued(caller, session)
+    named = [run for n, run in enumerate(waiting, 1) if words in ("all", str(n), run.id)]
+    if count := await _cancel(caller, named if words else waiting[-1:]):
+        return Letter(text=f"Removed {_count(count, 'message')}.")
+    return Letter(text="That is not in the queue. /queue shows what is.")
+
+
+async def diff(caller: Caller, session: Session, words: str) -> Letter:
+    changes = await diff_of(caller, session.id)
+    files = changes.count("\ndiff --git ") + changes.startswith("diff --git ")
+    text = f"{_count(files, 'file')} changed." if changes else "Nothing has changed."
+    return Letter(text=text, code=changes, language="diff")
+
+
+async def steer(caller: Caller, session: Session, request: RunRequest, key: str) -> None:
+    """Stop the turn and run this next. The caller's own queued messages go behind it."""
+    engine, me = caller.engine, caller.principal
+    before = await _unfinished(caller, session)
+    new = await engine.submit(me, session.agent_id, request, True, key)
+    ahead = [run for run in before if run.number < new.number]
+    for run in ahead[1:]:
+        if run.sender == me.name and await _cancel(caller, [run]):
+            await engine.retry(me, run.id)
+    await _cancel(caller, ahead[:1])
+
+
+COMMANDS: dict[str, Command] = {
+    **{one.__name__: one for one in (agent, permissions, plan, build, status)},
+    **{one.__name__: one for one in (cancel, queue, unqueue, diff)},
+    **{name: partial(setting, name) for name in ("model", "mode", "effort")},
+}
+
+
+async def _change(caller: Caller, session: Session, **asked: str | None) -> Session:
+    changes = SessionChanges.model_validate(asked)
+    changed: Session = await change_session(caller, session_id=session.id, asked=changes)
+    return changed
+
+
+def _picker(command: str, question: str, names: Iterable[str], now: str | None) -> Letter:
+    choices = [
+        Choice(f"{'✓ ' * (name == now)}{name}", f"/{command} {name}")
+        for name in dict.fromkeys(names)
+    ]
+    return Letter(text=question, choices=choices)
+
+
+def _usable_runtimes(caller: Caller, session: Session) -> list[str]:
+    parts, usable = caller.parts, []
+    names = [*RUNTIMES, *parts.resolved.config.runtimes]
+    if not caller.principal.is_owner:
+        agents = (found.agent for found in parts.resolved.agents.values() if not found.is_defined)
+        names = [one.runtime_name for one in agents if one.namespace == session.namespace]
+    for name in dict.fromkeys([session.runtime, *names]):
+        with suppress(RoostError):
+            parts.ready_agent(session.agent_id, {"runtime": name})
+            usable.append(name)
+    return usable
+
+
+def _permission_mode(caller: Caller, session: Session) -> str:
+    return session.permission_mode or caller.parts.agent(session.agent_id).agent.permission_mode
+
+
+async def _unfinished(caller: Caller, session: Session) -> list[AnyRow]:
+    return list(await caller.read(lambda c: runs.unfinished(c, session_id=session.id)))
+
+
+async def _queued(caller: Caller, session: Session) -> list[AnyRow]:
+    return [run for run in await _unfinished(caller, session) if run.state == "queued"]
+
+
+async def _cancel(caller: Caller, found: Iterable[AnyRow]) -> int:
+    """In a shared session, other people's runs are passed over unless there are no others."""
+    count, refusal = 0, None
+    for run in found:
+        try:
+            await caller.engine.cancel(caller.principal, run.id)
+            count += 1
+        except RoostError as error:
+            refusal = refusal if error.code == "run_ended" else error
+    if refusal and not count:
+        raise refusal
+    return count
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,38 @@
+"""Schedules with `notify: telegram`."""
+
+from sqlalchemy import Connection
+
+from roost.core.errors import RoostError
+from roost.core.run import Run
+from roost.core.schedule import TELEGRAM, Firing
+from roost.engine.chat.letters import Letter, post
+from roost.engine.parts import Parts
+from roost.store import pairings, telegram
+from roost.store.pages import AnyRow
+
+# A schedule that fires all through an outage must not fill the disk.
+MAX_WAITING = 1000
+
+
+def check_notify(parts: Parts, notify: str) -> None:
+    if notify != TELEGRAM:
+        parts.outbox.check(notify)
+    elif parts.configured.config.channels.telegram is None:
+        raise RoostError("Telegram is not set up. Add `channels.telegram` to the configuration.")
+
+
+def tell_of_firing(
+    connection: Connection, parts: Parts, schedule: AnyRow, firing: Firing, run: Run | None
+) -> None:
+    """To its owner, but for a chat that gets the answer anyway, in the session's topic."""
+    told = (
+        {place.account for place in telegram.places_of(connection, run.session_id)} if run else ()
+    )
+    heading = (
+        f"Schedule {schedule.id} of {schedule.agent_id}: {firing.outcome}. {firing.error or ''}"
+    )
+    for account in pairings.accounts_of(connection, schedule.owner, TELEGRAM):
+        if account not in told and pairings.count_letters(connection, account) < MAX_WAITING:
+            post(connection, parts.key, account, Letter(text=heading.strip()))
+            if run and run.text:
+                post(connection, parts.key, account, Letter(text=run.text, is_markdown=True))
