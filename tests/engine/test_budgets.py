@@ -43,10 +43,12 @@ def test_a_warning_comes_at_80_percent_and_deleting_sessions_refunds_nothing(pri
     (warning,) = notices(server.stream("a", "[[stream 410]]"))
     assert "dayUsd" in warning
     assert "80%" in warning
+    assert "$" not in warning
     for session in server.get("/v1/sessions"):
         server.request("DELETE", f"/v1/sessions/{session['id']}")
     refused = server.stream("a", "hi")
     assert of_type(refused, "result")[0]["subtype"] == "error_max_budget_usd"
+    assert "0.81" not in server.run("a", "hi")["error"]  # Others may have spent that.
     assert server.run("other", "hi")["state"] == "completed"
 
 

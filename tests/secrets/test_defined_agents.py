@@ -45,7 +45,7 @@ class Team:
 
 @pytest.fixture
 def team(serve, model):
-    return Team(serve, model)
+    return Team(serve, model, budget={"dayUsd": 100})
 
 
 def test_it_runs_in_the_sandbox_on_the_namespaces_key_and_outlives_a_restart(team, model):
@@ -65,6 +65,13 @@ def test_it_runs_in_the_sandbox_on_the_namespaces_key_and_outlives_a_restart(tea
     entry = server.get("/v1/audit")[0]
     assert (entry["actor"], entry["action"]) == ("ann", "set_agent")
     assert entry["details"]["secrets"] == ["KEY"]
+
+    dear = model.provider(apiKey="${secret:KEY}", prices={"m": {"input": 0, "output": 10**9}})
+    team.put(provider=dear, model="m")
+    assert server.run("team:own", "hi")["costUsd"] > 100
+    server.request("DELETE", f"{AGENTS}/own")
+    (nodes,) = server.get("/v1/usage")["budgets"]
+    assert nodes["spentUsd"] == 0
 
 
 def test_it_cannot_have_what_belongs_to_the_machine_or_the_node(team, model):

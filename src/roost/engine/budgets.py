@@ -45,6 +45,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Standing:
+    """A day's or a month's amounts cover others' work, so its words for a run's log omit them."""
+
     limit: Limit
     spent: float
     held_by_others: float
@@ -57,17 +59,24 @@ class Standing:
         limit = self.limit
         if self.spent < limit.size * WARN_AT or not self.spent:
             return None
+        if limit.period != "run":
+            return f"{limit.name} is over {WARN_AT:.0%} spent."
         share = f"{limit.show(self.spent)} of {limit.show(limit.size)}"
         return f"{limit.name} is over {WARN_AT:.0%} spent: {share}."
 
     def refusal(self, need: float) -> str:
         limit = self.limit
+        if limit.period != "run":
+            return (
+                f"{limit.name} does not cover the next model call, which needs about "
+                f"{limit.show(need)}. Raise the budget, or wait for the next UTC {limit.period}. "
+                "`roost usage` shows the budgets that you may see."
+            )
         held = f", {limit.show(self.held_by_others)} is held" if self.held_by_others else ""
-        wait = "" if limit.period == "run" else f", or wait for the next UTC {limit.period}"
         return (
             f"{limit.name} of {limit.show(limit.size)} does not cover the next model call: "
             f"{limit.show(self.spent)} is spent{held} and the call needs about "
-            f"{limit.show(need)}. Raise the budget{wait}."
+            f"{limit.show(need)}. Raise the budget."
         )
 
 
@@ -101,7 +110,7 @@ def namespace_limits(directory: Directory, name: str) -> list[Limit]:
 
 
 def node_limits(config: Config) -> list[Limit]:
-    return limits_of("The node's", config.budget, {})
+    return limits_of("The node's", config.budget, {"own_key": False})
 
 
 def unmeterable(resolved: ResolvedAgent, limits: list[Limit]) -> str | None:

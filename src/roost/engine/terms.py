@@ -8,6 +8,7 @@ from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError
 from roost.core.policy import Policy, is_stricter
+from roost.core.remote import RemoteAgent
 from roost.core.run import RunOptions
 from roost.engine import budgets
 from roost.engine.parts import Parts
@@ -34,10 +35,13 @@ def terms_of(
     ancestors: Sequence[AnyRow] = (),
 ) -> Terms:
     """`changes` are the session's, and apply to its own agent, not to a fallback."""
-    own = parts.agent(agent_id).agent
+    asked = parts.agent(agent_id)
+    own = asked.agent
     mode = options.permission_mode or changes.get("permission_mode")
+    if mode and isinstance(own, RemoteAgent) and is_stricter(own.permission_mode, mode):
+        mode = None  # Its host's file has been tightened since.
     limits = budgets.limits_of("The request's", options.budget, {})
-    limits += budgets.node_limits(parts.resolved.config)
+    limits += [] if asked.is_defined else budgets.node_limits(parts.resolved.config)
     limits += budgets.namespace_limits(parts.directory, own.namespace)
     limits += budgets.user_limits(parts.directory, user)
     limits += [limit for above in ancestors for limit in _inherited(parts, above)]

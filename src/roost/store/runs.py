@@ -21,6 +21,7 @@ _FRESH = {
     "state": "queued",
     "lineage": "",
     "via": "",
+    "own_key": False,
     "has_children": False,
     "owes_answer": False,
     "awaited": False,

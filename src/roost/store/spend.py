@@ -70,5 +70,6 @@ def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
         "agent_id": run.performer,
         "owner": run.owner,
         "via": run.via,
+        "own_key": run.own_key,
     }
     connection.execute(_ADD, {"day": str(today()), **who, "model": model, **_ZERO, **counts})
