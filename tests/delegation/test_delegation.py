@@ -17,6 +17,7 @@ AGENTS = [
     {"id": "picky", "delegates": ["b", "root", "team:far"]},
     {"id": "alone"},
     {"id": "far", "namespace": "team"},
+    {"id": "envoy", **OPEN, "namespace": "team", "delegates": ["default:b"]},
     {"id": "root", "root": True},
     *({"id": name, **OPEN, "sharedSession": True} for name in ("left", "right")),
     {"id": "payer", **OPEN, **PRICED, "budget": {"runUsd": 1.2, "dayUsd": 100}},
@@ -80,6 +81,7 @@ def test_a_chain_returns_its_answer_and_costs_add_up(server):
 def test_an_answer_that_was_not_waited_for_wakes_the_sender_once(server):
     run = server.run("a", send("b", gate("late") + "[[say the answer]]", wait=False))
     assert run["state"] == "completed"
+    assert server.request("DELETE", f"/v1/sessions/{run['sessionId']}").status == 409
     release(server, "late")
     until(lambda: len(tree(server, run)) == 3)
     woken = server.wait(tree(server, run)[2])
@@ -176,6 +178,26 @@ def test_only_listed_agents_that_the_person_reaches_can_be_sent_to(server):
     assert len(tree(alice, alice.run("picky", send("b", "hi")))) == 2
 
 
+def test_an_answer_does_not_wake_a_session_for_someone_who_lost_their_role_there(server):
+    eve = server.user("eve", team="member", default="member")
+    run = eve.run("team:envoy", send("default:b", gate("outlasts"), wait=False))
+    server.request("PUT", "/v1/namespaces/team/members/eve", {"role": "viewer"})
+    release(server, "outlasts")
+    assert server.wait(tree(server, run)[1])["state"] == "completed"
+    assert len(tree(server, run)) == 2
+
+
+def test_a_secret_does_not_leave_its_namespace_in_a_task_or_a_message(server):
+    secret = "only-for-the-team"
+    server.request("PUT", "/v1/namespaces/team/secrets/KEY", {"value": secret})
+    note = call("send_message", alias="default:b", message=f"note {secret}")
+    run = server.run("team:envoy", note + send("default:b", f"task {secret}"))
+    logged = json.dumps(server.events(tree(server, run)[1]))
+    assert "note only" in logged
+    assert "task only" in logged
+    assert secret not in logged
+
+
 def test_a_message_is_shown_at_the_next_turn_and_starts_none(server):
     bob = server.user("bob", default="member")
     assert (
@@ -196,6 +218,8 @@ def test_a_reported_status_is_shown_to_other_agents(server):
     started(server, "busy")
     peers = json.loads(outputs(server, server.run("a", call("get_all_status")))[0])
     assert {"alias": "d", "description": "", "status": "working", "task": "Sorting"} in peers
+    shared = json.loads(outputs(server, server.run("right", call("get_all_status")))[0])
+    assert {"alias": "d", "description": "", "status": "working", "task": None} in shared
     server.cancel(run)
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from roost.core.access import THE_OWNER
+from roost.core.access import OWNER, THE_OWNER, Principal
 from roost.core.config import ResolvedAgent
 from roost.core.messages import Message, Text, clip
 from roost.core.run import RunOptions
 from roost.engine.parts import Parts
 from roost.engine.submission import Submission
-from roost.store import runs, trees
+from roost.store import people, runs, trees
 from roost.store.pages import AnyRow
 
 MAX_ANSWER_CHARACTERS = 100_000
@@ -39,9 +39,16 @@ def aftermath(connection: Connection, parts: Parts, run_id: str) -> Aftermath:
         _wake(connection, parts, sender, task)
         for sender in senders
         if sender.state == "completed" and sender.agent_id in parts.resolved.agents
+        if _may_run(connection, sender)
         for task in trees.unheard(connection, sender)
     ]
     return Aftermath(run, woken, cancelled)
+
+
+def _may_run(connection: Connection, sender: AnyRow) -> bool:
+    """A task in another namespace can outlast its person's role in the sender's."""
+    person = Principal(name=sender.owner, roles=people.roles_of(connection, sender.owner))
+    return sender.owner == OWNER or person.has("member", sender.namespace)
 
 
 def _wake(connection: Connection, parts: Parts, sender: AnyRow, task: AnyRow) -> AnyRow:
@@ -53,7 +60,7 @@ def _wake(connection: Connection, parts: Parts, sender: AnyRow, task: AnyRow) ->
         role="user", content=[Text(text=f"{heading}\n{clip(outcome, MAX_ANSWER_CHARACTERS)}")]
     )
     resolved: ResolvedAgent = parts.resolved.agents[sender.agent_id]
-    # The session is the sender's own, so there is no reach left to check.
+    # The sender ran in this session, so there is no reach left to check.
     person = THE_OWNER.model_copy(update={"name": sender.owner})
     options = RunOptions.model_validate(sender.options)
     place = {"via": sender.via, "sender": f"agent:{task.agent_id}"}

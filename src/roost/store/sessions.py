@@ -62,11 +62,14 @@ def newest(
 
 def remove(connection: Connection, session_id: str) -> None:
     find(connection, session_id)
-    unfinished = select(runs.c.id).where(
-        runs.c.session_id == session_id, runs.c.state.in_(UNFINISHED)
-    )
-    if run_id := connection.scalar(unfinished):
+    unfinished = select(runs.c.id).where(runs.c.state.in_(UNFINISHED))
+    if run_id := connection.scalar(unfinished.where(runs.c.session_id == session_id)):
         message = f"The session has an unfinished run. Cancel {run_id} first."
+        raise RoostError(message, "session_busy", 409)
+    # A tree's runs hold its budgets, its spend and the answers that it waits for.
+    roots = select(runs.c.root_run_id).where(runs.c.session_id == session_id)
+    if connection.scalar(unfinished.where(runs.c.root_run_id.in_(roots))):
+        message = "The session is part of a chain of tasks that has not ended. Wait, or cancel it."
         raise RoostError(message, "session_busy", 409)
     connection.execute(delete(sessions).where(sessions.c.id == session_id))
 

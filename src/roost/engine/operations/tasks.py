@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from sqlalchemy import Connection
 
-from roost.core.access import EVERYONE
+from roost.core.access import EVERYONE, SYSTEM, Principal
 from roost.core.agent import INBOX, Agent
 from roost.core.base import Json, Record
 from roost.core.config import ResolvedAgent
@@ -21,7 +21,7 @@ from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, Operation, operation
 from roost.engine.operations.tools import call_with, offer_of
 from roost.engine.parts import Parts
-from roost.store import inbox, messages, runs
+from roost.store import inbox, messages, runs, sessions
 from roost.store.pages import AnyRow
 
 MAX_UNREAD = 50
@@ -52,7 +52,7 @@ class Peer(Record):
 async def get_all_status(caller: Caller) -> list[Peer]:
     """List the agents that you may send tasks to, with what each is for and is doing."""
     found = delegation.targets(caller.parts, caller.principal, _sender(caller))
-    states = await presence.of_agents(caller.engine, caller.principal, found)
+    states = await presence.of_agents(caller.engine, await _audience(caller), found)
     return [
         Peer(
             alias=each.agent.address,
@@ -80,6 +80,7 @@ async def send_task(
     """
     engine, invocation = caller.engine, caller.invocation
     resolved = delegation.target(caller.parts, caller.principal, _sender(caller), alias)
+    task = _leaving(caller, resolved.agent, task)
     asked = delegation.task(
         caller.principal, invocation, resolved, task, wait, priority, ttl_seconds
     )
@@ -126,7 +127,7 @@ async def send_message(
         "agent_id": agent.address,
         "owner": owner,
         "sender": name,
-        "sealed": caller.parts.key.seal(message.encode(), agent.address),
+        "sealed": caller.parts.key.seal(_leaving(caller, agent, message).encode(), agent.address),
     }
 
     def store(connection: Connection) -> None:
@@ -187,6 +188,22 @@ async def _call(
 def _sender(caller: Caller) -> Agent | None:
     """As it is configured now, so that an edit to `delegates` reaches runs under way."""
     return caller.parts.agent(caller.invocation.run.performer).agent if caller.invocation else None
+
+
+async def _audience(caller: Caller) -> Principal:
+    """Whoever reads the caller's session reads what its tools say, whoever started the run."""
+    if caller.invocation is None or caller.invocation.run.namespace == SYSTEM:
+        return caller.principal
+    run = caller.invocation.run
+    session = await caller.read(lambda c: sessions.find(c, run.session_id))
+    return Principal(name=session.owner, roles={session.namespace: "viewer"})
+
+
+def _leaving(caller: Caller, target: Agent, text: str) -> str:
+    """Another namespace's logs do not know the sender's secrets, and would keep them in full."""
+    if caller.invocation is None or caller.invocation.run.namespace == target.namespace:
+        return text
+    return caller.parts.secrets.redactor(caller.invocation.run.namespace).text(text)
 
 
 def _patience(invocation: Invocation | None) -> float | None:
