@@ -31,7 +31,7 @@ def test_it_is_told_of_mistakes_cannot_approve_and_has_no_stand_in(serve):
     events = server.stream("root", script)
     assert [result["is_error"] for result in tool_results(events)] == [True, True, False]
     init = of_type(events, "system")[0]
-    assert {"Bash", "create_token"} <= set(init["tools"])
-    assert not {"decide", "set_password"} & set(init["tools"])
+    assert {"Bash", "revoke_token"} <= set(init["tools"])
+    assert not {"decide", "set_password", "create_token"} & set(init["tools"])
     changed = server.request("PATCH", f"/v1/sessions/{init['session_id']}", {"model": "other"})
     assert "stands in" in changed.body["error"]

@@ -23,7 +23,8 @@ from roost.engine.operations import (
 from roost.engine.operations.base import Caller, Operation
 from roost.engine.operations.tools import call_with, offer_of
 
-# Deciding an approval is not here: a person does that. Nor are passwords, which no model needs.
+# Deciding an approval is not here: a person does that. Nor are passwords and new tokens,
+# which would reach the model's provider in full, and the owner only redacted.
 OPERATIONS = [
     agents.list_agents,
     runs.list_runs,
@@ -47,7 +48,6 @@ OPERATIONS = [
     namespaces.set_member,
     namespaces.remove_member,
     credentials.list_tokens,
-    credentials.create_token,
     credentials.revoke_token,
     secrets.list_secrets,
     secrets.set_secret,
