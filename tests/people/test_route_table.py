@@ -65,11 +65,17 @@ TABLE = {
     "GET /v1/namespaces/{namespace}/secrets":          (401, 401, 404, 403, 403, 200, 200),
     "PUT /v1/namespaces/{namespace}/secrets/{name}":   (401, 401, 404, 403, 403, 200, 200),
     "DELETE /v1/namespaces/{namespace}/secrets/{name}":(401, 401, 404, 403, 403, 200, 200),
+    "PUT /v1/namespaces/{namespace}/agents/{agent_id}":(401, 401, 404, 403, 403, 200, 200),
+    "DELETE /v1/namespaces/{namespace}/agents/{agent_id}":
+                                                       (401, 401, 404, 403, 403, 200, 200),
 }
 # fmt: on
 # Where a host's token can be an inbox agent's worker. Each tool of /mcp then checks that.
 FOR_HOSTS = {"POST /mcp": 200, "GET /events/{alias}": 403}
+# It is never run, so nothing dials that port.
+DEFINITION = {"provider": {"api": "anthropic", "baseUrl": "http://127.0.0.1:9"}, "model": "m"}
 BODIES = {
+    "PUT /v1/namespaces/{namespace}/agents/{agent_id}": lambda: DEFINITION,
     "POST /v1/pairings": lambda: {"code": "AAAA-AAAA"},
     "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     "POST /v1/login": lambda: {"user": fresh(), "password": "a guess"},
@@ -106,14 +112,17 @@ def fresh():
 class Objects:
     """Makes a new object for each `{name}` that a path asks for."""
 
-    def __init__(self, owner, alice):
-        self.owner, self.alice = owner, alice
+    def __init__(self, owner, alice, template):
+        self.owner, self.alice, self.template = owner, alice, template
 
     def __getitem__(self, name):
         return getattr(self, name)()
 
     def agent_id(self):
-        return "team:a"
+        if "{namespace}" not in self.template:
+            return "team:a"
+        assert self.owner.request("PUT", "/v1/namespaces/team/agents/own", DEFINITION).status == 200
+        return "own"
 
     def alias(self):
         return "team:a"  # With an inbox agent, the stream would never end.
@@ -161,7 +170,8 @@ class MadeUp:
 
 
 def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
-    owner = serve({"id": "a", "namespace": "team"}, {"id": "a", "namespace": "other"}, HOLDER)
+    agents = [{"id": "a", "namespace": "team"}, {"id": "a", "namespace": "other"}, HOLDER]
+    owner = serve(*agents, privateAddresses=["127.0.0.1:9"])
     paths = owner.get("/docs")["paths"]
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     assert served | {"GET /docs"} == set(TABLE)
@@ -182,7 +192,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
         method, template = route.split()
         body, path, statuses = BODIES.get(route, lambda: None), None, []
         for name in CALLERS:
-            path = path or template.format_map(Objects(owner, alice))
+            path = path or template.format_map(Objects(owner, alice, template))
             reply = callers[name].request(method, path, body(), {"Accept": "*/*"})
             statuses.append(reply.status)
             if reply.status == 404:
