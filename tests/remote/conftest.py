@@ -8,7 +8,7 @@ from support.server import Server
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory, scripted_model):
-    """One for each file. Its own agent, `a`, may send tasks to anyone."""
+    """One for each file. Its own agent, `a`, may send tasks to anyone. It has one slot."""
     folder = tmp_path_factory.mktemp("hub")
     server = Server(folder, folder / "roost")
     # It starts before any test's own isolation.
@@ -18,7 +18,7 @@ def hub(tmp_path_factory, scripted_model):
     own = {"id": "a", "delegates": "*", "permissionMode": "bypassPermissions"}
     root = {"id": "root", "root": True}
     others = {"id": "b", "namespace": "team"}, {"id": "boxed", "sandbox": "auto"}
-    server.configure(scripted_model.config(own, root, *others))
+    server.configure(scripted_model.config(own, root, *others, server={"maxRunning": 1}))
     yield server.start()
     server.close()
 

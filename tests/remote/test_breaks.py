@@ -70,6 +70,7 @@ def test_silence_is_noticed_and_a_lapsed_attempt_is_ended_and_then_resumed(hub, 
     relay.silence()
     until(lambda: presence(hub, "w") == "offline")
     until(lambda: not is_alive(pid))
+    assert hub.run("a", "[[say the slot is free]]")["text"] == "the slot is free"
     relay.mend()
     events = hub.events(run)
     assert len(notices(events, "resumed")) == 1

@@ -116,9 +116,13 @@ def test_cancelling_a_stops_the_command_of_c_on_the_other_host(hub, box, tmp_pat
         other.close()
 
 
-def test_an_edit_to_the_hosts_file_reaches_the_hub(hub, box):
+def test_an_edit_to_the_hosts_file_reaches_the_hub_and_its_sessions(hub, box):
+    session = hub.run("free", "hi")["sessionId"]
+    assert hub.request("PATCH", f"/v1/sessions/{session}", FREE).status == 200
     config = json.loads((box.folder / "agents.yaml").read_text())
+    config["agents"][0]["permissionMode"] = "default"
     config["agents"].append(config["agents"][1] | {"id": "later"})
     box.configure(config)
     until(lambda: hub.request("GET", "/v1/agents/later").status == 200)
     assert hub.run("later", "[[say here]]")["text"] == "here"
+    assert hub.run("free", call("Bash", command="true"), sessionId=session)["denied"]

@@ -57,9 +57,6 @@ def terms_of(
     limits += budgets.agent_limits(resolved.agent)
     if why := traits.unenforceable(resolved.agent, policy) or budgets.unmeterable(resolved, limits):
         raise RoostError(why, "unenforceable")
-    if resolved.agent.package:  # Its runtime is in the server, and its code in a process apart.
-        agent = resolved.agent.model_copy(update={"runtime": parts.packages})
-        resolved = replace(resolved, agent=agent)
     return Terms(resolved, policy, is_stricter(policy.mode, own.permission_mode), limits)
 
 
