@@ -284,9 +284,7 @@ class Agent(Settings):
 
     @property
     def runtime_name(self) -> str:
-        if isinstance(self.runtime, str):
-            return self.runtime
-        return "package" if self.package else type(self.runtime).__name__
+        return self.runtime if isinstance(self.runtime, str) else type(self.runtime).__name__
 
     @property
     def is_program(self) -> bool:

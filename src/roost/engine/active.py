@@ -193,7 +193,9 @@ class ActiveRun:
         elif context.host or turn.agent.is_program:
             return await parts.hosts.perform(turn, context)
         else:
-            runtime = parts.builtin if turn.agent.runtime == "builtin" else turn.agent.runtime
+            chosen = turn.agent.runtime
+            named = {"builtin": parts.builtin, "package": parts.packages}
+            runtime = named[chosen] if isinstance(chosen, str) else chosen
             source = runtime.run(turn, context)
         async with aclosing(source) as events:
             async for event in events:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from roost.core.base import Json
+from roost.core.guard import ActionType
 
 FILE = "agentnode.yaml"
 MODULE = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
@@ -29,17 +30,6 @@ Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "a variable's name, such as SER
 Word = Annotated[str, _like(r"\w[\w .-]*", "letters, digits, `_` and `-`")]
 Domain = Annotated[
     str, _like(r"(\*\.)?([\w-]+\.)+[A-Za-z][\w-]*", "a domain's name, such as api.example.com")
-]
-ActionType = Literal[
-    "read",
-    "compute",
-    "write_local",
-    "network_egress",
-    "write_external",
-    "delete",
-    "execute",
-    "credential_use",
-    "unknown",
 ]
 Kind = Literal["agent", "toolpack", "mcp", "pipeline"]
 
