@@ -44,6 +44,8 @@ def test_inspect_shows_risk_and_what_policy_would_decide(tmp_path):
     shown = " ".join(roost("inspect", "a-pack").stdout.split())
     assert "a-pack/get_note allow" in shown and "a-pack/delete_note prompt" in shown
     assert "extra was added" in shown
+    install(agent(tmp_path, "forgetful", state={"persistence": "session"}))
+    assert "asked for, but not kept" in roost("inspect", "forgetful").stdout
 
 
 def test_without_a_terminal_or_yes_nothing_is_installed(tmp_path):

@@ -64,6 +64,12 @@ def test_an_agent_appears_on_a_running_server_as_soon_as_it_is_installed(serve, 
     result = run_tool("asker", goal="[[say Again]]")
     assert (result.success, result.result) == (True, {"said": "Again"})
     assert server.get(f"/v1/runs/{result.run_id}")["agentId"] == "asker"
+    install(agent(tmp_path, "stranger"))
+    assert server.get("/v1/agents/stranger")["status"] == "unavailable"
+    assert server.get("/health")["status"] == "ok"
+    assert json.loads(server.roost("run", "--json", "Hello").stdout)["agentId"] == "other"
+    switch = server.request("PATCH", f"/v1/sessions/{run['sessionId']}", {"runtime": "builtin"})
+    assert switch.status == 400
 
 
 @pytest.mark.parametrize("trust", ["trusted", "verified"])

@@ -198,6 +198,7 @@ def _asks(manifest: Manifest) -> dict[str, object]:
         "Calls": "any installed package" if is_open else ", ".join(manifest.needs) or "no package",
         "Unasked": ", ".join(agent.pre_approved_actions),
         "Model": model or ("required" if agent.llm.required else None),
+        "State": "asked for, but not kept" if agent.state.persistence != "none" else None,
         "Limits": (
             f"{agent.limits.max_iterations} iterations, {agent.limits.max_tool_calls} tool calls, "
             f"{agent.limits.max_runtime_seconds} s"

@@ -77,7 +77,9 @@ def _choose(agents: list[Json], named: str | None) -> Json:
     by_id = {agent["id"]: agent for agent in agents}
     if named in by_id:
         return by_id[named]
-    if named is None and len(agents) == 1:
-        return agents[0]
+    # Installing a package adds an agent, which must not break a command that worked.
+    own = [agent for agent in agents if agent["runtime"] != "package"] or agents
+    if named is None and len(own) == 1:
+        return own[0]
     problem = "Name an agent with --agent." if named is None else f"There is no agent {named}."
     raise RoostError(f"{problem} The agents are: {', '.join(by_id)}.")

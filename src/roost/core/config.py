@@ -109,6 +109,8 @@ class ResolvedAgent:
     """With its key, when the agent is granted repositories."""
     is_defined: bool = False
     """Set up through the API, so it shares nothing with the agents of the file."""
+    is_unlisted: bool = False
+    """There only because its package is installed: nobody has asked for it to be served."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ def _with_packages(
 
 def _unlisted(address: str, package: Installed, resolved: ResolvedConfig) -> ResolvedAgent:
     agent = Agent(id=address, runtime="package", package=package.name)
-    return _as_installed(resolve_late(agent, resolved), package, resolved)
+    found = replace(resolve_late(agent, resolved), is_unlisted=True)
+    return _as_installed(found, package, resolved)
 
 
 def _checked(

@@ -57,7 +57,8 @@ def health(engine: Engine) -> Health:
         found for found in _agents(engine.parts) if found.agent.namespace == DEFAULT_NAMESPACE
     ]
     ready = sum(not found.problem for found in agents)
-    is_well = ready == len(agents) and not engine.parts.writer.is_stalled
+    lacking = any(found.problem and not found.is_unlisted for found in agents)
+    is_well = not lacking and not engine.parts.writer.is_stalled
     status: Literal["ok", "degraded"] = "ok" if is_well else "degraded"
     return Health(status=status, agents=ready, uptime=engine.uptime)
 
