@@ -44,7 +44,7 @@ from roost.runtimes.builtin.loop import BuiltinRuntime
 from roost.runtimes.builtin.tools.toolbox import Toolbox
 from roost.runtimes.package import PackageRuntime
 from roost.runtimes.package_agents import Roster
-from roost.sandbox import backends
+from roost.sandbox import backends, placeholders
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Database
@@ -101,6 +101,7 @@ class Node:
             stack.push_async_callback(writer.close)
             launcher = Launcher(f"{self.home.resolve()}/server")
             await launcher.end_survivors()
+            await asyncio.to_thread(placeholders.clear, self.resolved.hidden)
             if any(found.agent.sandbox_mode != "off" for found in self.resolved.agents.values()):
                 await asyncio.to_thread(backends.working, self.resolved.config.sandbox)
             self._models = ModelClient(self.home)

@@ -10,10 +10,11 @@ import pytest
 
 from roost.config.load import load
 from roost.core.errors import ConfigError
+from roost.sandbox import placeholders
 from support import mcp_server
 from support.model import call
 from support.runtimes import script, sign_in
-from support.server import notices, tool_results
+from support.server import notices, tool_results, until
 from support.system import need
 
 AUTO = {"sandbox": "auto", "permissionMode": "auto"}
@@ -98,6 +99,20 @@ def test_a_repository_that_a_sandbox_can_write_is_cloned_inside_one(serve, tmp_p
     )
     (ran,) = outputs(server.stream("cloner", call("Read", file_path="ran")))
     assert ran.endswith("inside")
+
+
+def test_a_project_that_holds_the_configuration_is_warned_and_tidied_after_a_crash(serve, tmp_path):
+    (tmp_path / ".git").mkdir()
+    server = serve(AUTO | {"id": "a", "cwd": "."})
+    assert "--skip-worktree agents.yaml" in server.get("/v1/agents/a")["caveats"][-1]
+    server.submit("a", call("Bash", command="touch waiting; sleep 100"))
+    until((tmp_path / "waiting").exists)
+    held = tmp_path / "agent_config.py"
+    placeholders.clear([held])
+    server.kill()
+    assert held.is_dir()
+    server.start()
+    assert not held.exists()
 
 
 def test_a_login_agent_gets_its_sign_in_and_its_provider_and_no_more(serve, tmp_path):

@@ -1,5 +1,6 @@
 """What the engine has to know about an agent's runtime without running it."""
 
+import os
 from pathlib import Path
 from types import ModuleType
 
@@ -39,7 +40,7 @@ def is_sandboxed(config: Config, agent: Agent) -> bool:
 
 def why_unsandboxed(config: Config, agent: Agent) -> str | None:
     """For an agent that asks for a sandbox."""
-    if not (isinstance(agent.runtime, str) or agent.package):
+    if not isinstance(agent.runtime, str):
         return "Its runtime is a Python object, which runs in the server."
     return backends.problem(config.sandbox)
 
@@ -62,6 +63,11 @@ def sandbox_caveats(resolved: ResolvedConfig, agent: Agent) -> list[str]:
         risk = "saving it ends the agent's sandbox, and exposes it for a moment"
         risk += ", and the agent can change what it imports" if path.suffix == ".py" else ""
         found.append(f"{path.name} lies in its workspace: {risk}. It is safer elsewhere.")
+        if os.path.exists(Path(agent.cwd, ".git")):
+            found.append(
+                f"If git tracks {path.name}, the agent's `git diff` and `git add -A` fail until "
+                f"you move it out, or run `git update-index --skip-worktree {path.name}`."
+            )
     return found
 
 

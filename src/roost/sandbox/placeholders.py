@@ -7,13 +7,15 @@ uses one removes it. Each holds a shared lock, since sandboxes belong to several
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from roost.config.files import PLACEHOLDER_MODE, is_placeholder
+from roost.core.errors import RunFailed
 from roost.core.sandbox import unavailable
 from roost.sandbox import files
+from roost.sandbox.layout import real
 
 ATTEMPTS = 200
 
@@ -27,11 +29,22 @@ def held(path: Path) -> Iterator[None]:
             yield
         finally:
             if lock is not None:
-                with suppress(OSError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    if _is_at(lock, path):
-                        os.rmdir(path.name, dir_fd=parent)
-                os.close(lock)
+                _release(parent, path, lock)
+
+
+def clear(paths: Iterable[Path]) -> None:
+    """Remove those that a crash left. One that a sandbox still uses stays."""
+    for path in filter(is_placeholder, paths):
+        with suppress(OSError, RunFailed), held(real(path)):
+            pass
+
+
+def _release(parent: int, path: Path, lock: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _is_at(lock, path):
+            os.rmdir(path.name, dir_fd=parent)
+    os.close(lock)
 
 
 def _take(parent: int, path: Path) -> int | None:

@@ -53,9 +53,8 @@ class RunSandbox:
             except EOFError:
                 await self._end_shell()
                 said = (await process.stderr.read(2000)).decode(errors="replace")
-                raise ToolError(
-                    f"The sandbox ended before the command did. {said}".strip()
-                ) from None
+                why = said.strip() or "One cause is that Roost's configuration was saved."
+                raise ToolError(f"The sandbox ended before the command did. {why}") from None
         except BaseException:
             await self._end_shell()
             raise
