@@ -196,6 +196,8 @@ def test_a_secret_does_not_leave_its_namespace_in_a_task_or_a_message(server):
     assert "note only" in logged
     assert "task only" in logged
     assert secret not in logged
+    moved = server.post(f"/v1/runs/{run['runId']}/reassign", {"agentId": "alone"}).body
+    assert secret not in json.dumps(server.events(moved))
 
 
 def test_a_message_is_shown_at_the_next_turn_and_starts_none(server):

@@ -12,6 +12,7 @@ from roost.core.access import Principal
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.events import Logged
+from roost.core.messages import Text
 from roost.core.run import UNFINISHED, Decision, Run, RunOptions, RunRequest
 from roost.engine import approvals, reach, recovery
 from roost.engine.active import ActiveRun
@@ -70,6 +71,7 @@ class Engine:
             return
         self._stopping = True
         self.parts.queue.resize(0)
+        self.parts.inboxes.close()  # Workers' streams belong to no run.
         for active in self._active.values():
             active.stop(grace)
         if tasks := [active.task for active in self._active.values()]:
@@ -95,6 +97,13 @@ class Engine:
         message = await parts.database.read(
             lambda c: parts.checkpoints.message(c, run.session_id, run_id)
         )
+        if resolved.agent.namespace != run.namespace:
+            # The logs there do not know this namespace's secrets, and would show them in full.
+            hide = parts.secrets.redactor(run.namespace).text
+            content = [
+                Text(text=hide(b.text)) if isinstance(b, Text) else b for b in message.content
+            ]
+            message = message.model_copy(update={"content": content})
         session_id = run.session_id if resolved.agent.address == run.agent_id else None
         options = RunOptions.model_validate(run.options)
         submission = Submission(resolved, sender, message, options, session_id, retry_of=run_id)
