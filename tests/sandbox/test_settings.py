@@ -62,16 +62,27 @@ def test_where_no_sandbox_works_auto_says_so_and_required_fails(serve, tmp_path)
     assert "no namespaces" in server.output
 
 
-def test_mcp_servers_search_and_skills_work_inside(serve, tmp_path):
+def test_mcp_search_and_skills_work_inside_and_a_restart_tidies_the_project(serve, tmp_path):
     (tmp_path / "secret").write_text("outside")
     script(Path.home() / ".agents/skills/tea/brew", "#!/bin/sh\necho brewed")
     (Path.home() / ".agents/skills/tea/SKILL.md").write_text("Brews tea")
     servers = {"test": mcp_server.stdio_settings()}
-    server = serve(AUTO | {"id": "a", "mcpServers": servers})
+    server = serve(AUTO | {"id": "a", "mcpServers": servers}, AUTO | {"id": "b", "cwd": "."})
     brew = f"{Path.home()}/.agents/skills/tea/brew > cup; ln -s {tmp_path}/secret link"
     steps = call("mcp__test__pid"), call("Bash", command=brew), call("Grep", pattern="brewed|out")
     pid, _, found = outputs(server.stream("a", "".join(steps)))
     assert (pid, found) == ("2", "cup")
+
+    (tmp_path / ".git").mkdir()
+    assert "--skip-worktree agents.yaml" in server.get("/v1/agents/b")["caveats"][-1]
+    server.submit("b", call("Bash", command="touch waiting; sleep 100"))
+    until((tmp_path / "waiting").exists)
+    held = tmp_path / "agent_config.py"
+    placeholders.clear([held])
+    server.kill()
+    assert held.is_dir()
+    server.start()
+    assert not held.exists()
 
 
 def test_a_repository_that_a_sandbox_can_write_is_cloned_inside_one(serve, tmp_path):
@@ -99,20 +110,6 @@ def test_a_repository_that_a_sandbox_can_write_is_cloned_inside_one(serve, tmp_p
     )
     (ran,) = outputs(server.stream("cloner", call("Read", file_path="ran")))
     assert ran.endswith("inside")
-
-
-def test_a_project_that_holds_the_configuration_is_warned_and_tidied_after_a_crash(serve, tmp_path):
-    (tmp_path / ".git").mkdir()
-    server = serve(AUTO | {"id": "a", "cwd": "."})
-    assert "--skip-worktree agents.yaml" in server.get("/v1/agents/a")["caveats"][-1]
-    server.submit("a", call("Bash", command="touch waiting; sleep 100"))
-    until((tmp_path / "waiting").exists)
-    held = tmp_path / "agent_config.py"
-    placeholders.clear([held])
-    server.kill()
-    assert held.is_dir()
-    server.start()
-    assert not held.exists()
 
 
 def test_a_login_agent_gets_its_sign_in_and_its_provider_and_no_more(serve, tmp_path):
