@@ -319,6 +319,23 @@ def test_markup_that_is_refused_is_sent_as_plain_text(telegram, person):
     assert person.ask("[[say **a** < b]]", "a < b")["sent"] == "a < b"
 
 
+def test_the_answer_for_a_deleted_topic_goes_to_the_chat(person):
+    person.thread = 7
+    assert person.ask("[[say homeless]]", "homeless")["thread"] == 0
+
+
+def test_a_session_that_was_left_still_brings_its_scheduled_result(server, person):
+    person.ask("[[say earlier]]", "earlier")
+    left = session_of(person)
+    person.ask("/new a -", "A new session with a. What")
+    server.run("a", "[[say at the desk]]", sessionId=left)
+    body = {"agentId": "a", "message": "[[say due]]", "cron": "0 0 1 1 *", "sessionId": left}
+    server.post(f"/v1/schedules/{server.post('/v1/schedules', body).body['scheduleId']}/run")
+    person.sees("due")
+    assert texts(person)[-2:] == ["From a, in the session “[[say earlier]]”:", "due"]
+    assert "at the desk" not in texts(person)
+
+
 def test_a_second_poller_and_a_bad_token_each_give_one_line(server, telegram, person):
     for _ in range(2):
         person.ask("/help", "/steer")
