@@ -185,7 +185,7 @@ class Server:
     def request(self, method, path, body=None, headers=None):
         with self.open(method, path, body, headers) as response:
             data = response.read()
-            is_json = "json" in response.headers.get("Content-Type", "")
+            is_json = response.headers.get_content_type().endswith(("/json", "+json"))
             return Reply(response.status, response.headers, json.loads(data) if is_json else data)
 
     def get(self, path):

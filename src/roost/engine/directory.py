@@ -52,7 +52,7 @@ class Directory:
         return await asyncio.shield(self._change(job, asyncio.current_task()))
 
     async def principal(self, token: str, kind: str = "user") -> Principal:
-        """A host's token opens nothing but the link, and no other token opens that."""
+        """A host's token is only for the link and an inbox. No other token opens the link."""
         hashed, known = tokens.digest(token), self._known
         found = known.get(hashed) or await self._database.read(lambda c: _principal(c, hashed))
         if found is None or (found.expires_at is not None and found.expires_at <= time.time()):

@@ -84,11 +84,10 @@ class Parts:
         if (found := resolved.agents.get(agent_id)) is None:
             raise NotFound("agent")
         varied = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
-        found = self.resolved.agents[agent_id]
         if varied and isinstance(found.agent, RemoteAgent):
             found = varied_remotely(found, found.agent.offer, varied)
         elif varied:
-            found = vary(self.resolved, agent_id, varied)
+            found = vary(resolved, agent_id, varied)
         # Not part of loading, since a runtime can be installed while the server runs.
         problem = found.problem or traits.problem(self.home, found)
         return replace(found, problem=problem) if problem else found
