@@ -180,5 +180,10 @@ def test_saving_the_configuration_ends_a_sandbox_that_hid_it(node):
     run = node.submit("open", call("Bash", command="touch waiting; sleep 100"))
     until((node.folder / "waiting").exists)
     shutil.copy(node.folder / "agents.yaml", node.folder / "saved")
+    os.chown(node.folder / "saved", node.folder.stat().st_uid, -1)
     (node.folder / "saved").replace(node.folder / "agents.yaml")
     assert "The sandbox ended" in tool_results(node.events(run))[0]["output"]
+    # The agent could have written it in between, so it counts only once it is saved again.
+    until(lambda: "Look it over" in node.output)
+    (node.folder / "agents.yaml").touch()
+    until(lambda: "Reloaded" in node.output.rpartition("Look it over")[2])

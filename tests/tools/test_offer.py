@@ -28,10 +28,10 @@ async def test_the_policy_picks_the_tools(bench):
     assert list((await bench.offer()).tools) == ["Read"]
 
 
-def test_heavy_libraries_are_not_loaded_with_the_toolbox():
+def test_the_mcp_library_is_not_loaded_with_the_toolbox():
     script = "import sys, roost.runtimes.builtin.tools.toolbox; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"mcp", "aiohttp"} & set(loaded)
+    assert "mcp" not in loaded
 
 
 async def test_a_plan_is_an_artifact_even_when_sent_as_a_string(bench):

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +13,8 @@ from roost.core.errors import ConfigError
 PYTHON_NAME = "agent_config.py"
 NAMES = (PYTHON_NAME, "agents.yaml", "agents.yml")
 PLACEHOLDER_MODE = 0o1700
+# As a modification time, the mark needs no state of its own, and the next save clears it.
+DOUBTFUL_TIME = 1_000_000_007
 
 
 def search_folders() -> list[Path]:
@@ -45,6 +48,16 @@ def stamp(path: Path) -> tuple[int, ...]:
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def mark_doubtful(path: Path) -> None:
+    """For a file that an agent had the chance to write."""
+    with suppress(OSError):
+        os.utime(path, (DOUBTFUL_TIME, DOUBTFUL_TIME), follow_symlinks=False)
+
+
+def is_doubtful(path: Path) -> bool:
+    return DOUBTFUL_TIME in (path.lstat().st_mtime, path.stat().st_mtime)
 
 
 def is_placeholder(path: Path) -> bool:

@@ -25,6 +25,12 @@ def load(path: Path | None = None) -> ResolvedConfig:
         found = files.discover(path)
         if found is None:
             return _starter()
+        if files.is_doubtful(found):
+            why = (
+                "was saved while a sandboxed agent was at work in its folder and could have "
+                "changed it. Look it over, then save it again or `touch` it."
+            )
+            raise Source(found).error([Fault((), why)])
         if found.suffix == ".py":
             return resolve(python_file.run(found), found.parent, Source(found))
         stamp = files.stamp(found)

@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
+from roost.config.files import mark_doubtful
 from roost.core.sandbox import INSIDE_PORT, INSIDE_URL, Confinement, unavailable
 from roost.sandbox import addresses, bubblewrap, containers, placeholders, syscalls
 from roost.sandbox.layout import INSIDE, Mount, is_under, plan
@@ -26,6 +28,10 @@ def python(confinement: Confinement | None) -> str:
     """An interpreter for scripts that need only the standard library."""
     is_container = confinement and confinement.sandbox.backend != "bubblewrap"
     return "python3" if is_container else sys.executable
+
+
+# What is inside dies a moment after the sandbox is killed.
+DYING_SECONDS = 0.2
 
 
 def own_folder(state: Path) -> Path:
@@ -92,19 +98,26 @@ class Box:
 
     def exposed(self) -> Path | None:
         """When a hidden file is replaced from outside, as editors do, its mount falls away."""
+        return next(self._uncovered(), None)
+
+    def close(self) -> None:
+        touchable = [path for path in self._uncovered() if is_under(path, self._writable)]
+        self._held.close()
+        if touchable:
+            time.sleep(DYING_SECONDS)
+        for path in touchable:
+            mark_doubtful(path)
+
+    def _uncovered(self) -> Iterator[Path]:
         for path, before in self._hidden.items():
             with suppress(OSError):
                 if os.path.samestat(before, os.lstat(path)):
                     continue
-            return path
-        return None
-
-    def close(self) -> None:
-        self._held.close()
+            yield path
 
     def _hold(self, mounts: list[Mount]) -> list[Mount]:
         hidden = [mount.source for mount in mounts if mount.kind == "hide"]
-        writable = [mount.source for mount in mounts if mount.kind == "write"]
+        writable = self._writable = [mount.source for mount in mounts if mount.kind == "write"]
         for _, kind, source in mounts:
             is_needed = any(is_under(path, [source]) for path in hidden)
             if kind != "read" and is_needed and is_under(source.parent, writable):
