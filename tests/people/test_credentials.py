@@ -78,10 +78,12 @@ def test_the_commands_set_up_a_team_and_the_audit_log_has_each_act(serve):
     assert [act["action"] for act in alice.get("/v1/audit")] == ["set_member", "create_namespace"]
 
 
-def test_names_that_could_mislead_are_refused(serve):
+def test_a_removed_user_leaves_no_schedule_and_misleading_names_are_refused(serve):
     owner = serve(AGENT)
-    owner.user("gone")
+    schedule = {"agentId": "a", "message": "hi", "cron": "0 0 1 1 *"}
+    assert owner.user("gone", default="member").post("/v1/schedules", schedule).status == 201
     owner.request("DELETE", "/v1/users/gone")
+    assert owner.get("/v1/schedules") == []
     for name, status in [("Alice", 400), ("..", 400), ("a/b", 400), ("agent:a", 400), ("a\n", 400)]:
         assert owner.post("/v1/users", {"name": name}).status == status
     for name in ("owner", "everyone", "gone"):

@@ -31,6 +31,10 @@ def remove(connection: Connection, schedule_id: str) -> None:
     connection.execute(delete(schedules).filter_by(id=schedule_id))
 
 
+def remove_of(connection: Connection, owner: str) -> None:
+    connection.execute(delete(schedules).filter_by(owner=owner))
+
+
 def configured(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(select(schedules).where(schedules.c.source.is_not(None))).all()
 

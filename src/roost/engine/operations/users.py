@@ -9,7 +9,7 @@ from roost.core.base import CamelRecord, Json
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
 from roost.engine.operations.base import Caller, Cursor, Limit, operation
-from roost.store import audit, pairings, people, tokens
+from roost.store import audit, pairings, people, schedules, tokens
 from roost.store.pages import AnyRow, Page, page
 from roost.store.tables import users
 
@@ -76,7 +76,7 @@ async def change_user(caller: Caller, user: str, budget: Budget | None) -> User:
 
 @operation("owner")
 async def delete_user(caller: Caller, user: str) -> Json:
-    """Remove a user with their tokens and roles, and cancel their runs. Their sessions stay."""
+    """Remove a user with their tokens, roles and schedules, and cancel their runs."""
     if user == OWNER:
         raise RoostError("The owner cannot be removed.")
 
@@ -86,6 +86,7 @@ async def delete_user(caller: Caller, user: str) -> Json:
         people.remove_members(connection, user=user)
         tokens.remove_of(connection, user)
         pairings.remove(connection, user=user)
+        schedules.remove_of(connection, user)
         audit.add(connection, caller.principal.name, "delete_user", user)
 
     await caller.parts.directory.change(delete)
