@@ -124,6 +124,22 @@ def test_diff_runs_no_command_of_a_sandboxed_agent_outside_the_sandbox(server, p
     assert outside.exists() != server.get("/v1/agents/boxed")["sandboxed"]
 
 
+def test_a_slow_diff_holds_up_nobody_elses_messages(server, telegram, person):
+    other = telegram.person().pair(server)
+    person.ask("/new boxed shop", "its own clone")
+    setting = "git config core.fsmonitor 'until test -e go; do sleep 0.1; done; false'"
+    clone = person.ask(call("Bash", command=f"{setting}; pwd"), "result: ")["text"].split()[1]
+    person.say("/diff")
+    person.say("/queue")
+    for _ in range(2):  # The first may be fetched together with the diff.
+        other.ask("/help", "/steer")
+    assert person.state["unconfirmed"] >= 2
+    Path(clone, "go").touch()
+    assert person.sees("1 file changed")["id"] < person.sees("in the queue")["id"]
+    until(lambda: not person.state["unconfirmed"])
+    assert sum("1 file changed" in text for text in texts(person)) == 1
+
+
 def test_a_session_from_another_door_is_picked_up_with_its_approval(server, person):
     run = server.submit("a", "elsewhere " + call("Bash", command="echo \u202e<hi>"))
     approval = server.approval(run)

@@ -45,6 +45,7 @@ class Service:
         self._engine = engine
         self._api = Api(settings)
         self._rung = asyncio.Event()
+        self._updates = Updates(engine, self._api, self._rung.set)
         self._tasks: dict[object, asyncio.Task[None]] = {}
 
     async def serve(self) -> None:
@@ -59,19 +60,17 @@ class Service:
             tasks = list(self._tasks.values())
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*tasks, self._updates.close(), return_exceptions=True)
             await self._api.bot.session.close()
 
     async def _poll(self) -> None:
-        api, updates = self._api, Updates(self._engine, self._api, self._rung.set)
+        api = self._api
         # Not stored, nor kept once it is confirmed: after an idle week the numbers start anywhere.
         offset, failures, is_known = None, 0, False
         while True:
             try:
                 is_known = is_known or await self._introduce()
-                batch = await self._fetch(offset)
-                await updates.handle(batch)
-                offset, failures = batch[-1].update_id + 1 if batch else None, 0
+                offset, failures = await self._updates.handle(await self._fetch(offset)), 0
                 continue
             except (TelegramUnauthorizedError, TelegramNotFound):
                 advice = "Copy it from BotFather into `channels.telegram.token`."

@@ -25,6 +25,8 @@ from roost.store.telegram import Place
 logger = logging.getLogger(__name__)
 # Telegram keeps an update for a day.
 REMEMBERED_SECONDS = 2 * 86400
+# How long one person's slow update keeps the others' from being fetched.
+PATIENCE_SECONDS = 1
 # With these an update is left with Telegram, which sends it again.
 PASSING = ("shutting_down", "storage_unavailable")
 CONTENT = ("text", "photo", "document", "voice", "audio", "video", "video_note", "sticker")
@@ -35,23 +37,43 @@ class Updates:
         self._engine = engine
         self._api = api
         self._ring = ring
+        self._working: dict[int, asyncio.Task[None]] = {}
+        self._handled: set[int] = set()
 
-    async def handle(self, updates: Sequence[Update]) -> None:
-        """Each person's in order, with the parts of an album as one."""
+    async def handle(self, batch: Sequence[Update]) -> int | None:
+        """Each person's in order, with the parts of an album as one. Gives the next offset.
+
+        What takes long goes on, and stays unconfirmed with Telegram so that a crash loses nothing.
+        """
+        updates = {update.update_id: update for update in batch}
+        self._handled.intersection_update(updates)
         by_person: dict[int, dict[object, list[Update]]] = defaultdict(dict)
-        for update in {update.update_id: update for update in updates}.values():
-            if sender := _sender(update):
+        for number, update in updates.items():
+            if not (sender := _sender(update)):
+                self._handled.add(number)
+            elif number not in self._handled and sender.id not in self._working:
                 album = update.message and update.message.media_group_id
-                by_person[sender.id].setdefault(album or update.update_id, []).append(update)
+                by_person[sender.id].setdefault(album or number, []).append(update)
+        for person, groups in by_person.items():
+            self._working[person] = asyncio.create_task(self._in_order(list(groups.values())))
+        if self._working:
+            await asyncio.wait(self._working.values(), timeout=PATIENCE_SECONDS)
+        for person in [person for person, task in self._working.items() if task.done()]:
+            self._working.pop(person).result()
+        if not batch:
+            return None
+        return min(updates.keys() - self._handled, default=batch[-1].update_id + 1)
 
-        async def in_order(groups: dict[object, list[Update]]) -> None:
-            for group in groups.values():
-                await self._handle(group)
-                self._ring()
+    async def close(self) -> None:
+        for task in self._working.values():
+            task.cancel()
+        await asyncio.gather(*self._working.values(), return_exceptions=True)
 
-        ended = await asyncio.gather(*map(in_order, by_person.values()), return_exceptions=True)
-        if error := next(filter(None, ended), None):
-            raise error
+    async def _in_order(self, groups: list[list[Update]]) -> None:
+        for group in groups:
+            await self._handle(group)
+            self._handled.update(update.update_id for update in group)
+            self._ring()
 
     async def _handle(self, group: list[Update]) -> None:
         parts, sender = self._engine.parts, _sender(group[0])
