@@ -213,11 +213,15 @@ def test_commands_change_the_session_and_status_shows_each_setting(server, perso
     person.ask("/mode", "has no modes")
     person.ask("/plan", "Permissions: plan")
     person.ask("/build", "Permissions: default")
-    person.press(person.ask("/permissions", "Which permission mode?"), "acceptEdits")
+    person.press(picker := person.ask("/permissions", "Which permission mode?"), "acceptEdits")
     person.sees("Permissions: acceptEdits")
     status = person.ask("/status", "Launch: in the server")["text"].split("\n")
     expected = {"Model: claude-haiku-4-5", "Effort: high", "Permissions: acceptEdits"}
     assert expected | {"Mode: default", "Sandbox: off", "Spend: $0.0000, 0 tokens"} <= set(status)
+    person.ask("/new a -", "A new session with a.")
+    person.press(picker, "bypassPermissions")
+    person.sees("for an earlier session")
+    person.ask("/status", "Permissions: default")
 
 
 def test_steering_goes_ahead_of_the_queue_and_cancel_empties_it(server, person):

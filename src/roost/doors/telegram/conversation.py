@@ -73,6 +73,13 @@ class Conversation:
         await self._submit(session, text, files, skill)
         return told
 
+    async def press(self, data: str) -> list[Letter]:
+        """A picker's button starts with the mark of the session that it was made for."""
+        mark, _, command = data.partition("/")
+        if mark and not ((session := await self._session()) and _mark(session) == mark):
+            raise RoostError("That button is for an earlier session. Send the command again.")
+        return await self.hear(f"/{command}")
+
     async def _command(self, name: str, words: str, files: Sequence[Attachment]) -> list[Letter]:
         if name == "new":
             return [await self._new(words)]
@@ -96,7 +103,9 @@ class Conversation:
             request = RunRequest(message=words, session_id=session.id, attachments=list(files))
             await commands.steer(self.caller, session, request, self.key)
             return []
-        return [await commands.COMMANDS[name](self.caller, session, words)]
+        letter = await commands.COMMANDS[name](self.caller, session, words)
+        choices = [Choice(label, _mark(session) + command) for label, command in letter.choices]
+        return [letter.model_copy(update={"choices": choices})]
 
     async def _new(self, words: str) -> Letter:
         agents = await self._agents()
@@ -201,6 +210,10 @@ class Conversation:
         await self.caller.parts.database.write(
             lambda c: telegram.set_note(c, name, skill, SKILL_SECONDS)
         )
+
+
+def _mark(session: Session) -> str:
+    return session.id[:8]
 
 
 def _title(session: Session) -> str:

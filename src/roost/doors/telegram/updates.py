@@ -133,9 +133,9 @@ class Updates:
                 await caller.read(lambda c: telegram.note(c, data)) if data[:1] == "#" else data
             )
             # Of an old message Telegram does not say which topic it is in.
-            if not (command and command.startswith("/") and isinstance(query.message, Message)):
+            if not (command and "/" in command and isinstance(query.message, Message)):
                 raise RoostError("That button is too old. Send the command again.")
-            return await conversation.hear(command)
+            return await conversation.press(command)
         messages = [update.message for update in group if update.message]
         text = "\n".join(filter(None, map(_text, messages)))
         return await conversation.hear(text, await attachments_of(self._api, messages))
