@@ -222,6 +222,10 @@ def test_commands_change_the_session_and_status_shows_each_setting(server, perso
     person.press(picker, "bypassPermissions")
     person.sees("for an earlier session")
     person.ask("/status", "Permissions: default")
+    person.ask("/plan " + call("Write", file_path="early", content="x"), "result: ")
+    assert not (server.folder / "work/early").exists()
+    person.ask("/build [[count]]", "count=2")
+    person.ask("/fresh [[count]]", "count=1")
 
 
 def test_steering_goes_ahead_of_the_queue_and_cancel_empties_it(server, person):
@@ -236,7 +240,7 @@ def test_steering_goes_ahead_of_the_queue_and_cancel_empties_it(server, person):
     person.sees("Withdrawn")
     person.ask(HOLD, "asks to use Bash")
     person.say("[[say never]]")
-    person.ask("/cancel", "Cancelled 2 runs")
+    person.ask("/cancel all of it", "Cancelled 2 runs")
     assert [run["state"] for run in runs_of(server, person)[-2:]] == ["cancelled"] * 2
 
 

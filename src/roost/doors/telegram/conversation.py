@@ -42,6 +42,7 @@ MENU = {
     "help": "These commands",
 }
 COMMAND = re.compile(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", re.DOTALL)
+TAKE_A_MESSAGE = ("plan", "build", "fresh")
 SKILL_SECONDS = 86400
 OWN_FOLDER = "-"
 
@@ -63,6 +64,9 @@ class Conversation:
             return await self._command(name, words, files)
         if not files and await prompts.answer(self.caller, self.place, text):
             return []
+        return await self._send(text, files)
+
+    async def _send(self, text: str, files: Sequence[Attachment]) -> list[Letter]:
         told = []
         if (session := await self._session()) is None:
             session = await self._enter(await open_session(self.caller, (await self._agents())[0]))
@@ -92,6 +96,9 @@ class Conversation:
             raise RoostError(f"There is no command /{name}, so nothing was sent. See /help.")
         if (session := await self._session()) is None:
             raise RoostError("There is no session here yet. Send a message, /new or /sessions.")
+        if name in TAKE_A_MESSAGE and words:
+            told = await self._command(name, "", files)
+            return told + await self._send(words, files)
         if name == "fresh":
             await self._enter(await start_afresh(self.caller, session.id))
             return [Letter(text="A fresh conversation, with the same files and settings.")]

@@ -1,6 +1,7 @@
 """The slash commands that act on one session. Each takes the words after its name."""
 
 import asyncio
+import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -23,6 +24,7 @@ from roost.store.pages import AnyRow
 
 Command = Callable[[Caller, Session, str], Awaitable[Letter]]
 RESET = "reset"
+RUN_ID = re.compile(r"[0-9a-f-]{36}")
 PLAN_MODES = ("plan", "planning", "read-only")
 EFFORTS = ("low", "medium", "high")
 
@@ -108,7 +110,7 @@ async def status(caller: Caller, session: Session, words: str) -> Letter:
 async def cancel(caller: Caller, session: Session, words: str) -> Letter:
     """With a run's id, that run alone."""
     found = await _unfinished(caller, session)
-    if words:
+    if RUN_ID.fullmatch(words):
         found = [await caller.engine.find(caller.principal, words)]
     # The last first, so that none starts because the one before it has gone.
     count = await _cancel(caller, reversed(found))
