@@ -289,11 +289,16 @@ def test_what_cannot_hold_for_a_worker_is_refused_and_said(server):
     agent = server.get("/v1/agents/picky")
     assert (agent["status"], agent["sandboxed"], agent["model"]) == ("ready", False, None)
     assert "no budget, tool list or permission mode" in agent["caveats"][0]
-    asked = server.post("/v1/agents/picky/runs", {"message": "x", "permissionMode": "plan"})
-    assert (asked.status, asked.body["code"]) == (400, "unenforceable")
-    assert server.run("picky", "x", budget={"runUsd": 1})["code"] == "unenforceable"
-    run = server.run("picky", "x", attachments=[{"name": "a.png", "data": "AAAA"}])
-    assert run["code"] == "unsupported_attachment"
+    for extra, refusal in (
+        ({"permissionMode": "plan"}, (400, "unenforceable")),
+        ({"budget": {"runUsd": 1}}, (400, "unenforceable")),
+        ({"attachments": [{"name": "a.png", "data": "AAAA"}]}, (415, "unsupported_attachment")),
+    ):
+        asked = server.post("/v1/agents/picky/runs", {"message": "x", **extra})
+        assert (asked.status, asked.body["code"]) == refusal
+    assert server.get("/v1/runs?agentId=picky") == []
+    run = server.submit("picky", "x", budget={})
+    server.cancel(run)
     switched = server.request("PATCH", f"/v1/sessions/{run['sessionId']}", {"model": "m"})
     assert switched.status == 400 and "only the worker" in switched.body["error"]
 

@@ -10,11 +10,11 @@ from roost.core.agent import INBOX
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError, RunFailed, crashed
 from roost.core.events import Notice, Resumed
-from roost.core.run import State
+from roost.core.run import RunOptions, State
 from roost.engine import approvals
 from roost.engine.answers import Aftermath, aftermath
 from roost.engine.context import RunContext
-from roost.engine.inbox import check_deliverable
+from roost.engine.inbox import undeliverable
 from roost.engine.log import RunLog, Superseded
 from roost.engine.parts import Parts
 from roost.engine.preparation import prepare
@@ -159,7 +159,9 @@ class ActiveRun:
         message = await parts.database.read(
             lambda c: parts.checkpoints.message(c, run.session_id, run.id)
         )
-        check_deliverable(run, message)
+        # A reload may have made it an inbox agent since the run was accepted.
+        if refusal := undeliverable(run.performer, RunOptions.model_validate(run.options), message):
+            raise RunFailed(str(refusal), refusal.code)
         async with self._shift.waiting():
             await parts.inboxes[run.performer].offer(run, self._is_pulled)
 

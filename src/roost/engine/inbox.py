@@ -9,9 +9,9 @@ from functools import partial
 from roost.core.agent import INBOX
 from roost.core.base import Json
 from roost.core.config import ResolvedAgent
-from roost.core.errors import RunFailed
+from roost.core.errors import RoostError
 from roost.core.messages import File, Message
-from roost.core.run import PRIORITIES
+from roost.core.run import PRIORITIES, RunOptions
 from roost.core.runtime import Context, Turn
 from roost.engine.inbox_delivery import REPLACED, Delivery
 from roost.engine.inbox_worker import Worker
@@ -130,10 +130,12 @@ class Inboxes:
                 inbox.worker.stream.end()
 
 
-def check_deliverable(run: AnyRow, message: Message) -> None:
-    if any(limit is not None for limit in run.options.get("budget", {}).values()):
-        why = f"A budget cannot hold for {run.performer}: its model calls do not pass Roost."
-        raise RunFailed(f"{why} Send the task without one.", "unenforceable")
+def undeliverable(address: str, options: RunOptions, message: Message) -> RoostError | None:
+    """Why an inbox cannot take this task."""
+    if options.budget and options.budget.model_dump(exclude_none=True):
+        why = f"A budget cannot hold for {address}: its model calls do not pass Roost."
+        return RoostError(f"{why} Send the task without one.", "unenforceable")
     if any(isinstance(block, File) for block in message.content):
         why = "An inbox holds only text. Send the task without images or PDFs."
-        raise RunFailed(why, "unsupported_attachment")
+        return RoostError(why, "unsupported_attachment", 415)
+    return None

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE, Principal
-from roost.core.agent import Agent
+from roost.core.agent import INBOX, Agent
 from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
 from roost.core.run import PRIORITIES, Attachment, RunOptions, RunRequest
 from roost.engine import reach
+from roost.engine.inbox import undeliverable
 from roost.engine.parts import Parts
 from roost.engine.terms import terms_of
 from roost.engine.workspaces import settled
@@ -57,6 +58,8 @@ class Submission:
             above = [parent, *await parts.database.read(lambda c: trees.ancestors(c, parent))]
         address = agent.address
         terms_of(parts, self.sender.name, address, address, changes, self.options, above)
+        if agent.runtime == INBOX and (why := undeliverable(address, self.options, self.message)):
+            raise why
         return session.id if session else None
 
     def earlier(self, connection: Connection) -> AnyRow | None:
