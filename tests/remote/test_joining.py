@@ -106,12 +106,17 @@ def test_cancelling_a_stops_the_command_of_c_on_the_other_host(hub, box, tmp_pat
         run = hub.submit("a", chain)
         pid = until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         assert presence(hub, "c") == "working"
+        shown = " ".join(hub.roost("agents", "show", "c").stdout.split())
+        assert "Host other Presence working Task [[call Bash" in shown
         hub.cancel(run)
         until(lambda: not is_alive(pid))
         tree = [each for each in hub.get("/v1/runs") if each["rootRunId"] == run["runId"]]
         assert [hub.wait(each)["state"] for each in tree] == ["cancelled"] * 3
         other.process.send_signal(signal.SIGTERM)
         assert other.process.wait() == 0
+        until(lambda: presence(hub, "c") == "offline")
+        rows = [line.split()[:3] for line in hub.roost("agents").stdout.splitlines()]
+        assert ["c", "ready", "offline"] in rows
     finally:
         other.close()
 

@@ -17,7 +17,7 @@ Address = Annotated[str, typer.Argument(metavar="[NAMESPACE:]ID")]
 def list_agents(config: Config = None, as_json: AsJson = False) -> None:
     """List the agents, with those that are unavailable."""
     agents = request(config, "GET", "/v1/agents?all=true")
-    header = ("AGENT", "STATUS", "RUNTIME", "PROVIDER", "MODEL", "ABOUT")
+    header = ("AGENT", "STATUS", "PRESENCE", "RUNTIME", "PROVIDER", "MODEL", "ABOUT")
     print_list(agents, as_json, "No agents.", header, _row)
 
 
@@ -39,6 +39,9 @@ def show(
             "Description": agent["description"],
             "Status": agent["status"],
             "Problem": agent["problem"],
+            "Host": agent["host"],
+            "Presence": agent["presence"],
+            "Task": agent["task"],
             "Runtime": agent["runtime"],
             "Provider": agent["provider"],
             "Model": agent["model"],
@@ -81,5 +84,5 @@ def _route(address: str) -> str:
 
 
 def _row(agent: Item) -> list[object]:
-    facts = [agent[key] for key in ("id", "status", "runtime", "provider", "model")]
+    facts = [agent[key] for key in ("id", "status", "presence", "runtime", "provider", "model")]
     return [*facts, agent["problem"] or agent["description"]]
