@@ -102,6 +102,7 @@ def test_each_topic_is_a_session_with_its_own_clone(server, telegram):
         person.press(person.sees("Which repository"), "shop")
         threads.append(person.sees("its own clone of shop")["thread"])
     assert list(person.state["topics"].values()) == ["boxed · shop"] * 2
+    assert person.sees("in a topic of its own")["thread"] == 0
     person.thread = threads[0]
     work = "echo 12 > price; git -c user.name=t -c user.email=t@t commit -qam up; echo hi > new"
     assert person.ask(call("Bash", command=work) + "[[say done]]", "done")["thread"] == threads[0]
@@ -226,6 +227,9 @@ def test_commands_change_the_session_and_status_shows_each_setting(server, perso
     assert not (server.folder / "work/early").exists()
     person.ask("/build [[count]]", "count=2")
     person.ask("/fresh [[count]]", "count=1")
+    person.ask(HOLD, "asks to use Bash")
+    assert "coding agent" not in person.ask("/model", "Which model?")["text"]
+    person.ask("/effort low", "The run was cancelled")
 
 
 def test_steering_goes_ahead_of_the_queue_and_cancel_empties_it(server, person):
@@ -271,6 +275,8 @@ def test_an_album_and_a_document_reach_the_agent(server, telegram, person):
     person.sees("is over 10 MiB")
     telegram.push(person.message(document=document | {"file_id": "zip"}))
     person.sees("is not UTF-8 text")
+    telegram.push(person.message(location={"latitude": 1, "longitude": 1}))
+    person.sees("but nothing else")
 
 
 def test_an_agent_sends_what_is_in_its_workspace_and_never_the_token(server, person):

@@ -130,7 +130,7 @@ class Turn:
 
     def _finish(self, connection: Connection, run: Run | None) -> None:
         row, letters = self._row, [Letter(replaces=self._message)] if self._message else []
-        if run and (self._said or run.state != "cancelled"):
+        if run and (self._said or self._started or run.state != "cancelled"):
             if telegram.session_at(connection, Place(row.account, row.thread)) != run.session_id:
                 summary = sessions.find(connection, run.session_id).summary
                 letters.append(Letter(text=f"From {run.agent_id}, in the session “{summary}”:"))

@@ -29,7 +29,10 @@ REMEMBERED_SECONDS = 2 * 86400
 PATIENCE_SECONDS = 1
 # With these an update is left with Telegram, which sends it again.
 PASSING = ("shutting_down", "storage_unavailable")
-CONTENT = ("text", "photo", "document", "voice", "audio", "video", "video_note", "sticker")
+CONTENT = (
+    *("text", "photo", "document", "voice", "audio", "video", "video_note", "sticker"),
+    *("location", "contact", "poll", "dice", "story"),
+)
 
 
 class Updates:
@@ -99,6 +102,9 @@ class Updates:
             for letter in letters:
                 addressed = letter.model_copy(update={"thread": conversation.place.thread})
                 post(connection, parts.key, place.account, addressed)
+            if conversation.place != place:
+                moved = Letter(text="That session is in a topic of its own.", thread=place.thread)
+                post(connection, parts.key, place.account, moved)
             _remember(connection, keys)
 
         await parts.database.write(finish)

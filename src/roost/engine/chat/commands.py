@@ -51,7 +51,8 @@ async def setting(name: str, caller: Caller, session: Session, words: str) -> Le
         known = [str(one.agent.model) for one in seen if one.endpoint == performer.endpoint]
     elif known is None:
         known = list(EFFORTS) if name == "effort" and not performer.agent.is_program else []
-    later = "" if session.choices else " A coding agent lists its own once it has run."
+    has_more = performer.agent.is_program and not session.choices
+    later = " A coding agent lists its own once it has run." * has_more
     return _picker(name, f"Which {name}? Or send /{name} NAME.{later}", [*known, RESET], now)
 
 
