@@ -349,9 +349,14 @@ def test_markup_that_is_refused_is_sent_as_plain_text(telegram, person):
     assert person.ask("[[say **a** < b]]", "a < b")["sent"] == "a < b"
 
 
-def test_the_answer_for_a_deleted_topic_goes_to_the_chat(person):
+def test_the_answer_for_a_deleted_topic_goes_to_the_chat(server, telegram):
+    person = telegram.person(topics=True).pair(server)
     person.thread = 7
     assert person.ask("[[say homeless]]", "homeless")["thread"] == 0
+    pick, person.thread = f"/sessions {session_of(person)}", 0
+    threads = [person.ask(pick, "Carrying on")["thread"] for _ in range(2)]
+    assert threads == [*map(int, person.state["topics"])] * 2
+    assert "…" not in texts(person)
 
 
 def test_a_session_that_was_left_still_brings_its_scheduled_result(server, person):

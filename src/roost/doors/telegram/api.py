@@ -42,6 +42,10 @@ PASSING = (
 class Refused(Exception):
     """Telegram's own words. Sending the same again would not help."""
 
+    @property
+    def is_topic_gone(self) -> bool:
+        return "thread not found" in str(self).lower() or "TOPIC_" in str(self)
+
 
 class Unreachable(Exception):
     """It may work later."""

@@ -180,7 +180,7 @@ class Conversation:
                 if await database.read(partial(telegram.session_at, place=place)) == session_id
             ]
             is_free = self.place.thread and await self._session() is None
-            if homes and not is_free:
+            if homes and not is_free and await self._is_there(homes[0]):
                 self.place = homes[0]
             elif not is_free:
                 create = partial(self.api.bot.create_forum_topic, chat_of(account), topic[:60])
@@ -189,6 +189,17 @@ class Conversation:
                     self.place = Place(account, made.message_thread_id)
         await database.write(lambda c: telegram.bind(c, self.place, session_id))
         return await self._view(session_id)
+
+    async def _is_there(self, place: Place) -> bool:
+        """Telegram tells a bot that a topic was deleted only when it writes there."""
+        bot, chat = self.api.bot, chat_of(place.account)
+        send = partial(bot.send_message, chat, "…", message_thread_id=place.thread)
+        try:
+            sent = await self.api.once(chat, lambda: send(disable_notification=True))
+            await self.api.once(chat, lambda: bot.delete_message(chat, sent.message_id))
+        except (Refused, Unreachable) as error:
+            return not (isinstance(error, Refused) and error.is_topic_gone)
+        return True
 
     async def _session(self) -> Session | None:
         with suppress(NotFound):

@@ -63,9 +63,9 @@ async def _send(parts: Parts, api: Api, row: AnyRow) -> None:
         try:
             message = await _step(api, chat, letter, step, buttons if is_last else None)
         except Refused as refusal:
-            if "thread not found" not in str(refusal).lower() and "TOPIC_" not in str(refusal):
+            if not refusal.is_topic_gone:
                 raise
-            letter = letter.model_copy(update={"thread": 0})  # Its topic was deleted.
+            letter = letter.model_copy(update={"thread": 0})
             message = await _step(api, chat, letter, step, buttons if is_last else None)
         if not is_last:
             advance = partial(pairings.advance_letter, number=row.number, sent=number)
