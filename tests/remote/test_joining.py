@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -117,6 +118,10 @@ def test_cancelling_a_stops_the_command_of_c_on_the_other_host(hub, box, tmp_pat
         until(lambda: presence(hub, "c") == "offline")
         rows = [line.split()[:3] for line in hub.roost("agents").stdout.splitlines()]
         assert ["c", "ready", "offline"] in rows
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(hub.roost, "run", "--agent", "c", "hi")
+            hub.cancel(until(lambda: hub.get("/v1/runs?agentId=c&state=queued"))[0])
+        assert "c is offline, so this waits" in waiting.result().stderr
     finally:
         other.close()
 

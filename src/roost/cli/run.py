@@ -36,6 +36,8 @@ async def run(
             agent_id = await _agent_of_session(connection, request.session_id, agent_id)
         agents = await connection.request("GET", "/v1/agents?all=true")
         agent = _choose_root(agents, agent_id) if root else _choose(agents, agent_id)
+        if (agent["status"], agent["presence"]) == ("ready", "offline"):
+            say(f"{agent['id']} is offline, so this waits for it. Ctrl-C cancels.", "yellow")
         attended = can_ask() and sys.stdout.isatty()
         approvals = request.approvals or agent["approvals"] or ("wait" if attended else "deny")
         request = request.model_copy(update={"approvals": approvals})
