@@ -10,6 +10,7 @@ import pytest
 # Each program, and the Debian package that holds it.
 PACKAGES = {
     "bwrap": "bubblewrap",
+    "chromium": "chromium",
     "curl": "curl",
     "git": "git",
     "nginx": "nginx",

@@ -1,0 +1,67 @@
+"""The schema. A change here needs a migration. Times are seconds since the epoch."""
+
+from roost.store.tables.automation import deliveries, outbox, schedules
+from roost.store.tables.base import facts, metadata
+from roost.store.tables.chat import (
+    letters,
+    pairings,
+    telegram_notes,
+    telegram_prompts,
+    telegram_sessions,
+    telegram_turns,
+)
+from roost.store.tables.people import (
+    agents,
+    audit,
+    hosts,
+    members,
+    namespaces,
+    secrets,
+    tokens,
+    users,
+)
+from roost.store.tables.work import (
+    approvals,
+    checkpoints,
+    denials,
+    events,
+    messages,
+    runs,
+    seals,
+    sessions,
+    spend,
+)
+
+REVISION = "0001"
+
+__all__ = [
+    "REVISION",
+    "agents",
+    "approvals",
+    "audit",
+    "checkpoints",
+    "deliveries",
+    "denials",
+    "events",
+    "facts",
+    "hosts",
+    "letters",
+    "members",
+    "messages",
+    "metadata",
+    "namespaces",
+    "outbox",
+    "pairings",
+    "runs",
+    "schedules",
+    "seals",
+    "secrets",
+    "sessions",
+    "spend",
+    "telegram_notes",
+    "telegram_prompts",
+    "telegram_sessions",
+    "telegram_turns",
+    "tokens",
+    "users",
+]

@@ -1,0 +1,75 @@
+"""Chat accounts and their conversations."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+)
+
+from roost.store.tables.base import Serial, metadata
+
+# Chat accounts, each as CHANNEL:ID. One has a `code` until it has a `user`.
+pairings = Table(
+    "pairings",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("user", ForeignKey("users.name")),
+    Column("code", Text),
+    Column("expires_at", Double),
+)
+
+# What waits to be sent to a chat account. `sent` counts the messages of it that have arrived.
+letters = Table(
+    "letters",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("account", ForeignKey("pairings.account", ondelete="CASCADE"), nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("sent", Integer, nullable=False),
+    Column("file", LargeBinary),
+    Index("letters_by_account", "account", "number"),
+    sqlite_autoincrement=True,
+)
+
+
+def _in_chat(name: str, noun: str, *more: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("account", ForeignKey("pairings.account", ondelete="CASCADE"), primary_key=True),
+        Column(f"{noun}_id", ForeignKey(f"{noun}s.id", ondelete="CASCADE"), primary_key=True),
+        Column("thread", BigInteger, nullable=False),
+        *more,
+    )
+
+
+# `seen` is the number of the last run that was looked at.
+telegram_sessions = _in_chat(
+    "telegram_sessions",
+    "session",
+    Column("is_current", Boolean, nullable=False),
+    Column("seen", BigInteger, nullable=False),
+)
+# Runs whose answer is owed, and approvals that have buttons, each with the message that shows it.
+telegram_turns = _in_chat("telegram_turns", "run", Column("message", BigInteger))
+telegram_prompts = _in_chat("telegram_prompts", "approval", Column("message", BigInteger))
+
+# Updates that were handled, commands too long for a button, and skills picked for a message.
+telegram_notes = Table(
+    "telegram_notes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("telegram_notes_by_expiry", "expires_at"),
+)
