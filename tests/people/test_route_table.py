@@ -24,6 +24,7 @@ TABLE = {
     "GET /v1/runs":                                    (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/runs/{run_id}":                           (401, 401, 404, 404, 404, 200, 200),
     "GET /v1/runs/{run_id}/events":                    (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/runs/{run_id}/timeline":                  (401, 401, 404, 404, 404, 200, 200),
     "POST /v1/runs/{run_id}/cancel":                   (401, 401, 404, 404, 404, 409, 409),
     "POST /v1/runs/{run_id}/retry":                    (401, 401, 404, 404, 404, 202, 202),
     "POST /v1/runs/{run_id}/reassign":                 (401, 401, 404, 404, 404, 202, 202),
@@ -34,6 +35,11 @@ TABLE = {
     "GET /v1/sessions/{session_id}/record":            (401, 401, 404, 404, 404, 200, 200),
     "PATCH /v1/sessions/{session_id}":                 (401, 401, 404, 404, 404, 200, 200),
     "DELETE /v1/sessions/{session_id}":                (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/sessions/{session_id}/verification":      (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/delegations":                             (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/messages":                                (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/packages":                                (401, 401, 403, 403, 403, 403, 200),
+    "GET /v1/packages/{package}":                      (401, 401, 403, 403, 403, 403, 404),
     "GET /v1/schedules":                               (401, 401, 200, 200, 200, 200, 200),
     "POST /v1/schedules":                              (401, 401, 404, 403, 201, 201, 201),
     "GET /v1/schedules/{schedule_id}":                 (401, 401, 404, 404, 404, 200, 200),
@@ -154,6 +160,9 @@ class Objects:
 
     def account(self):
         return "telegram:1"
+
+    def package(self):
+        return "nonesuch"
 
     def token_id(self):
         return self.owner.post("/v1/tokens", {"user": "alice"}).body["tokenId"]

@@ -134,8 +134,14 @@ def test_an_edit_of_the_database_fails_at_the_seal_of_that_run(serve):
     server = serve(ASKS)
     run = server.run("a", "[[say pay 10]]")
     server.run("a", "more", sessionId=run["sessionId"])
+    path = f"/v1/sessions/{run['sessionId']}/verification"
+    found = server.get(path)
+    assert (found["intact"], found["runs"]) == (True, 2)
+    assert [signer["did"] for signer in found["signers"]] == [server.get("/v1/agents/a")["did"]]
     with closing(sqlite3.connect(server.home / "roost.db")) as database, database:
         database.execute("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
+    found = server.get(path)
+    assert found["intact"] is False and "Line 7" in found["problem"]
     said = verify(server, export(server, run), code=1)
     assert "Line 7" in said and "lines 1 to 7 are not what was signed" in said
 

@@ -8,11 +8,10 @@ from pathlib import Path
 from roost.cli.output import one_line, out, print_fields, print_json, print_table, say
 from roost.config.home import roost_home
 from roost.config.variables import NAME
-from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.packages import Trust, is_community
 from roost.packages import store
-from roost.packages.lockfile import Installed, find, installed
+from roost.packages.lockfile import find, installed
 from roost.packages.manifest import FILE, Manifest
 from roost.packages.sources import Candidate, Sources
 
@@ -67,7 +66,7 @@ def remove(name: str) -> None:
 
 def inspect(name: str, config: Path | None, as_json: bool) -> None:
     from roost.config.load import load
-    from roost.packages.guard import explain
+    from roost.packages.inspection import in_full
 
     package = find(roost_home(), name)
     if not config and Path(FILE).exists() and Path("agent_config.py").exists():
@@ -75,59 +74,31 @@ def inspect(name: str, config: Path | None, as_json: bool) -> None:
             "This folder is a package, and its agent_config.py would run. Give --config, or leave."
         )
         raise RoostError(why)
-    try:
-        package.check()
-        problem = None
-    except RoostError as error:
-        problem = str(error)
-    policy = explain(package, load(config).config, installed(roost_home()))
+    found = in_full(package, load(config).config, installed(roost_home()))
     if as_json:
-        print_json(summary(package) | {"problem": problem} | _in_full(package) | policy)
+        print_json(found)
         return
     print_fields(
         _about(package.manifest, package.source, package.trust)
-        | {"Hash": package.content_hash, "Files": problem or "as installed"}
+        | {"Hash": package.content_hash, "Files": found["problem"] or "as installed"}
         | _asks(package.manifest)
         | {"Secrets": ", ".join(f"{key} from {one}" for key, one in package.secrets.items())}
         | {
-            "Unasked": ", ".join(policy["preApprovedActions"]),
-            "Model": policy["model"],
-            "Risk": "{level} ({score} of 100)".format(**policy["risk"]),
-            "Policy": policy["refusal"] or "may run",
+            "Unasked": ", ".join(found["preApprovedActions"]),
+            "Model": found["model"],
+            "Risk": "{level} ({score} of 100)".format(**found["risk"]),
+            "Policy": found["refusal"] or "may run",
         }
     )
-    if policy["tools"]:
+    if found["tools"]:
         out()
         print_table(
             ("TOOL", "DECISION", "RISK", "ACTION TYPES"),
             (
                 (tool["name"], tool["decision"], tool["risk"], ", ".join(tool["actionTypes"]))
-                for tool in policy["tools"]
+                for tool in found["tools"]
             ),
         )
-
-
-def summary(package: Installed) -> Json:
-    return {
-        "name": package.name,
-        "version": package.manifest.version,
-        "kind": package.manifest.kind,
-        "summary": package.manifest.summary,
-        "trust": package.trust,
-        "source": package.source,
-        "hash": package.content_hash,
-        "installedAt": package.entry.installed_at,
-    }
-
-
-def _in_full(package: Installed) -> Json:
-    manifest = package.manifest
-    return {
-        "folder": str(package.folder),
-        "permissions": manifest.permissions.model_dump(mode="json"),
-        "secrets": package.secrets,
-        "needs": manifest.needs,
-    }
 
 
 def _offer(

@@ -114,6 +114,10 @@ class Run(CamelRecord):
     agent_id: str
     fallback_agent_id: str | None = None
     """The agent that took the run over, if one did."""
+    sender: str
+    """Who sent the message: a user, or agent:ID."""
+    summary: str
+    """The start of the message."""
     state: State
     text: str
     """The last thing that the agent said."""

@@ -21,10 +21,12 @@ def after_end(parts: Parts, run: AnyRow) -> None:
     address = run.performer
     text = f"Task {run.id} has ended: {run.state}. Stop working on it."
     values = {
+        "namespace": run.namespace,
         "agent_id": address,
         "owner": inbox.owner_for(ROOST),
         "sender": ROOST,
         "sealed": parts.key.seal(text.encode(), address),
+        "shown": text,
     }
 
     def tell(stored: asyncio.Future[None]) -> None:

@@ -27,6 +27,7 @@ from roost.store.pages import AnyRow
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 SUMMARY_CHARACTERS = 80
+RUN_SUMMARY_CHARACTERS = 240
 
 
 @dataclass(frozen=True)
@@ -87,13 +88,14 @@ class Submission:
                 "parent_run_id": parent.id,
                 "lineage": lineage,
             }
+        start = self._start(parts)
+        summary = " ".join(start[:SUMMARY_CHARACTERS].split())
         if session := self._session(connection):
             session_id = session.id
             # One that was opened with no message begins now.
-            first = {} if session.summary else {"summary": self._summary(parts), "created_at": now}
+            first = {} if session.summary else {"summary": summary, "created_at": now}
             sessions.change(connection, session_id, updated_at=now, **first)
         else:
-            summary = self._summary(parts)
             session_id = new_session(connection, parts, agent, self.sender.name, now, {}, summary)
         run = runs.add(
             connection,
@@ -104,6 +106,7 @@ class Submission:
                 "agent_id": agent.address,
                 "owner": self.sender.name,
                 "performer": agent.address,
+                "summary": " ".join(start.split()),
                 "own_key": self.resolved.is_defined,
                 "retry_of": self.retry_of,
                 "idempotency_key": self.idempotency_key,
@@ -130,11 +133,10 @@ class Submission:
             raise NotFound("session")
         return session
 
-    def _summary(self, parts: Parts) -> str:
+    def _start(self, parts: Parts) -> str:
         text, enough = self.message.text.lstrip(), 100 * SUMMARY_CHARACTERS
         redactor = parts.secrets.redactor(self.resolved.agent.namespace)
-        shown = redactor.text(text[:enough], len(text) > enough)
-        return " ".join(shown[:SUMMARY_CHARACTERS].split())
+        return redactor.text(text[:enough], len(text) > enough)[:RUN_SUMMARY_CHARACTERS]
 
 
 def new_session(

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
+from roost.core.access import Principal
+from roost.store.inbox import owner_for
 from roost.store.pages import AnyRow
+from roost.store.reach import seen
 from roost.store.tables import messages
 
 _TO_AGENT = messages.c.agent_id == bindparam("agent")
@@ -36,3 +39,13 @@ def take(connection: Connection, run: AnyRow, session_owner: str) -> Sequence[An
         query = update(messages).where(messages.c.number.in_([row.number for row in found]))
         connection.execute(query.values(run_id=run.id))
     return found
+
+
+def newest(
+    connection: Connection, principal: Principal, limit: int, before: int
+) -> Sequence[AnyRow]:
+    theirs = messages.c.namespace.in_(principal.roles)
+    to_an_inbox = theirs & (messages.c.owner == owner_for(principal.name))
+    query = select(messages).where(seen(messages, principal) | to_an_inbox)
+    query = query.where(messages.c.number < before).order_by(messages.c.number.desc())
+    return connection.execute(query.limit(limit)).all()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -14,6 +14,7 @@ from roost.store.pages import AnyRow, Page, page
 from roost.store.reach import seen_runs
 from roost.store.tables import runs, sessions
 
+SEARCHED_AT_ONCE = 50_000
 _INSERT = insert(runs).returning(runs)
 _FIND = select(runs).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
@@ -21,6 +22,7 @@ _FRESH = {
     "state": "queued",
     "lineage": "",
     "via": "",
+    "summary": "",
     "own_key": False,
     "has_children": False,
     "owes_answer": False,
@@ -97,14 +99,37 @@ def under_way(connection: Connection) -> Sequence[AnyRow]:
 
 
 def newest(
-    connection: Connection, principal: Principal, equal: Json, limit: int, cursor: int | None
+    connection: Connection,
+    principal: Principal,
+    equal: Json,
+    limit: int,
+    cursor: int | None,
+    search: str = "",
 ) -> Page[Run]:
+    """No index finds words, so a search reads only so many runs, and its cursor leads on."""
     query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
     query = query.where(seen_runs(principal))
     if cursor:
         query = query.where(runs.c.number < cursor)
+    floor = 0
+    if words := search.split():
+        after_last = (connection.scalar(select(func.max(runs.c.number))) or 0) + 1
+        floor = min(cursor or after_last, after_last) - SEARCHED_AT_ONCE
+        query = query.where(runs.c.number >= floor, *map(_mentions, words))
     rows = connection.execute(query).all()
-    return page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
+    found = page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
+    return Page(found.items, str(floor)) if floor > 1 and not found.cursor else found
+
+
+def _mentions(word: str) -> ColumnElement[bool]:
+    in_summary = runs.c.summary.icontains(word, autoescape=True)
+    return in_summary | runs.c.id.startswith(word, autoescape=True)
+
+
+def last_receipt(connection: Connection, session_id: str) -> str | None:
+    query = select(runs.c.receipt).filter_by(session_id=session_id)
+    query = query.where(runs.c.receipt.is_not(None)).order_by(runs.c.number.desc())
+    return connection.scalars(query.limit(1)).first()
 
 
 def view(connection: Connection, row: AnyRow) -> Run:
@@ -119,6 +144,8 @@ def view(connection: Connection, row: AnyRow) -> Run:
         session_id=row.session_id,
         agent_id=row.agent_id,
         fallback_agent_id=None if row.performer == row.agent_id else row.performer,
+        sender=row.sender,
+        summary=row.summary,
         state=state,
         text=progress.text,
         usage=progress.usage,

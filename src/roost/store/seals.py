@@ -1,6 +1,6 @@
 """Queries on the signed record: its seals, and the events that they cover."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from sqlalchemy import Connection, bindparam, insert, select
 
@@ -33,6 +33,6 @@ def following(connection: Connection, session_id: str, number: int) -> AnyRow | 
     return connection.execute(_NEXT, {"session": session_id, "after": number}).first()
 
 
-def covered(connection: Connection, run: int, after: int = 0) -> Iterator[AnyRow]:
+def covered(connection: Connection, run: int, after: int = 0) -> Generator[AnyRow, None, None]:
     with connection.execute(_COVERED, {"run": run, "after": after}) as rows:
         yield from rows

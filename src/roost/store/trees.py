@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select, update
 
+from roost.core.access import Principal
 from roost.core.run import UNFINISHED
 from roost.store.pages import AnyRow
+from roost.store.reach import seen_runs
 from roost.store.tables import runs
+from roost.store.tables.work import IS_TASK
 
 
 class Totals(NamedTuple):
@@ -73,6 +76,13 @@ def unheard(connection: Connection, parent: AnyRow) -> Sequence[AnyRow]:
     query = select(runs).filter_by(root_run_id=parent.root_run_id, parent_run_id=parent.id)
     ended = query.where(runs.c.owes_answer, runs.c.state.not_in(UNFINISHED))
     return connection.execute(ended.order_by(runs.c.number)).all()
+
+
+def newest_tasks(
+    connection: Connection, principal: Principal, limit: int, before: int
+) -> Sequence[AnyRow]:
+    query = select(runs).where(IS_TASK, seen_runs(principal), runs.c.number < before)
+    return connection.execute(query.order_by(runs.c.number.desc()).limit(limit)).all()
 
 
 def of_session(connection: Connection, session_id: str) -> tuple[float, int, bool]:

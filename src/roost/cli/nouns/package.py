@@ -12,8 +12,8 @@ app = noun("List the installed packages, and write your own.")
 @app.command("list")
 def list_packages(as_json: AsJson = False) -> None:
     """Show what is installed."""
-    from roost.cli.packages import summary
     from roost.config.home import roost_home
+    from roost.packages.inspection import summary
     from roost.packages.lockfile import installed
 
     keys = ("name", "version", "kind", "trust", "source")

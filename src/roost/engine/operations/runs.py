@@ -1,13 +1,18 @@
 """Operations on runs and their approvals."""
 
+import json
+from contextlib import closing
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
+from sqlalchemy import Connection
 
-from roost.core.base import CamelRecord
+from roost.core.base import CamelRecord, Json
 from roost.core.run import Approval, Decision, Run, State
+from roost.engine import reach
 from roost.engine.operations.base import Caller, Cursor, Limit, operation
-from roost.store import approvals, runs
+from roost.store import approvals, events, runs, seals
 from roost.store.pages import Page
 
 
@@ -15,6 +20,13 @@ class Decided(CamelRecord):
     approval_id: str
     run_id: str
     decision: Decision
+
+
+class Step(CamelRecord):
+    id: int
+    type: str
+    at: datetime
+    data: Json
 
 
 @operation("reach", reads_only=True)
@@ -25,10 +37,11 @@ async def list_runs(
     parent_run_id: str | None = None,
     root_run_id: str | None = None,
     state: State | None = None,
+    search: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = "",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[Run]:
-    """List runs, the newest first."""
+    """List runs, the newest first. Each word of `search` is in the summary, or starts the id."""
     asked = {
         "agent_id": agent_id,
         "session_id": session_id,
@@ -37,7 +50,9 @@ async def list_runs(
         "state": state,
     }
     equal = {column: value for column, value in asked.items() if value is not None}
-    return await caller.read(lambda c: runs.newest(c, caller.principal, equal, limit, cursor))
+    return await caller.read(
+        lambda c: runs.newest(c, caller.principal, equal, limit, cursor, search)
+    )
 
 
 @operation("reach", reads_only=True)
@@ -47,6 +62,30 @@ async def get_run(
     """Show a run. It waits up to `wait` seconds for the run to end or to wait on a person."""
     await caller.engine.find(caller.principal, run_id)
     return await caller.engine.get(run_id, wait)
+
+
+@operation("reach", reads_only=True)
+async def get_timeline(
+    caller: Caller,
+    run_id: str,
+    limit: Limit = 100,
+    cursor: Annotated[int, Field(ge=0, lt=2**31)] = 0,
+) -> Page[Step]:
+    """List a run's events with their times, less the deltas. The cursor is an event's id."""
+
+    def read(connection: Connection) -> Page[Step]:
+        run = reach.run(connection, caller.principal, run_id)
+        steps: list[Step] = []
+        size = 0
+        with closing(seals.covered(connection, run.number, cursor)) as rows:
+            for row in rows:
+                if len(steps) == limit or size > events.PAGE_CHARACTERS:
+                    return Page(steps, str(steps[-1].id))
+                steps.append(Step(id=row.id, type=row.type, at=row.at, data=json.loads(row.data)))
+                size += len(row.data)
+        return Page(steps, None)
+
+    return await caller.read(read)
 
 
 @operation("reach")

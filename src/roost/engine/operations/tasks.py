@@ -123,11 +123,14 @@ async def send_message(
     if agent.runtime == INBOX:
         owner = inbox.owner_for(caller.principal.name)
     name = sender.principal if sender else caller.principal.name
+    text = _leaving(caller, agent, message)
     values = {
+        "namespace": agent.namespace,
         "agent_id": agent.address,
         "owner": owner,
         "sender": name,
-        "sealed": caller.parts.key.seal(_leaving(caller, agent, message).encode(), agent.address),
+        "sealed": caller.parts.key.seal(text.encode(), agent.address),
+        "shown": caller.parts.secrets.redactor(agent.namespace).text(text),
     }
 
     def store(connection: Connection) -> None:

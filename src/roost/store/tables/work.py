@@ -56,6 +56,8 @@ runs = Table(
     Column("via", Text, nullable=False),
     # Who sent the message: `owner`, who started the chain and pays, or an agent.
     Column("sender", Text, nullable=False),
+    # The start of the message, redacted.
+    Column("summary", Text, nullable=False),
     # Its namespace's admin chose the provider, and with it the prices and the counts.
     Column("own_key", Boolean, nullable=False),
     Column("has_children", Boolean, nullable=False),
@@ -96,6 +98,9 @@ runs = Table(
     Index("runs_by_key", "owner", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
 )
+# A run that brings an answer back has a parent too, but no fingerprint.
+IS_TASK = runs.c.parent_run_id.is_not(None) & runs.c.fingerprint.is_not(None)
+Index("runs_that_are_tasks", runs.c.number, sqlite_where=IS_TASK, postgresql_where=IS_TASK)
 
 events = Table(
     "events",
@@ -158,11 +163,14 @@ messages = Table(
     "messages",
     metadata,
     Column("number", Serial, primary_key=True),
+    Column("namespace", Text, nullable=False),
     Column("agent_id", Text, nullable=False),
     # Of the sessions that may be shown it.
     Column("owner", Text, nullable=False),
     Column("sender", Text, nullable=False),
     Column("sealed", LargeBinary, nullable=False),
+    # The text, redacted, for people to read.
+    Column("shown", Text, nullable=False),
     # The run that was shown it.
     Column("run_id", ForeignKey("runs.id", ondelete="CASCADE")),
     Column("created_at", Double, nullable=False),
