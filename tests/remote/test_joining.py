@@ -53,6 +53,15 @@ def test_a_long_message_crosses_in_pieces(hub, box):
     assert "".join(d["partial"]["text"] for d in of_type(events, "partial_message")) == text
 
 
+def test_the_hubs_secrets_are_redacted_from_a_joined_agents_deltas(hub, box):
+    secret = "w1 w2 w3 w4 w5"
+    path = "/v1/namespaces/default/secrets/WORDS"
+    assert hub.request("PUT", path, {"value": secret}).status == 200
+    deltas = of_type(hub.stream("free", "[[stream 8 5]]"), "partial_message")
+    assert "".join(delta["partial"]["text"] for delta in deltas) == "w0 w1 w…(redacted) w6 w7 "
+    assert hub.request("DELETE", path).status == 200
+
+
 def test_a_host_cannot_take_an_id_or_offer_a_root_agent(hub, box):
     hosts = {agent["id"]: agent["host"] for agent in hub.get("/v1/agents?all=true")}
     assert (hosts["a"], hosts["root"], "chief" in hosts) == (None, None, False)

@@ -6,6 +6,7 @@ from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed
 from roost.core.events import Event, Notice
+from roost.core.remote import RemoteAgent
 from roost.core.runtime import INTERRUPTED, Call, Outcome, Turn, Verdict
 from roost.engine import budgets
 from roost.engine.agent_tools import AgentTool, Invocation
@@ -56,7 +57,9 @@ class RunContext:
         return verdict
 
     def record(self, event: Event) -> None:
-        self._recorder.record(event, from_host=self.host is not None)
+        # A joined host was never told the hub's secrets.
+        is_redacted = self.host is not None and not isinstance(self._turn.agent, RemoteAgent)
+        self._recorder.record(event, is_redacted)
 
     def keep(self, entry: Json, *events: Event, replace: bool) -> None:
         data, session = to_json(entry), self._run.session_id

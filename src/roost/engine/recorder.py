@@ -60,15 +60,15 @@ class Recorder:
         if self.message:
             self.record(User(message=_without_data(self.message), sender=self.run.sender))
 
-    def record(self, event: Event, from_host: bool = False) -> None:
-        """A host redacts its deltas itself. Held here, they would be lost behind its cursor."""
+    def record(self, event: Event, is_redacted: bool = False) -> None:
+        """The local host redacts its deltas itself: held here, a crash would lose them."""
         if isinstance(event, Init):
             self.open(event)
             if choices := self.redactor().json(event.choices):
                 self._log.defer(lambda c: sessions.change(c, self.run.session_id, choices=choices))
             return
         self.open()
-        is_done = from_host and event.type == "partial_message"
+        is_done = is_redacted and event.type == "partial_message"
         for shown in [event] if is_done else self._events.feed(event):
             self._append(shown)
 
