@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
@@ -93,10 +94,12 @@ async def _ask() -> dict[str, Any]:
             while path:
                 page, path = await transport.page(path)
                 runs[state] += len(page)
-        ready = sum(agent["status"] == "ready" for agent in agents)
+        states = Counter(
+            "offline" if agent["presence"] == "offline" else agent["status"] for agent in agents
+        )
         return {
             "uptime": (await transport.request("GET", "/v1/health"))["uptime"],
-            "agents": {"ready": ready, "unavailable": len(agents) - ready},
+            "agents": {"ready": 0, "unavailable": 0, **states},
             "runs": runs,
             "sandboxed": all(agent["sandboxed"] for agent in agents),
             "unsandboxed": [agent["id"] for agent in agents if not agent["sandboxed"]],
