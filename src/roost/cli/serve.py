@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import resource
 import shlex
 import socket
 from pathlib import Path
@@ -24,11 +25,14 @@ from roost.runtimes.traits import caveats, is_sandboxed, sandbox_caveats
 from roost.sandbox import backends
 from roost.transport import segment
 
+OPEN_FILES = 10_240  # The most that every macOS grants.
+
 
 async def serve(config: Path | None, host: str | None, port: int | None, auth: bool) -> None:
     resolved, home = load(config), roost_home()
     server = resolved.config.server
     log_to_stderr(resolved.config.logging.level)
+    _allow_many_connections()
     node = Node(resolved, home, needs_token=auth)
     had_token = owner_token_file(home).exists()
     with listen(host or server.host, server.port if port is None else port) as listener:
@@ -52,6 +56,12 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             await stop
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
             say("Press Ctrl-C again to exit at once.", "dim")
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two descriptors, and shells often allow only 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 def _describe(parts: Parts) -> None:
