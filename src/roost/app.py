@@ -83,9 +83,11 @@ class Node:
     def api(self) -> "FastAPI":
         from roost.doors.http.api import create_api
         from roost.doors.mcp import routes as mcp
+        from roost.doors.web import routes as web
 
         api = create_api(lambda: self.resolved.config, self._accepted_tokens, self._lifespan)
         api.include_router(mcp.router)
+        api.include_router(web.router)
         api.state.engine = self._engine
         return api
 

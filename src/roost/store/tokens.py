@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from roost.core.errors import NotFound
 from roost.store.pages import AnyRow
-from roost.store.tables import tokens
+from roost.store.tables import sign_in_links, tokens
 
 
 def digest(token: str) -> str:
@@ -51,3 +51,15 @@ def remove_of(connection: Connection, user: str) -> None:
 def remove_sign_ins(connection: Connection, user: str, except_id: str | None) -> None:
     query = delete(tokens).filter_by(user=user, by_password=True)
     connection.execute(query.where(tokens.c.id != except_id))
+
+
+def add_link(connection: Connection, secret: str, token_id: str | None, expiry: float) -> None:
+    connection.execute(delete(sign_in_links).where(sign_in_links.c.expires_at < time.time()))
+    values = {"hash": digest(secret), "token_id": token_id, "expires_at": expiry}
+    connection.execute(insert(sign_in_links).values(values))
+
+
+def take_link(connection: Connection, secret: str) -> AnyRow | None:
+    query = delete(sign_in_links).filter_by(hash=digest(secret))
+    query = query.where(sign_in_links.c.expires_at > time.time())
+    return connection.execute(query.returning(sign_in_links)).first()

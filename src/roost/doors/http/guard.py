@@ -16,9 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from roost.core.access import THE_OWNER
 from roost.core.config import Config
 from roost.core.errors import RoostError
+from roost.doors import sign_in
 from roost.doors.common import engine_of
 from roost.doors.http.errors import refusal
 from roost.engine.directory import Directory, Unauthorized
+from roost.engine.operations.sign_ins import signed_in
 from roost.host.joining import LINK_PATH
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -28,6 +30,7 @@ MAX_WEBHOOK_BODY_BYTES = 2**20
 WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
 WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inbox agent there.
 OPEN_PATHS = ("/health", "/v1/health", "/v1/login", "/.well-known/did.json")
+PAGE_PATH = re.compile("/?|/assets/.*|/sign-in")
 
 
 class Guard:
@@ -46,7 +49,7 @@ class Guard:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        is_open = path in OPEN_PATHS
+        is_open = path in OPEN_PATHS or bool(PAGE_PATH.fullmatch(path))
         limit = MAX_OPEN_BODY_BYTES if is_open else MAX_BODY_BYTES
         if WEBHOOK_PATH.fullmatch(path):
             is_open, limit = True, MAX_WEBHOOK_BODY_BYTES
@@ -60,6 +63,10 @@ class Guard:
                 scope["auth"] = headers.get("authorization", "").partition(" ")[2].strip()
                 scope["user"] = await _directory(scope).principal(scope["auth"], "host")
                 return await self._app(scope, receive, send)
+            if path == "/sign-in":  # Its routes serve those who are signed in, and the rest.
+                scope["user"], scope["auth"] = None, self._tokens()
+                with suppress(Unauthorized):
+                    await self._authenticate(scope, headers, path)
             token = None if is_open else await self._authenticate(scope, headers, path)
             if int(headers.get("content-length", 0)) > limit:
                 raise RoostError(TOO_LARGE, "too_large", 413)
@@ -114,6 +121,10 @@ class Guard:
         if tokens is None or any(hmac.compare_digest(raw, token.encode()) for token in tokens):
             scope["user"] = THE_OWNER
             return None
+        request = HTTPConnection(scope)
+        if not given and (held := sign_in.token_of(request)):
+            given, scope["user"] = await signed_in(engine_of(request).parts, held, tokens)
+            return given
         if not given:
             raise Unauthorized("send Authorization: Bearer TOKEN")
         if WORKER_PATH.fullmatch(path):

@@ -17,6 +17,7 @@ from roost.store.tables.people import (
     members,
     namespaces,
     secrets,
+    sign_in_links,
     tokens,
     users,
 )
@@ -57,6 +58,7 @@ __all__ = [
     "seals",
     "secrets",
     "sessions",
+    "sign_in_links",
     "spend",
     "telegram_notes",
     "telegram_prompts",

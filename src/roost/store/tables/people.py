@@ -56,18 +56,29 @@ tokens = Table(
     "tokens",
     metadata,
     Column("number", Serial, primary_key=True),
-    Column("id", Text, nullable=False),
+    Column("id", Text, nullable=False, unique=True),
     Column("hash", Text, nullable=False),
     # It has one of these two.
     Column("user", ForeignKey("users.name")),
     Column("host", ForeignKey("hosts.name")),
     Column("label", Text, nullable=False),
     Column("by_password", Boolean, nullable=False),
+    # A browser's token goes with the one that it signed in by.
+    Column("parent_id", ForeignKey("tokens.id", ondelete="CASCADE")),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
-    Index("tokens_by_id", "id", unique=True),
+    Index("tokens_by_parent", "parent_id"),
     Index("tokens_by_hash", "hash", unique=True),
     Index("tokens_by_expiry", "expires_at"),
+)
+
+# One with no token was made by the node's owner.
+sign_in_links = Table(
+    "sign_in_links",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("token_id", ForeignKey("tokens.id", ondelete="CASCADE")),
+    Column("expires_at", Double, nullable=False),
 )
 
 secrets = Table(

@@ -1,0 +1,83 @@
+// The HTTP API. Paths are relative to the page ("v1/runs"), so any prefix or proxy works.
+
+const CSRF = `roost.csrf:${location.pathname}`;
+
+/** Says "unauthorized", and "online" or "offline" after each request. */
+export const connection = new EventTarget();
+
+export class ApiError extends Error {
+  constructor(message, code, status) {
+    super(message);
+    Object.assign(this, { code, status });
+  }
+
+  /** Whether the server could not be reached, so that trying again may help. */
+  get isOutage() {
+    return this.code === "unreachable";
+  }
+}
+
+/** Escapes what goes into a path: path`v1/agents/${id}`. */
+export function path(strings, ...values) {
+  return String.raw({ raw: strings }, ...values.map(encodeURIComponent));
+}
+
+export function withQuery(url, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `${url}?${new URLSearchParams(given)}` : url;
+}
+
+/** Gives the Response, or throws an ApiError. */
+export async function request(method, url, { query, body, headers, signal } = {}) {
+  headers = { "X-CSRF-Token": localStorage.getItem(CSRF) ?? "", ...headers };
+  if (body !== undefined) headers["Content-Type"] = "application/json";
+  // Uncached, or the browser makes two tabs that ask for the same stream take turns.
+  const options = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" };
+  const response = await fetch(withQuery(url, query), options).catch(() => signal?.throwIfAborted());
+  const refusal = response?.ok ? null : await response?.json().catch(() => null);
+  const isOutage = !response || (response.status >= 502 && !refusal?.code);
+  connection.dispatchEvent(new Event(isOutage ? "offline" : "online"));
+  if (isOutage) throw new ApiError("Roost cannot be reached. Is it running?", "unreachable", 0);
+  if (response.ok) return response;
+  if (response.status === 401 && url !== "sign-in") connection.dispatchEvent(new Event("unauthorized"));
+  throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status);
+}
+
+const json = async (...args) => (await request(...args)).json();
+export const get = (url, query, signal) => json("GET", url, { query, signal });
+export const post = (url, body, headers) => json("POST", url, { body, headers });
+export const put = (url, body) => json("PUT", url, { body });
+export const patch = (url, body) => json("PATCH", url, { body });
+export const remove = (url) => json("DELETE", url);
+
+/** One page of a list: {items, next}. `next` is null, or a function that gives the next page. */
+export async function getPage(url, query, signal) {
+  const response = await request("GET", url, { query, signal });
+  // Only its query is used, since a proxy may have taken a prefix off its path.
+  const following = response.headers.get("Link")?.match(/\?([^>]*)>; rel="next"/)?.[1];
+  const next = () => getPage(url, Object.fromEntries(new URLSearchParams(following)), signal);
+  return { items: await response.json(), next: following ? next : null };
+}
+
+export async function getAll(url, query, signal) {
+  let page = await getPage(url, { limit: 1000, ...query }, signal);
+  const items = page.items;
+  while (page.next) items.push(...(page = await page.next()).items);
+  return items;
+}
+
+/** A plain link would lack the CSRF header. */
+export async function download(url, name) {
+  const href = URL.createObjectURL(await (await request("GET", url)).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+export async function signIn(proof) {
+  localStorage.setItem(CSRF, (await post("sign-in", proof)).csrf);
+}
+
+export async function signOut() {
+  await remove("sign-in");
+  localStorage.removeItem(CSRF);
+}

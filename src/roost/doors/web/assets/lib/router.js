@@ -1,0 +1,76 @@
+// Each address after the # has a module in views/. Its default export takes
+// {params, query, me, signal} and gives an element. The signal aborts when the person leaves.
+
+import { path, withQuery } from "./api.js";
+import { fill } from "./dom.js";
+import { unlessExpected } from "./live.js";
+import { empty, failure, loading, page } from "./ui.js";
+
+const ROUTES = {
+  "/": "overview",
+  "/chat": "chat",
+  "/chat/:id": "chat",
+  "/approvals": "approvals",
+  "/runs": "runs",
+  "/runs/:id": "run",
+  "/sessions": "sessions",
+  "/sessions/:id": "session",
+  "/messages": "messages",
+  "/schedules": "schedules",
+  "/packages": "packages",
+  "/packages/:name": "packages",
+  "/admin": "admin",
+  "/admin/:tab": "admin",
+  "/setup": "setup",
+};
+const PATIENCE_MS = 150;
+
+/** Says "shown" when a view is in place. */
+export const router = new EventTarget();
+let outlet, me, visit;
+
+/** href`/runs/${id}` */
+export const href = (...template) => `#${path(...template)}`;
+
+export const currentPath = () => location.hash.slice(1).split("?")[0] || "/";
+
+export function go(target, query) {
+  location.hash = withQuery(target, query);
+}
+
+/** Keeps filters in the address, without showing the view anew. */
+export function setQuery(query) {
+  history.replaceState(null, "", withQuery(`#${currentPath()}`, query));
+}
+
+export function start(element, user) {
+  [outlet, me] = [element, user];
+  addEventListener("hashchange", refresh);
+  return refresh();
+}
+
+/** Shows the current view anew. */
+export async function refresh() {
+  visit?.abort();
+  const { signal } = (visit = new AbortController());
+  const slow = setTimeout(() => signal.aborted || fill(outlet, loading()), PATIENCE_MS);
+  const view = await load(signal).catch((error) => {
+    unlessExpected(error);
+    return page({ title: "Roost" }, failure(error, refresh));
+  });
+  clearTimeout(slow);
+  if (signal.aborted) return;
+  fill(outlet, view);
+  router.dispatchEvent(new Event("shown"));
+}
+
+async function load(signal) {
+  for (const [pattern, name] of Object.entries(ROUTES)) {
+    const found = currentPath().match(`^${pattern.replace(/:(\w+)/, "(?<$1>[^/]+)")}$`);
+    if (!found) continue;
+    const params = Object.fromEntries(Object.entries(found.groups ?? {}).map(([key, value]) => [key, decodeURIComponent(value)]));
+    const query = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
+    return (await import(`../views/${name}.js`)).default({ params, query, me, signal });
+  }
+  return page({ title: "Not found" }, empty("search", "There is no such page", "Check the address, or pick a page from the menu."));
+}

@@ -1,0 +1,144 @@
+// The parts that views are made of.
+
+import { fill, h, literal } from "./dom.js";
+import { dateTime, relative } from "./format.js";
+import { icon } from "./icons.js";
+
+const TONES = {
+  ok: ["completed", "ready", "idle", "online", "allowed"],
+  accent: ["running", "working"],
+  warn: ["waiting", "blocked"],
+  danger: ["failed", "unavailable", "error", "denied"],
+};
+
+/** A view's frame. `crumbs` are [label, href] pairs that lead up to the title. */
+export function page({ title, crumbs = [], actions, narrow }, ...children) {
+  const trail = crumbs.map(([label, href]) => [h("a", { href }, label), icon("right")]);
+  return h("div.page",
+    h("header.page-bar", h("div.crumbs", trail, h("h1", title)), h("div.row", actions)),
+    h("div.page-scroll", h("div.page-body", { class: narrow && "narrow" }, children)));
+}
+
+export function section(title, { actions, note } = {}, ...children) {
+  const heading = h("div", h("h2", title), note && h("p.muted", note));
+  return h("section.section", h("header", heading, h("div.row", actions)), children);
+}
+
+/**
+ * `kind` is primary, danger or ghost, perhaps with small. It is a link when it has `href`, and
+ * shows only its icon when `bare`. While `onclick` works it is busy, and a failure is a toast.
+ */
+export function button(label, { icon: name, kind = "", bare, onclick, ...rest } = {}) {
+  const named = bare ? { "aria-label": label, title: label } : {};
+  const attributes = { type: !rest.href && "button", class: `${kind} ${bare ? "bare" : ""}`, ...named, ...rest };
+  const element = h(rest.href ? "a.button" : "button.button", attributes, name && icon(name), !bare && label);
+  if (onclick) element.addEventListener("click", (event) => whileBusy(element, () => onclick(event)).catch(report));
+  return element;
+}
+
+/** It is not disabled meanwhile, since that would drop the keyboard's focus. */
+export async function whileBusy(element, work) {
+  if (element.ariaBusy) return;
+  element.ariaBusy = "true";
+  try {
+    await work();
+  } finally {
+    element.ariaBusy = null;
+  }
+}
+
+/** `tone` is ok, accent, warn or danger. */
+export const badge = (text, tone) => h("span.badge", { class: tone }, text);
+
+/** A run's state or an agent's presence, with its colour. */
+export function status(name) {
+  const tone = Object.keys(TONES).find((key) => TONES[key].includes(name));
+  return h("span.status", { class: tone }, h("span.dot"), name);
+}
+
+/** An agent's or a person's initial, on a colour that comes from the name. */
+export function avatar(name) {
+  const hue = [...name].reduce((sum, letter) => (sum * 47 + letter.codePointAt(0)) % 360, 0);
+  return h("span.avatar", { style: { "--hue": hue }, "aria-hidden": "true" }, [...name.split(":").at(-1)][0]);
+}
+
+/** The shell keeps these up to date. */
+export function time(when) {
+  return when ? h("time", { datetime: when, title: dateTime(when) }, relative(when)) : "–";
+}
+
+/**
+ * Columns are {title, cell(row), class}. The classes are `number`, `grow` (takes the spare width,
+ * and is cut short) and `wide` (left out on a phone). `href(row)` makes each row a link.
+ */
+export function table(columns, rows, { href } = {}) {
+  const line = (row) => h("tr", { class: href && "linked" }, columns.map((column, index) => {
+    const content = column.cell(row);
+    return h("td", { class: column.class }, href && !index ? h("a.row-link", { href: href(row) }, content) : content);
+  }));
+  const head = h("tr", columns.map((column) => h("th", { class: column.class, scope: "col" }, column.title)));
+  return h("div.table", h("table", h("thead", head), h("tbody", rows.map(line))));
+}
+
+/** Shows `render(items)` for a page from getPage, with a button that adds the next. */
+export function paged({ items, next }, render) {
+  const element = h("div.stack");
+  const more = async () => {
+    const following = await next();
+    [items, next] = [[...items, ...following.items], following.next];
+    draw();
+  };
+  const draw = () => fill(element, render(items), next && button("Show more", { kind: "centered", onclick: more }));
+  return draw();
+}
+
+/** [label, value] pairs. One with no value is left out. */
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value != null && value !== false && value !== "");
+  return h("dl.facts", known.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+}
+
+/** [label, href] pairs. */
+export function tabs(links, currentHref) {
+  return h("nav.tabs", links.map(([label, href]) => h("a", { href, "aria-current": href === currentHref && "page" }, label)));
+}
+
+export function notice(tone, ...children) {
+  const name = { warn: "alert", danger: "alert", ok: "check" }[tone] ?? "info";
+  return h("div.notice", { class: tone }, icon(name), h("div", children));
+}
+
+export function empty(iconName, title, text, ...actions) {
+  return h("div.empty", h("div.empty-icon", icon(iconName)), h("h2", title), h("p", text), h("div.row", actions));
+}
+
+export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span.spinner"));
+
+export function failure(error, retry) {
+  const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "That did not load";
+  return empty("alert", title, error.message, retry && button("Try again", { icon: "retry", onclick: retry }));
+}
+
+export function copyButton(text, label = "Copy") {
+  const onclick = async () => {
+    if (!navigator.clipboard) throw new Error("A browser copies only on HTTPS or localhost. Select the text instead.");
+    await navigator.clipboard.writeText(text);
+    toast("Copied");
+  };
+  return button(label, { icon: "copy", kind: "ghost small", bare: true, onclick });
+}
+
+export function codeBlock(text, label) {
+  const code = h("pre", literal(text.replace(/\n$/, "")));
+  return h("div.code", label && h("div.code-label", label), copyButton(text), code);
+}
+
+export function toast(message, tone = "ok") {
+  const element = h("div.toast", notice(tone, message));
+  document.querySelector(".toasts").append(element);
+  setTimeout(() => element.remove(), tone === "ok" ? 2500 : 8000);
+}
+
+export function report(error) {
+  if (error.name !== "AbortError") toast(error.message, "danger");
+}

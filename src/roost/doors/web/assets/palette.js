@@ -1,0 +1,72 @@
+// The keyboard's way to anywhere: Ctrl-K, or G and a letter.
+
+import { get, withQuery } from "./lib/api.js";
+import { fill, h } from "./lib/dom.js";
+import { modal } from "./lib/forms.js";
+import { icon } from "./lib/icons.js";
+import { unlessExpected } from "./lib/live.js";
+import { go, href } from "./lib/router.js";
+
+export function listenForKeys(places) {
+  let previous;
+  addEventListener("keydown", (event) => {
+    if (document.querySelector("dialog[open]")) return;
+    const isChord = event.ctrlKey || event.metaKey;
+    if (isChord && event.key === "k") {
+      event.preventDefault();
+      openPalette(places);
+    }
+    if (isChord || event.altKey || event.target.closest("input, textarea, select")) return;
+    const place = previous === "g" && places.find(({ key }) => key === event.key);
+    previous = event.key;
+    if (place) {
+      event.preventDefault();
+      go(place.path);
+    }
+  });
+}
+
+export function openPalette(places) {
+  const entries = places.map((place) => ({ ...place, to: place.path, hint: h("kbd", `G ${place.key.toUpperCase()}`) }));
+  let shown = [];
+  let chosen = 0;
+  const list = h("div", { id: "palette-list", role: "listbox" });
+  const open = (entry) => {
+    palette.close();
+    go(entry.to);
+  };
+  const draw = () => {
+    const words = search.value.toLowerCase().split(/\s+/);
+    shown = entries.filter(({ label }) => words.every((word) => label.toLowerCase().includes(word)));
+    const options = shown.map((entry, index) =>
+      h("div", { id: `palette-${index}`, role: "option", "aria-selected": String(index === chosen), onclick: () => open(entry) },
+        icon(entry.icon), h("span.truncate", entry.label), entry.hint));
+    fill(list, options.length ? options : h("p.muted", "Nothing matches."));
+    search.setAttribute("aria-activedescendant", `palette-${chosen}`);
+    options[chosen]?.scrollIntoView({ block: "nearest" });
+  };
+  const onkeydown = (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
+    if (step === undefined || !shown.length) return;
+    event.preventDefault();
+    if (!step) return open(shown[chosen]);
+    chosen = (chosen + step + shown.length) % shown.length;
+    draw();
+  };
+  const oninput = () => {
+    chosen = 0;
+    draw();
+  };
+  const search = h("input", {
+    placeholder: "Go to a page, an agent or a session", "aria-label": "Jump to",
+    role: "combobox", "aria-expanded": "true", "aria-controls": list.id, oninput, onkeydown,
+  });
+  const palette = modal({ class: "palette", "aria-label": "Jump to" }, search, list);
+  draw();
+  Promise.all([get("v1/agents"), get("v1/sessions")]).then(([agents, sessions]) => {
+    entries.push(
+      ...agents.map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }) })),
+      ...sessions.map(({ id, summary, agentId }) => ({ label: summary, icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
+    draw();
+  }, unlessExpected);
+}

@@ -1,0 +1,51 @@
+"""Markdown as a tree of elements. The page builds those itself, and never parses markup."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from roost.core.base import Json
+
+_parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
+
+def parse(text: str) -> Json:
+    """`lastLine` is where the last block starts. Text that is added leaves the others alone."""
+    tokens = _parser.parse(text)
+    starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+    return {"blocks": _nodes(tokens), "lastLine": starts[-1] if starts else 0}
+
+
+def _nodes(tokens: Sequence[Token]) -> list[Any]:
+    """A node is a string, or [tag, attributes, children]."""
+    path: list[list[Any]] = [[]]
+    for token in tokens:
+        if token.hidden:
+            continue
+        if token.nesting == 1:
+            children: list[Any] = []
+            path[-1].append([token.tag, token.attrs, children])
+            path.append(children)
+        elif token.nesting == -1:
+            path.pop()
+        else:
+            path[-1] += _leaves(token)
+    return path[0]
+
+
+def _leaves(token: Token) -> list[Any]:
+    match token.type:
+        case "inline":
+            return _nodes(token.children or [])
+        case "fence" | "code_block":
+            return [["pre", {"language": token.info.strip().partition(" ")[0]}, [token.content]]]
+        case "code_inline":
+            return [["code", {}, [token.content]]]
+        case "image":  # Fetching it would tell its host what the model chose to put in the URL.
+            return [["a", {"href": token.attrs["src"]}, [f"Image: {token.content or 'untitled'}"]]]
+        case "softbreak" | "hardbreak" | "hr":
+            return [[token.tag, {}, []]]
+        case _:
+            return [token.content]

@@ -1,0 +1,106 @@
+"""The page's files, and the few routes that only the page needs."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import Field
+from starlette.staticfiles import StaticFiles
+
+from roost.core.base import Body, Json
+from roost.core.errors import RoostError
+from roost.doors import sign_in
+from roost.doors.common import caller_of, engine_of
+from roost.engine.operations import credentials, sign_ins
+
+HERE = Path(__file__).parent
+MAX_MARKDOWN_CHARACTERS = 200_000
+POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # With no policy allowed, the browser refuses to parse any string as markup.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+HEADERS = {
+    "Content-Security-Policy": "; ".join(POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+router = APIRouter(include_in_schema=False)
+_assets = StaticFiles(directory=HERE / "assets")
+Secret = Annotated[str, Field(max_length=1024, pattern=r"^[ -~]*$")]
+
+
+class Proof(Body):
+    """A link's secret, a token, or a user and their password."""
+
+    link: Secret = ""
+    token: Secret = ""
+    user: str = Field("", max_length=100)
+    password: credentials.Password = ""
+
+
+class Texts(Body):
+    texts: list[str] = Field(max_length=1000)
+
+
+@router.get("/")
+async def get_page() -> Response:
+    return FileResponse(HERE / "index.html", headers=HEADERS)
+
+
+@router.get("/assets/{path:path}")
+async def get_asset(request: Request, path: str) -> Response:
+    response = await _assets.get_response(path, request.scope)
+    response.headers.update(HEADERS)
+    return response
+
+
+@router.get("/sign-in")
+async def describe_sign_in(request: Request) -> Json:
+    """Lets the page choose its first screen without being refused."""
+    return {"needed": request.auth is not None, "signedIn": request.user is not None}
+
+
+@router.post("/sign-in")
+async def start_sign_in(request: Request, response: Response, proof: Proof) -> Json:
+    parts, owner_tokens = engine_of(request).parts, request.auth
+    if owner_tokens is None:
+        raise RoostError("This server runs with --no-auth, so there is nothing to sign in to.")
+    if proof.link:
+        token = await sign_ins.by_link(parts, proof.link, owner_tokens[0])
+    elif proof.token:
+        token = await sign_ins.by_token(parts, proof.token, owner_tokens)
+    else:
+        address = request.client.host if request.client else ""
+        token = (await credentials.log_in(parts, address, proof.user, proof.password)).token
+    return {"csrf": sign_in.start(request, response, token)}
+
+
+@router.delete("/sign-in")
+async def end_sign_in(request: Request, response: Response) -> Json:
+    if request.user and request.user.token_id:
+        await credentials.revoke_token(caller_of(request), token_id=request.user.token_id)
+    sign_in.end(request, response)
+    return {"ok": True}
+
+
+@router.post("/markdown")
+async def parse_markdown(body: Texts) -> list[Any]:
+    from roost.doors.web.markdown import parse
+
+    if sum(map(len, body.texts)) > MAX_MARKDOWN_CHARACTERS:
+        limit = f"{MAX_MARKDOWN_CHARACTERS:,}"
+        raise RoostError(f"Markdown may have {limit} characters at most", "too_large", 413)
+    return await asyncio.to_thread(lambda: [parse(text) for text in body.texts])

@@ -1,0 +1,60 @@
+"""The system's Chromium, driven by Playwright."""
+
+import contextlib
+
+from playwright.sync_api import expect, sync_playwright
+
+from support.system import need
+
+DESKTOP = {"viewport": {"width": 1360, "height": 860}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True}
+
+expect.set_options(timeout=30_000)
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        # Whatever a page asks for, only this machine can be reached.
+        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=arguments)
+
+
+class Visitor:
+    """Opens pages, each with cookies of its own, and notes what their consoles complain of."""
+
+    def __init__(self, browser):
+        self.browser = browser
+        self.complaints = []
+        self.tolerated = []
+        self._contexts = []
+
+    def __call__(self, server, path="/", **options):
+        """A page at `#path`, signed in as whoever holds `server`."""
+        page = self.blank(**options)
+        proof = {"token": server.token}
+        csrf = page.request.post(f"{server.url}/sign-in", data=proof).json()["csrf"]
+        page.add_init_script(f"localStorage['roost.csrf:/'] ??= {csrf!r}")
+        page.goto(f"{server.url}/#{path}")
+        return page
+
+    def blank(self, **options):
+        context = self.browser.new_context(**DESKTOP | options)
+        self._contexts.append(context)
+        context.on("weberror", lambda error: self.complaints.append(str(error.error)))
+        context.on("console", self._note)
+        return context.new_page()
+
+    def tolerate(self, *texts):
+        """Chromium logs each request that fails, such as "status of 404" or "net::ERR_"."""
+        self.tolerated += texts
+
+    def close(self):
+        complaints = [c for c in self.complaints if not any(t in c for t in self.tolerated)]
+        for context in self._contexts:
+            context.close()
+        assert not complaints, complaints
+
+    def _note(self, message):
+        if message.type in ("error", "warning"):
+            self.complaints.append(f"{message.text} ({message.location['url']})")
