@@ -5,6 +5,7 @@ import copy
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -184,7 +185,9 @@ class Server:
 
     def request(self, method, path, body=None, headers=None):
         with self.open(method, path, body, headers) as response:
-            data = response.read()
+            # A session's stream has no end.
+            is_endless = response.status == 200 and re.match("/v1/sessions/.*/events", path)
+            data = b"" if is_endless else response.read()
             is_json = response.headers.get_content_type().endswith(("/json", "+json"))
             return Reply(response.status, response.headers, json.loads(data) if is_json else data)
 

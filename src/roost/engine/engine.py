@@ -49,6 +49,10 @@ class Engine:
         """Milliseconds."""
         return int((time.monotonic() - self._started) * 1000)
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping
+
     def configure(self, resolved: ResolvedConfig) -> None:
         self.parts.resolved = resolved
         self.parts.queue.resize(resolved.config.server.max_running)
@@ -72,6 +76,7 @@ class Engine:
         self._stopping = True
         self.parts.queue.resize(0)
         self.parts.inboxes.close()  # Workers' streams belong to no run.
+        self.parts.bell.ring_all()
         for active in self._active.values():
             active.stop(grace)
         if tasks := [active.task for active in self._active.values()]:
@@ -243,9 +248,11 @@ class Engine:
         if above := trees.steps(active.run.lineage):
             active.log.above = lambda: [self._active[id].log for id in above if id in self._active]
         active.task.add_done_callback(lambda _: self._forget(active))
+        self.parts.bell.ring(active.run.session_id)
 
     def _forget(self, active: ActiveRun) -> None:
         del self._active[active.run.id]
+        self.parts.bell.ring(active.run.session_id)
         if active.aftermath is None:
             return
         for run in active.aftermath.cancelled:

@@ -11,6 +11,7 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.remote import RemoteAgent
 from roost.core.runtime import Runtime
 from roost.engine.agent_tools import ToolSource
+from roost.engine.bell import Bell
 from roost.engine.directory import Directory
 from roost.engine.inbox import Inboxes
 from roost.engine.log import LogWriter
@@ -54,6 +55,7 @@ class Parts:
     alarm: Alarm
     """The scheduler's."""
     outbox: Outbox
+    bell: Bell = field(default_factory=Bell)
     inboxes: Inboxes = field(default_factory=Inboxes)
     tool_sources: list[ToolSource] = field(default_factory=list)
     absences: list[Callable[[ResolvedAgent], bool]] = field(default_factory=list)

@@ -14,6 +14,7 @@ from roost.doors.common import caller_of
 from roost.doors.http.common import run_headers
 from roost.engine.operations import (
     agents,
+    chat,
     credentials,
     hosts,
     namespaces,
@@ -47,6 +48,10 @@ ROUTES: list[tuple[str, str, Operation, int]] = [
     ("POST", "/v1/approvals/{approval_id}", runs.decide, 200),
     ("GET", "/v1/sessions", sessions.list_sessions, 200),
     ("GET", "/v1/sessions/{session_id}", sessions.get_session, 200),
+    ("POST", "/v1/sessions", chat.create_session, 201),
+    ("GET", "/v1/sessions/{session_id}/transcript", sessions.get_transcript, 200),
+    ("POST", "/v1/sessions/{session_id}/commands", chat.run_command, 200),
+    ("GET", "/v1/commands", chat.list_commands, 200),
     ("PATCH", "/v1/sessions/{session_id}", switching.change_session, 200),
     ("DELETE", "/v1/sessions/{session_id}", sessions.delete_session, 200),
     ("GET", "/v1/sessions/{session_id}/verification", records.verify_record, 200),

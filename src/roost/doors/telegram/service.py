@@ -20,10 +20,10 @@ from roost.core.errors import RoostError
 from roost.core.telegram import Telegram
 from roost.doors.telegram import prompts
 from roost.doors.telegram.api import CHANNEL, PASSING, Api, Refused, Unreachable
-from roost.doors.telegram.conversation import MENU
 from roost.doors.telegram.sending import deliver
 from roost.doors.telegram.turns import Turn
 from roost.doors.telegram.updates import Updates
+from roost.engine.chat.conversation import MENU
 from roost.engine.engine import Engine
 from roost.store import pairings, telegram
 from roost.store.pages import AnyRow
@@ -31,7 +31,7 @@ from roost.store.pages import AnyRow
 logger = logging.getLogger(__name__)
 POLL_SECONDS = 25
 ALBUM_SECONDS = 1
-# What begins at another door, such as a pairing or a run, is noticed this soon.
+# What begins at another door, such as a pairing, is noticed this soon.
 SWEEP_SECONDS = 1
 RETRY_SECONDS = 5
 CONFLICT = (
@@ -50,13 +50,11 @@ class Service:
 
     async def serve(self) -> None:
         """Until it is cancelled, or Telegram refuses the token."""
-        listeners = self._engine.parts.after_end
-        listeners.append(self._note_end)
         self._start("sweep", self._sweep_always)
         try:
-            await self._poll()
+            with self._engine.parts.bell.listening(None, self._rung.set):
+                await self._poll()
         finally:
-            listeners.remove(self._note_end)
             tasks = list(self._tasks.values())
             for task in tasks:
                 task.cancel()
@@ -137,9 +135,6 @@ class Service:
 
     async def _tell(self, row: AnyRow, before: asyncio.Task[None] | None) -> None:
         await Turn(self._engine, self._api, row, self._rung.set).tell(before)
-
-    def _note_end(self, run: AnyRow) -> None:
-        self._rung.set()
 
     def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def persist() -> None:

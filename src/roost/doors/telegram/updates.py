@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from roost.core.errors import RoostError
 from roost.doors.telegram import prompts
 from roost.doors.telegram.api import Api, Refused, Unreachable, account_of
-from roost.doors.telegram.conversation import Conversation
+from roost.doors.telegram.conversation import TelegramConversation
 from roost.doors.telegram.files import attachments_of
 from roost.engine.chat.letters import Letter, post
 from roost.engine.engine import Engine
@@ -95,7 +95,7 @@ class Updates:
         if await parts.database.read(is_known):
             return
         caller = Caller(self._engine, await parts.directory.of_user(user))
-        conversation = Conversation(caller, self._api, place, keys[0])
+        conversation = TelegramConversation(caller, keys[0], self._api, place)
         letters = await self._answer(conversation, group)
 
         def finish(connection: Connection) -> None:
@@ -116,7 +116,9 @@ class Updates:
             with suppress(Refused, Unreachable):
                 await self._api.once(sender.id, stop_spinning)
 
-    async def _answer(self, conversation: Conversation, group: list[Update]) -> list[Letter]:
+    async def _answer(
+        self, conversation: TelegramConversation, group: list[Update]
+    ) -> list[Letter]:
         try:
             return await self._act(conversation, group)
         except RoostError as error:
@@ -129,7 +131,7 @@ class Updates:
             logger.exception("A Telegram update could not be handled")
             return [Letter(text="Roost failed. Its log has the cause.")]
 
-    async def _act(self, conversation: Conversation, group: list[Update]) -> list[Letter]:
+    async def _act(self, conversation: TelegramConversation, group: list[Update]) -> list[Letter]:
         caller = conversation.caller
         if query := group[0].callback_query:
             data = query.data or ""

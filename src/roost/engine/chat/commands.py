@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import get_args
 
+from sqlalchemy import Connection
+
 from roost.core.agent import RUNTIMES
 from roost.core.errors import RoostError
 from roost.core.policy import MODE_ALIASES, Mode
@@ -18,11 +20,13 @@ from roost.engine.chat.letters import Choice, Letter
 from roost.engine.operations.agents import status_of
 from roost.engine.operations.base import Caller
 from roost.engine.operations.switching import change_session
+from roost.engine.parts import Parts
 from roost.runtimes import catalog, traits
 from roost.store import runs, sessions, trees
 from roost.store.pages import AnyRow
 
 Command = Callable[[Caller, Session, str], Awaitable[Letter]]
+QUEUE_SHOWN = 30
 RESET = "reset"
 RUN_ID = re.compile(r"[0-9a-f-]{36}")
 PLAN_MODES = ("plan", "planning", "read-only")
@@ -120,13 +124,10 @@ async def cancel(caller: Caller, session: Session, words: str) -> Letter:
 
 async def queue(caller: Caller, session: Session, words: str) -> Letter:
     waiting = await _queued(caller, session)
-    redactor, stored = caller.parts.secrets.redactor(session.namespace), caller.parts.checkpoints
-    said = await caller.read(lambda c: [stored.message(c, session.id, r.id) for r in waiting[:30]])
-    lines = [
-        f"{number}. {' '.join(redactor.text(message.text[:5000], True).split())[:80]}"
-        for number, message in enumerate(said, 1)
-    ]
-    choices = [Choice(f"Remove {n}", f"/unqueue {r.id}") for n, r in enumerate(waiting[:30], 1)]
+    shown = waiting[:QUEUE_SHOWN]
+    said = await caller.read(lambda c: [preview(c, caller.parts, run) for run in shown])
+    lines = [f"{number}. {text}" for number, text in enumerate(said, 1)]
+    choices = [Choice(f"Remove {n}", f"/unqueue {r.id}") for n, r in enumerate(shown, 1)]
     text = "\n".join([f"{_count(len(waiting), 'message')} in the queue.", *lines])
     return Letter(text=text, choices=choices)
 
@@ -146,7 +147,7 @@ async def diff(caller: Caller, session: Session, words: str) -> Letter:
     return Letter(text=text, code=changes, language="diff")
 
 
-async def steer(caller: Caller, session: Session, request: RunRequest, key: str) -> None:
+async def steer(caller: Caller, session: Session, request: RunRequest, key: str | None) -> None:
     """Stop the turn and run this next. The caller's own queued messages go behind it."""
     engine, me = caller.engine, caller.principal
     before = await _unfinished(caller, session)
@@ -163,6 +164,13 @@ COMMANDS: dict[str, Command] = {
     **{one.__name__: one for one in (cancel, queue, unqueue, diff)},
     **{name: partial(setting, name) for name in ("model", "mode", "effort")},
 }
+
+
+def preview(connection: Connection, parts: Parts, run: AnyRow) -> str:
+    """The start of a message that no log has yet."""
+    text = parts.checkpoints.message(connection, run.session_id, run.id).text
+    shown = parts.secrets.redactor(run.namespace).text(text[:5000], len(text) > 5000)
+    return " ".join(shown.split())[:80]
 
 
 async def _change(caller: Caller, session: Session, **asked: str | None) -> Session:

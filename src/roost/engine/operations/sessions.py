@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 from roost.core.base import CamelRecord, Json
 from roost.core.progress import MESSAGE_TYPES, Said, as_message
 from roost.core.run import Session
+from roost.core.transcript import EntryId, Position, TranscriptPage
 from roost.engine import reach
 from roost.engine.operations.base import Caller, Limit, operation
-from roost.store import audit, events, sessions
+from roost.store import audit, events, sessions, transcripts
 from roost.store.pages import Page
 
 
@@ -45,6 +46,21 @@ async def get_session(caller: Caller, session_id: str, messages: bool = True) ->
     return await caller.read(read)
 
 
+@operation("reach", reads_only=True)
+async def get_transcript(
+    caller: Caller, session_id: str, limit: Limit = 100, before: EntryId | None = None
+) -> TranscriptPage:
+    """Show a page of a session's events, the newest first, with whole text in place of deltas."""
+
+    def read(connection: Connection) -> TranscriptPage:
+        reach.session(connection, caller.principal, session_id)
+        return transcripts.page(
+            connection, session_id, Position.of(before) if before else None, limit
+        )
+
+    return await caller.read(read)
+
+
 @operation("reach")
 async def delete_session(caller: Caller, session_id: str) -> Json:
     """Delete a session, with its runs, its record and its clone."""
@@ -58,5 +74,6 @@ async def delete_session(caller: Caller, session_id: str) -> Json:
         )
 
     await caller.parts.database.write(delete)
+    caller.parts.bell.ring(session_id)
     await caller.parts.workspaces.remove_clone(session_id)
     return {"ok": True}

@@ -62,6 +62,7 @@ async def change_session(caller: Caller, session_id: str, asked: SessionChanges)
     if changes != session.changes:
         for run_id in await parts.database.write(store):
             await caller.engine.interrupt(session_id, run_id)
+        parts.bell.ring(session_id)
     return await parts.database.read(lambda c: sessions.view(c, session_id))
 
 

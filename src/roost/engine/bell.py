@@ -1,0 +1,31 @@
+"""Word that a session has changed. It carries nothing: whoever hears it reads the store."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Bell:
+    def __init__(self) -> None:
+        self._listeners: dict[str | None, list[Callable[[], None]]] = {}
+
+    def ring(self, session_id: str) -> None:
+        """Call it after the commit: a run was accepted or has ended, or a setting has changed."""
+        for listener in [*self._listeners.get(session_id, ()), *self._listeners.get(None, ())]:
+            listener()
+
+    def ring_all(self) -> None:
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener()
+
+    @contextmanager
+    def listening(self, session_id: str | None, listener: Callable[[], None]) -> Iterator[None]:
+        """With None, to every session."""
+        listeners = self._listeners.setdefault(session_id, [])
+        listeners.append(listener)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[session_id]

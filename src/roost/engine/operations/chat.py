@@ -1,0 +1,66 @@
+"""The slash commands, for a terminal or a page."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from roost.core.errors import RoostError
+from roost.core.run import MAX_MESSAGE_CHARACTERS, Session
+from roost.core.transcript import CommandReply
+from roost.engine import reach
+from roost.engine.chat.conversation import COMMAND, MENU, Conversation
+from roost.engine.chat.opening import open_session
+from roost.engine.operations.base import Caller, operation
+from roost.store import sessions
+
+
+@dataclass
+class _OneRequest(Conversation):
+    """What a chat would remember goes back in the reply."""
+
+    session_id: str
+    draft: str = ""
+
+    async def _session(self) -> Session:
+        return await self._view(self.session_id)
+
+    async def _enter(self, session_id: str, topic: str | None = None) -> Session:
+        self.session_id = session_id
+        return await self._session()
+
+    async def _keep_skill(self, session: Session, skill: str) -> None:
+        self.draft = f"/skills {skill} "
+
+
+@operation("reach")
+async def create_session(caller: Caller, agent_id: str) -> Session:
+    """Open a session with no run yet. For an agent with a shared session, it is that one."""
+    session_id = await open_session(caller, agent_id)
+    return await caller.read(lambda c: sessions.view(c, session_id))
+
+
+@operation("reach", reads_only=True)
+async def list_commands(caller: Caller) -> list[dict[str, str]]:
+    """List the slash commands."""
+    return [{"name": name, "description": about} for name, about in MENU.items()]
+
+
+@operation("reach")
+async def run_command(
+    caller: Caller, session_id: str, text: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS)]
+) -> CommandReply:
+    """Run a slash command in a session."""
+    await caller.read(lambda c: reach.session(c, caller.principal, session_id))
+    if not COMMAND.fullmatch(text.strip()):
+        raise RoostError("Invalid request: text must be a slash command, such as /help")
+    conversation = _OneRequest(caller, None, session_id)
+    letters = await conversation.hear(text)
+    return CommandReply(
+        text="\n".join(letter.text for letter in letters),
+        code="".join(letter.code for letter in letters),
+        language="".join(letter.language for letter in letters),
+        choices=[choice._asdict() for letter in letters for choice in letter.choices],
+        draft=conversation.draft,
+        session_id=conversation.session_id,
+    )

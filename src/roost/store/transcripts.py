@@ -1,0 +1,86 @@
+"""Queries on the events of a session, whose runs count in the order of their numbers."""
+
+import json
+from collections.abc import Generator
+from contextlib import closing
+
+from sqlalchemy import Connection, or_, select
+
+from roost.core.run import UNFINISHED
+from roost.core.transcript import Entry, Position, TranscriptPage
+from roost.store.events import PAGE_CHARACTERS, last_id
+from roost.store.pages import AnyRow
+from roost.store.tables import events, runs
+
+DELTA = "partial_message"
+_ENDS_TEXT = or_(
+    events.c.type == "assistant",
+    (events.c.type == "system") & events.c.data.contains('"subtype":"resumed"'),
+)
+
+
+def next_run(connection: Connection, session_id: str, after: Position) -> AnyRow | None:
+    """The run that the next event will come from."""
+    query = select(runs).filter_by(session_id=session_id).where(runs.c.number >= after.run)
+    for run in connection.execute(query.order_by(runs.c.number).limit(2)).all():
+        is_open = run.number > after.run or run.state in UNFINISHED
+        if is_open or last_id(connection, run.number) > after.event:
+            return run
+    return None
+
+
+def page(
+    connection: Connection, session_id: str, before: Position | None, limit: int
+) -> TranscriptPage:
+    end = Position(before.run, before.event - 1) if before else _end(connection, session_id)
+    entries: list[Entry] = []
+    pieces: list[list[str]] = []
+    older, oldest, size = None, end, 0
+    with closing(_backwards(connection, session_id, end)) as found:
+        for run, row in found:
+            data = json.loads(row.data)
+            if not (entries and _is_same_text(entries[-1], run.id, data)):
+                if len(entries) == limit or size > PAGE_CHARACTERS:
+                    older = str(oldest)
+                    break
+                at = str(Position(run.number, row.id))
+                entries.append(Entry(id=at, run_id=run.id, type=row.type, data=data))
+                pieces.append([])
+            if row.type == DELTA and "text" in data["partial"]:
+                pieces[-1].append(data["partial"]["text"])
+            oldest, size = Position(run.number, row.id), size + len(row.data)
+    for entry, texts in zip(entries, pieces, strict=True):
+        if texts:
+            entry.data["partial"]["text"] = "".join(reversed(texts))
+    return TranscriptPage(entries=entries, older=older, after=str(max(end, Position(end.run))))
+
+
+def _end(connection: Connection, session_id: str) -> Position:
+    """A run that was cancelled in the queue has its events already, but they wait their turn."""
+    numbers = select(runs.c.number).filter_by(session_id=session_id).limit(1)
+    first = connection.scalar(numbers.where(runs.c.state.in_(UNFINISHED)).order_by(runs.c.number))
+    number = first or connection.scalar(numbers.order_by(runs.c.number.desc())) or 0
+    return Position(number, last_id(connection, number))
+
+
+def _backwards(
+    connection: Connection, session_id: str, end: Position
+) -> Generator[tuple[AnyRow, AnyRow], None, None]:
+    """Of the deltas, only those that no later event makes whole."""
+    earlier = select(runs.c.number, runs.c.id).filter_by(session_id=session_id)
+    earlier = earlier.where(runs.c.number <= end.run).order_by(runs.c.number.desc())
+    for run in connection.execute(earlier).all():
+        log = select(events.c.id).where(events.c.run == run.number).order_by(events.c.id.desc())
+        whole = connection.scalar(log.where(_ENDS_TEXT).limit(1)) or 0
+        log = log.add_columns(events.c.type, events.c.data)
+        log = log.where((events.c.type != DELTA) | (events.c.id > whole))
+        if run.number == end.run:
+            log = log.where(events.c.id <= end.event)
+        with connection.execute(log.execution_options(yield_per=200)) as rows:
+            yield from ((run, row) for row in rows)
+
+
+def _is_same_text(later: Entry, run_id: str, data: dict[str, dict[str, str]]) -> bool:
+    if later.type != DELTA or later.run_id != run_id or "text" not in data.get("partial", ()):
+        return False
+    return bool(later.data["partial"]["type"] == data["partial"]["type"])
