@@ -4,6 +4,7 @@ import re
 import pytest
 from hypothesis import settings
 
+from support.databases import database, postgres, postgres_url  # noqa: F401
 from support.model import ScriptedModel
 from support.server import Server
 
@@ -13,6 +14,15 @@ settings.load_profile("seeded")
 PERSONAL = re.compile(
     r"(ROOST|OPENAGENT|ANTHROPIC|OPENAI|OLLAMA|CLAUDE|CODEX|SEARXNG|XDG)_.*|.*_(API_KEY|AUTH_TOKEN)"
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database",
+        choices=["sqlite", "postgresql"],
+        default="sqlite",
+        help="what the `serve` fixture keeps its state in",
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +49,12 @@ def model(scripted_model):
 
 
 @pytest.fixture
-def serve(tmp_path, model):
+def serve(tmp_path, model, database):  # noqa: F811
     """Starts the real server in `tmp_path`, on agents that use the scripted model."""
     servers = []
 
     def serve(*agents, api="anthropic", arguments=(), env=None, **config):
-        server = Server(tmp_path, os.environ["ROOST_HOME"], arguments, env)
+        server = Server(tmp_path, os.environ["ROOST_HOME"], arguments, env, database)
         servers.append(server)
         if agents:
             server.configure(model.config(*agents, api=api, **config))

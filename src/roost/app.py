@@ -47,7 +47,7 @@ from roost.runtimes.package_agents import Roster
 from roost.sandbox import backends, placeholders
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
-from roost.store.database import Database
+from roost.store.opening import open_database
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -93,11 +93,14 @@ class Node:
 
     async def start(self, lasting: bool = True) -> None:
         """A node that is not `lasting` serves one command, and leaves earlier runs alone."""
+        if self.resolved.config.database and not lasting:
+            advice = "Start `roost serve`, or set ROOST_URL and ROOST_TOKEN for one that runs."
+            raise RoostError(f"With PostgreSQL, commands need a server. {advice}", "needs_server")
         async with AsyncExitStack() as stack:
             self._lock = HomeLock(self.home)
             stack.callback(self._lock.release)
             key = NodeKey.open(self.home)
-            database = Database(self.home / "roost.db", key.fingerprint)
+            database = open_database(self.home, self.resolved.config.database, key.fingerprint)
             stack.callback(database.close)
             writer = LogWriter(database)
             stack.push_async_callback(writer.close)

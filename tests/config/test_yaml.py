@@ -137,7 +137,6 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
     "line",
     [
         "    runtime: a2a",
-        "database: ${DATABASE_URL}",
     ],
 )
 def test_a_setting_whose_feature_is_not_built_is_refused(refusal, line):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import psutil
 
 from roost.host.folders import running_hosts
+from support.databases import execute
 
 ROOST = str(Path(sys.executable).with_name("roost"))
 TOKEN = "test-owner-token"
@@ -91,8 +92,8 @@ def assert_whole(server, run, heard):
 
 
 class Server:
-    def __init__(self, folder, home, arguments=(), env=None):
-        self.folder, self.home = Path(folder), Path(home)
+    def __init__(self, folder, home, arguments=(), env=None, database=None):
+        self.folder, self.home, self.database = Path(folder), Path(home), database
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [ROOST, "serve", "--port", str(self.port), *arguments]
@@ -107,6 +108,7 @@ class Server:
         self.token = TOKEN
 
     def configure(self, config):
+        config = ({"database": self.database} if self.database else {}) | config
         (self.folder / "agents.yaml").write_text(json.dumps(config, indent=1))
 
     def start(self):
@@ -156,6 +158,9 @@ class Server:
             capture_output=True,
             text=True,
         )
+
+    def sql(self, statement):
+        return execute(self.home, self.database, statement)
 
     def holding(self, token):
         """The same server, as whoever has this token."""

@@ -89,10 +89,14 @@ def _findings(config: Path | None) -> Iterator[Finding]:
         yield from _typescript([config] if config else files.search_folders())
         return
     try:
-        resolved = with_secrets(resolved, values_in(roost_home()))
-    except (DatabaseError, InvalidTag, OSError, RoostError):
-        advice = "Restore roost.db and node.key from the same backup."
-        yield Finding("fail", f"The secrets in ROOST_HOME cannot be read. {advice}")
+        resolved = with_secrets(resolved, values_in(roost_home(), resolved.config.database))
+        if resolved.config.database:
+            yield Finding("ok", "PostgreSQL answers, and is empty or fits node.key.")
+    except RoostError as error:
+        yield Finding("fail", str(error))
+    except (DatabaseError, InvalidTag, OSError):
+        advice = "Restore the database and node.key from the same backup."
+        yield Finding("fail", f"The stored secrets cannot be read. {advice}")
     if resolved.path:
         yield Finding("ok", f"Configuration: {resolved.path}")
     yield from (Finding("note", note) for note in resolved.notes)

@@ -25,8 +25,6 @@ UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def faults(data: Json) -> Iterator[Fault]:
-    if data.get("database"):
-        yield Fault(("database",), NOT_BUILT + "Remove it to use SQLite in ROOST_HOME.")
     providers = data["providers"] if isinstance(data.get("providers"), dict) else {}
     for name, provider in providers.items():
         if isinstance(provider, dict):

@@ -21,7 +21,7 @@ SCHEME = re.compile(r"(Bearer|Basic|Token) +", re.IGNORECASE)
 
 def of_node(resolved: ResolvedConfig) -> Iterator[str | None]:
     config, scope = resolved.config, Scope.of(resolved.secrets)
-    yield config.auth.api_key
+    yield from (config.auth.api_key, config.database)
     yield from map(scope.secrets.get, named_by_node(config))
     # A token that Roost made is known by its shape.
     yield from map(variable, ("ROOST_OWNER_TOKEN", *OPENAGENT_KEYS))

@@ -38,6 +38,10 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         config = config.model_copy(update={"auth": Auth(api_key=key or None)})
     except Unavailable as error:
         faults.append(Fault(("auth", "apiKey"), str(error)))
+    try:
+        config = config.model_copy(update={"database": _database(config.database)})
+    except Unavailable as error:
+        faults.append(Fault(("database",), str(error)))
     if faults:
         raise source.error(faults)
     if rootfs := config.sandbox.rootfs:
@@ -52,6 +56,15 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
     ]
     hidden = files.hidden(folder, filter(None, [source.path, *read]))
     return ResolvedConfig(config, agents, source.path, hidden, notes, stamps, folder)
+
+
+def _database(written: str | None) -> str | None:
+    if written is None:
+        return None
+    url = expand(written).strip()
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise Unavailable("must start with postgresql://. Remove it to use SQLite in ROOST_HOME.")
+    return url
 
 
 def resolve_late(agent: Agent, resolved: ResolvedConfig) -> ResolvedAgent:

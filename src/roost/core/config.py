@@ -64,7 +64,8 @@ class Config(Settings):
     """Without this section, no other origin may call the API."""
     logging: Logging = Logging()
     auth: Auth = Auth()
-    database: str | None = None
+    database: str | None = Field(None, repr=False)
+    """A postgresql:// URL. Without one, the state is in SQLite in ROOST_HOME."""
     budget: Budget = Budget()
     """The whole node's."""
     providers: dict[str, Provider] = {}

@@ -172,9 +172,10 @@ class LogWriter:
 
     async def _commit(self, batches: dict[RunLog, _Batch]) -> None:
         results: dict[RunLog, Any] | None = None
+        alone = any(batch.jobs for batch in batches.values())
         while results is None:
             try:
-                results = await self._database.write(lambda c: _write(c, batches))
+                results = await self._database.write(lambda c: _write(c, batches), alone)
             except StorageUnavailable as error:
                 # Runs stall at their next checkpoint and carry on when there is room again.
                 if not self.is_stalled:

@@ -50,7 +50,8 @@ def denied(connection: Connection, run_id: str) -> list[DeniedCall]:
 
 
 def unlogged(connection: Connection, run_id: str) -> Sequence[AnyRow]:
-    return connection.execute(select(approvals).filter_by(run_id=run_id, logged=False)).all()
+    query = select(approvals).filter_by(run_id=run_id, logged=False)
+    return connection.execute(query.order_by(approvals.c.number)).all()
 
 
 def change(connection: Connection, approval_id: str, **values: object) -> None:

@@ -9,16 +9,20 @@ from roost.core.events import Logged
 from roost.store.tables import events, runs
 
 PAGE_CHARACTERS = 2**18
+PAGE_EVENTS = 500  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
-_ATTEMPTS = select(runs.c.number, runs.c.attempt).where(
-    runs.c.number.in_(bindparam("numbers", expanding=True))
+_ATTEMPTS = (
+    select(runs.c.number, runs.c.attempt)
+    .where(runs.c.number.in_(bindparam("numbers", expanding=True)))
+    .with_for_update(read=True, nowait=True)
 )
 _LOGGED = select(events.c.id, events.c.type, events.c.data)
 _AFTER = _LOGGED.where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
-_AFTER = _AFTER.order_by(events.c.id)
+_AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
 
 
 def attempts(connection: Connection, numbers: list[int]) -> dict[int, int]:
+    """No other replica can change these runs until the transaction ends."""
     return dict(connection.execute(_ATTEMPTS, {"numbers": numbers}).all())
 
 

@@ -59,12 +59,12 @@ def budgets(connection: Connection, table: Table) -> dict[str, Budget]:
 
 def roles_of(connection: Connection, user: str) -> dict[str, Role]:
     query = select(members.c.namespace, members.c.role).filter_by(user=user)
-    return dict(connection.execute(query).all())
+    return dict(connection.execute(query.order_by(members.c.namespace)).all())
 
 
 def members_of(connection: Connection, namespace: str) -> dict[str, Role]:
     query = select(members.c.user, members.c.role).filter_by(namespace=namespace)
-    return dict(connection.execute(query).all())
+    return dict(connection.execute(query.order_by(members.c.user)).all())
 
 
 def set_role(connection: Connection, namespace: str, user: str, role: Role) -> None:

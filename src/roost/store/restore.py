@@ -19,7 +19,7 @@ from roost.identity.files import write_private
 from roost.identity.key import NodeKey
 from roost.store import runs
 from roost.store.backup import DATABASE, FLEETING, KEY, SET_ASIDE, STAGING, stays
-from roost.store.database import Database
+from roost.store.opening import open_database
 
 DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, OverflowError)
 RESTORED = "The run was unfinished in a backup. It may have gone on since, so it is not resumed."
@@ -37,7 +37,7 @@ async def restore(archive: Path, home: Path) -> tuple[int, Path | None]:
         try:
             _unpack(archive, staged)
             fingerprint = NodeKey.open(staged).fingerprint
-            with closing(Database(staged / DATABASE, fingerprint)) as database:
+            with closing(open_database(staged, None, fingerprint)) as database:
                 unfinished = await database.write(_check_and_cancel)
         except (*DAMAGE, DatabaseError) as error:
             cause = f"it is damaged, or no backup ({getattr(error, 'orig', error)})"

@@ -2,13 +2,16 @@
 
 import time
 from collections import defaultdict
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from roost.core.base import CamelRecord
 from roost.identity.key import NodeKey
+from roost.store import opening
+from roost.store.sqlite import FILE
 from roost.store.tables import secrets
 
 
@@ -47,14 +50,21 @@ def values(connection: Connection, key: NodeKey) -> dict[str, dict[str, str]]:
     return dict(found)
 
 
-def values_in(home: Path) -> dict[str, dict[str, str]]:
+def values_in(home: Path, url: str | None) -> dict[str, dict[str, str]]:
     """For a command that starts no node, whether or not a server has the home."""
-    path = home / "roost.db"
-    if not path.exists():
+    if not (url or (home / FILE).exists() or (home / opening.ELSEWHERE).exists()):
         return {}
-    engine = create_engine(URL.create("sqlite", database=str(path)), poolclass=NullPool)
-    with engine.connect() as connection:
-        return values(connection, NodeKey.open(home))
+
+    def read(connection: Connection) -> dict[str, dict[str, str]]:
+        if not opening.revision(connection):
+            return {}
+        # With no key there yet, none is made: it would have to be replaced.
+        key = NodeKey.open(home) if (home / "node.key").exists() else NodeKey(b"")
+        opening.check_key(connection, backend.name, key.fingerprint)
+        return values(connection, key)
+
+    with closing(opening.connect(home, url)) as backend:
+        return backend.read(read)
 
 
 def _place(namespace: str, name: str) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
-from sqlalchemy import ColumnElement, Connection, Table, func, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -16,9 +15,11 @@ from roost.store.trees import path
 
 _COUNTERS = [column for column in spend.c if not column.primary_key]
 _ZERO = {column.name: 0 for column in _COUNTERS}
-_ADD = insert(spend)
-_ADD = _ADD.on_conflict_do_update(
-    spend.primary_key, set_={column: column + _ADD.excluded[column.name] for column in _COUNTERS}
+_INSERT = insert(spend)
+_ADD = (
+    update(spend)
+    .where(*(column == bindparam(f"_{column.name}") for column in spend.primary_key))
+    .values({column: column + bindparam(f"_{column.name}") for column in _COUNTERS})
 )
 
 
@@ -72,4 +73,6 @@ def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
         "via": run.via,
         "own_key": run.own_key,
     }
-    connection.execute(_ADD, {"day": str(today()), **who, "model": model, **_ZERO, **counts})
+    row = {"day": str(today()), **who, "model": model, **_ZERO, **counts}
+    if not connection.execute(_ADD, {f"_{name}": value for name, value in row.items()}).rowcount:
+        connection.execute(_INSERT, row)

@@ -106,7 +106,7 @@ events = Table(
     "events",
     metadata,
     Column("run", Serial, ForeignKey("runs.number", ondelete="CASCADE"), primary_key=True),
-    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("id", Serial, primary_key=True, autoincrement=False),
     Column("type", Text, nullable=False),
     Column("data", Text, nullable=False),
     Column("at", Double, nullable=False),
