@@ -1,4 +1,4 @@
-"""Roost's side of bench_runs.py. All that is not named here is at its default."""
+"""Roost's side of the benchmarks. All that is not named here is at its default."""
 
 from roost import Agent, Config
 
@@ -8,5 +8,11 @@ def get_weather(city: str) -> str:
     return f"It is mild in {city}."
 
 
-agent = Agent(id="bench", model="claude-sonnet-4-6", system_prompt="Be brief.", tools=[get_weather])
-config = Config(agents=[agent])
+agent = Agent(
+    id="bench",
+    model="claude-sonnet-4-6",
+    system_prompt="Be brief.",
+    tools=[get_weather],
+    budget={"run_usd": 1, "day_usd": 100_000},
+)
+config = Config(agents=[agent], server={"max_running": 1000})
