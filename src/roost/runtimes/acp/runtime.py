@@ -1,6 +1,7 @@
 """The runtime of every agent that speaks ACP."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
 from pathlib import Path
@@ -28,6 +29,8 @@ class AcpRuntime:
         self._launcher = launcher
         self._gateway = gateway
         self._pool = Pool()
+        self._first_start: defaultdict[tuple[Path, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._started: set[tuple[Path, str]] = set()
 
     async def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
         journal = Journal(turn, context)
@@ -48,7 +51,7 @@ class AcpRuntime:
                     journal.count_on(tab)
                 servers, turn = list(turn.agent.mcp_servers), operations.with_server(turn, line)
                 if not warm:
-                    await process.start(turn, self._home, resume)
+                    await self._start(process, turn, resume)
                     warnings += process.conversation.warnings
                 yield _init(process.conversation, skills, servers)
                 for warning in warnings:
@@ -66,6 +69,16 @@ class AcpRuntime:
     async def close(self) -> None:
         """Stops the idle processes. One that is in a run is stopped when the run ends."""
         await self._pool.close()
+
+    async def _start(self, process: AgentProcess, turn: Turn, resume: str | None) -> None:
+        """An agent's first process makes its database, and OpenCode fails when two do at once."""
+        place = turn.home, turn.agent.runtime_name
+        async with self._first_start[place]:
+            if place not in self._started:
+                await process.start(turn, self._home, resume)
+                self._started.add(place)
+                return
+        await process.start(turn, self._home, resume)
 
 
 def _init(conversation: Conversation, skills: list[Skill], servers: list[str]) -> Init:
