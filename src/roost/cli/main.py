@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it is called, so that `--help` is quick."""
 
+import gc
 import io
 import pkgutil
 import sys
@@ -213,6 +214,7 @@ def restore(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the default, a quarter of start-up goes to collecting nothing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app.add_typer(people.app)

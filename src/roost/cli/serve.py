@@ -52,7 +52,6 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             _invite(resolved, presence.url, _credential(home, had_token) if auth else None)
             # What start-up made lasts, so the collector need not look at it again and again.
             gc.freeze()
-            gc.set_threshold(20_000)
             await stop
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
             say("Press Ctrl-C again to exit at once.", "dim")
