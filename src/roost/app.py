@@ -52,6 +52,8 @@ from roost.store.opening import open_database
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+    from roost.engine.tracer import Tracer
+
 logger = logging.getLogger(__name__)
 
 
@@ -151,6 +153,10 @@ class Node:
             parts.tool_sources.append(Packs(launcher, places).tools)
             parts.absences.append(parts.inboxes.is_away)
             parts.after_end.append(partial(inbox_messages.after_end, parts))
+            if tracing := self.resolved.config.tracing:
+                tracer = _tracer(parts, tracing.endpoint)
+                parts.after_end.append(tracer.after_end)
+                stack.push_async_callback(tracer.close)
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             await parts.setup.load(self.resolved)
@@ -234,6 +240,15 @@ class Node:
                 await self.start()
                 stack.push_async_callback(self.stop)
             yield
+
+
+def _tracer(parts: Parts, endpoint: str) -> "Tracer":
+    try:
+        from roost.engine.tracer import Tracer
+    except ModuleNotFoundError:
+        message = "`tracing` needs OpenTelemetry. Install it with: pip install 'roost[otel]'"
+        raise RoostError(message, "missing_extra") from None
+    return Tracer(parts, endpoint)
 
 
 def _refuse_reload(why: str) -> None:

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import json
-import socket
-import subprocess
+import ssl
 
 import httpx2
 import pytest
@@ -13,26 +12,13 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
 from support.model import call
-from support.server import Server, free_port, until
-from support.system import need
+from support.nginx import nginx
+from support.server import Server, until
 from support.worker import ACCEPT, use
 
 TOOLS = ["get_all_status", "send_task", "get_task", "cancel_task", "send_message", "report_status"]
 PUBLIC = "agents.example.test"
 LONG = "[[stream 100000 100]]"
-# nginx's defaults, but for where it keeps its files and the name that it passes on.
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
-http {{
-    access_log off;
-    client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t;
-    uwsgi_temp_path t; scgi_temp_path t;
-    server {{
-        listen 127.0.0.1:{port};
-        location / {{ proxy_pass {upstream}; proxy_set_header Host $host; }}
-    }}
-}}
-"""
 
 
 @pytest.fixture(scope="module")
@@ -47,27 +33,16 @@ def server(tmp_path_factory, scripted_model):
 
 @pytest.fixture
 def proxy(server, tmp_path):
-    port = free_port()
-    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, upstream=server.url))
-
-    def is_up():
-        assert process.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    command = [need("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
-    with subprocess.Popen(command) as process:
-        try:
-            until(is_up)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+    with nginx(tmp_path, server) as (port, certificate):
+        yield f"https://127.0.0.1:{port}", ssl.create_default_context(cafile=certificate)
 
 
 @contextlib.asynccontextmanager
-async def connect(server, url=None, mode="auto", **headers):
+async def connect(server, url=None, trust=True, mode="auto", **headers):
     headers["Authorization"] = f"Bearer {server.token}"
-    async with httpx2.AsyncClient(headers=headers, timeout=120, trust_env=False) as http:
+    async with httpx2.AsyncClient(
+        headers=headers, timeout=120, trust_env=False, verify=trust
+    ) as http:
         transport = streamable_http_client(f"{url or server.url}/mcp", http_client=http)
         async with Client(transport, mode=mode) as client:
             yield client
@@ -95,9 +70,10 @@ async def test_the_official_client_hands_work_to_an_agent(server, mode):
 
 
 async def test_it_works_behind_a_proxy_under_the_public_name_and_no_other(server, proxy):
-    async with connect(server, proxy, Host=PUBLIC, Origin=f"http://{PUBLIC}") as client:
+    url, trust = proxy
+    async with connect(server, url, trust, Host=PUBLIC, Origin=f"http://{PUBLIC}") as client:
         assert (await ask(client, "send_task", alias="a", task="[[say far]]"))["text"] == "far"
-    async with httpx2.AsyncClient(base_url=proxy, trust_env=False) as http:
+    async with httpx2.AsyncClient(base_url=url, verify=trust, trust_env=False) as http:
         refused = await http.post("/mcp", headers={"Host": "other.example.test"})
     assert refused.status_code == 421 and "server.publicUrl" in refused.json()["error"]
 

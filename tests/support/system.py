@@ -14,6 +14,7 @@ PACKAGES = {
     "curl": "curl",
     "git": "git",
     "nginx": "nginx",
+    "openssl": "openssl",
     "pg_ctlcluster": "postgresql",
     "podman": "podman",
     "runc": "runc",

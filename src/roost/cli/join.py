@@ -49,7 +49,7 @@ REPLACED = "A newer `roost join` with this token has started on this machine, so
 async def join(joining: Joining) -> int:
     """Gives the exit code."""
     resolved, home = joining.resolved, roost_home().resolve()
-    log_to_stderr(resolved.config.logging.level)
+    log_to_stderr(resolved.config.logging.level, resolved.config.logging.format)
     offers = offers_of(home, resolved)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = home / "joined" / hashlib.sha256(joining.token.encode()).hexdigest()[:16]

@@ -5,13 +5,20 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import TextIO
 
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # Controls but for tab and newline, the marks that reorder text, and halves of surrogate pairs.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_diversion: Callable[[str, str | None], None] | None = None
+
+
+def divert(to: Callable[[str, str | None], None]) -> None:
+    """From now on, give it each text and its style in place of printing."""
+    global _diversion
+    _diversion = to
 
 
 def clean(text: str) -> str:
@@ -101,6 +108,8 @@ def _cell(value: object) -> str:
 
 
 def _write(stream: TextIO, text: str, style: str | None, end: str) -> None:
+    if _diversion:
+        return _diversion(text, style)
     text = clean(text)
     if style and is_terminal(stream) and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{STYLES[style]}m{text}\x1b[0m"

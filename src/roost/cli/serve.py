@@ -31,10 +31,11 @@ OPEN_FILES = 10_240  # The most that every macOS grants.
 async def serve(config: Path | None, host: str | None, port: int | None, auth: bool) -> None:
     resolved, home = load(config), roost_home()
     server = resolved.config.server
-    log_to_stderr(resolved.config.logging.level)
+    log_to_stderr(resolved.config.logging.level, resolved.config.logging.format)
     _allow_many_connections()
     node = Node(resolved, home, needs_token=auth)
-    had_token = owner_token_file(home).exists()
+    # A log that is collected is no place for a token.
+    shows_token = resolved.config.logging.format == "text" and not owner_token_file(home).exists()
     with listen(host or server.host, server.port if port is None else port) as listener:
         if not auth and not is_loopback(listener):
             raise RoostError("--no-auth works on loopback only. Drop it, or use --host 127.0.0.1.")
@@ -49,7 +50,7 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             out(f"Roost is serving at {presence.url}", "bold")
             _describe(node.engine.parts)
             _warn(resolved.config, listener, auth)
-            _invite(resolved, presence.url, _credential(home, had_token) if auth else None)
+            _invite(resolved, presence.url, _credential(home, shows_token) if auth else None)
             # What start-up made lasts, so the collector need not look at it again and again.
             gc.freeze()
             await stop
@@ -112,13 +113,13 @@ def _warn(config: Config, listener: socket.socket, auth: bool) -> None:
         )
 
 
-def _credential(home: Path, had_token: bool) -> str:
+def _credential(home: Path, shows_token: bool) -> str:
     """Says where the owner's token is, and gives the shell words that read it."""
     if os.environ.get("ROOST_OWNER_TOKEN", "").strip():
         out("The owner's token is the value of ROOST_OWNER_TOKEN.")
         return "$ROOST_OWNER_TOKEN"
     path = owner_token_file(home)
-    if not had_token:
+    if shows_token:
         out(f"The owner's token, shown only this once: {owner_token(home)}", "bold")
     out(f"The owner's token is kept in {path}")
     return f"$(cat {shlex.quote(str(path))})"

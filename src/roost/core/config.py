@@ -49,6 +49,20 @@ class Cors(Settings):
 
 class Logging(Settings):
     level: Literal["debug", "info", "warn", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+    """With json, each line is one object, and each run gets a line at its start and its end."""
+
+
+class Tracing(Settings):
+    endpoint: str
+    """Where OTLP over HTTP is posted, such as http://localhost:4318/v1/traces."""
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_an_address(cls, url: str) -> str:
+        if not is_http_url(url):
+            raise ValueError("must be an address such as http://localhost:4318/v1/traces")
+        return url
 
 
 class Auth(Settings):
@@ -63,6 +77,8 @@ class Config(Settings):
     cors: Cors | None = None
     """Without this section, no other origin may call the API."""
     logging: Logging = Logging()
+    tracing: Tracing | None = None
+    """Without this section, no traces are made."""
     auth: Auth = Auth()
     database: str | None = Field(None, repr=False)
     """A postgresql:// URL. Without one, the state is in SQLite in ROOST_HOME."""

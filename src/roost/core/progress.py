@@ -41,6 +41,8 @@ class Progress(BaseModel):
     api_ms: int = 0
     duration_ms: int = 0
     """Working time, over all attempts."""
+    first_token_ms: int | None = None
+    """From the run's acceptance to the agent's first output."""
     has_denials: bool = False
     warned: list[str] = Field(default_factory=list)
     """The budgets whose warning is in the log."""

@@ -20,6 +20,7 @@ from roost.engine.parts import Parts
 from roost.engine.preparation import prepare
 from roost.engine.recorder import Recorder
 from roost.engine.recovery import Recovered
+from roost.engine.report import Report
 from roost.engine.sealing import seal
 from roost.engine.shift import Shift
 from roost.host.follower import HostLost
@@ -55,9 +56,10 @@ class ActiveRun:
         self._has_waited = run.state != "queued"
         self._cancelled = False
         self._stopping = False
+        self._report = Report(run, parts.tallies)
         # Only `_work` is ever cancelled, so nothing interrupts the tidying up after it.
-        self._work = asyncio.create_task(self._perform())
-        self.task = asyncio.create_task(self._supervise())
+        self._work = self._report.task(self._perform())
+        self.task = self._report.task(self._supervise())
         if run.cancel_requested:
             self.cancel()
 
@@ -115,6 +117,7 @@ class ActiveRun:
         if self.log.last_id and not self._host:
             self._recorder.record(Resumed(message="Roost restarted, and the run carries on."))
         while True:
+            self._report.start(self.run)
             try:
                 async with self._shift.working(seconds):
                     return await self._attempt()
@@ -234,6 +237,7 @@ class ActiveRun:
         finally:
             self._parts.queue.leave(self._place)
             self.log.close()
+            self._report.close()
 
     def _outcome(self) -> tuple[State, RoostError | None]:
         work = self._work
@@ -264,6 +268,7 @@ class ActiveRun:
         signer = self._signer or self._parts.resolved.agents.get(run.performer)
         self._recorder.end(state, failure, cost, partial(seal, self._parts.key, run, signer))
         self.aftermath = await self.log.commit(lambda c: aftermath(c, self._parts, run.id))
+        self._report.end(self.aftermath.run, self._recorder.progress)
 
     def _release_host(self) -> None:
         if host := self._host:

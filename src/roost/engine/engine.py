@@ -21,6 +21,7 @@ from roost.engine.submission import Submission, from_request
 from roost.store import events, runs, trees
 from roost.store.database import StorageUnavailable
 from roost.store.pages import AnyRow
+from roost.store.probe import Probe
 
 logger = logging.getLogger(__name__)
 GRACE_SECONDS = 10
@@ -42,6 +43,7 @@ class Engine:
         self._recovering = asyncio.Lock()
         self._recovered_all = False
         self._stopping = False
+        self._probe = Probe(parts.database)
         self._heartbeat = asyncio.create_task(self._beat())
 
     @property
@@ -52,6 +54,14 @@ class Engine:
     @property
     def is_stopping(self) -> bool:
         return self._stopping
+
+    async def check_ready(self) -> None:
+        """Raises unless new work would be taken. Anyone may ask, so it tells no details."""
+        if self._stopping:
+            raise Stopping
+        if self.parts.writer.is_stalled or not await self._probe.passes():
+            message = "The database cannot be reached or written. See the server's log."
+            raise RoostError(message, "storage_unavailable", 503)
 
     def configure(self, resolved: ResolvedConfig) -> None:
         self.parts.resolved = resolved

@@ -22,6 +22,7 @@ from roost.engine.remote_agents import varied_remotely
 from roost.engine.schedule_alarm import Alarm
 from roost.engine.secrets import Secrets
 from roost.engine.setup import Setup
+from roost.engine.tallies import Tallies
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
@@ -57,6 +58,7 @@ class Parts:
     outbox: Outbox
     bell: Bell = field(default_factory=Bell)
     inboxes: Inboxes = field(default_factory=Inboxes)
+    tallies: Tallies = field(default_factory=Tallies)
     tool_sources: list[ToolSource] = field(default_factory=list)
     absences: list[Callable[[ResolvedAgent], bool]] = field(default_factory=list)
     """Each can say that an agent is away. Its runs then wait in the queue."""

@@ -23,7 +23,7 @@ from roost.core.runtime import Call
 from roost.engine.log import RunLog
 from roost.engine.secrets import Secrets
 from roost.identity.redaction_events import EventRedactor, redacted
-from roost.store import approvals, runs, sessions, spend
+from roost.store import approvals, charges, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
 from roost.store.database import Job
 from roost.store.pages import AnyRow
@@ -74,6 +74,8 @@ class Recorder:
 
     def _append(self, event: Event) -> None:
         self._log.append(event)
+        if self.progress.first_token_ms is None and event.type in ("partial_message", "assistant"):
+            self.progress.first_token_ms = max(0, round((time.time() - self.run.created_at) * 1000))
         if event.type in MESSAGE_TYPES:
             self.progress.add_message(event)
             self._follow_calls(event)
@@ -93,6 +95,8 @@ class Recorder:
         self.progress.add_charge(charge)
         run = self.run
         self._log.defer(lambda c: spend.add_charge(c, run, charge))
+        if run.trace:
+            self._log.defer(lambda c: charges.add(c, run.number, charge))
         self.save(held_usd=held.usd, held_tokens=held.tokens)
 
     def start_clock(self) -> None:

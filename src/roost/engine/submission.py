@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from roost.core import traces
 from roost.core.access import EVERYONE, Principal
 from roost.core.agent import INBOX, Agent
 from roost.core.base import Json
@@ -45,6 +46,7 @@ class Submission:
     """More values for the run's row."""
     guard: Job[None] | None = None
     """Refuses the run, in the transaction that would store it."""
+    traceparent: str = field(default_factory=traces.traceparent.get)
 
     async def check(self, parts: Parts) -> str | None:
         """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
@@ -87,7 +89,10 @@ class Submission:
                 "root_run_id": parent.root_run_id,
                 "parent_run_id": parent.id,
                 "lineage": lineage,
+                "trace": traces.place_below(parent.id, parent.trace),
             }
+        elif parts.configured.config.tracing:
+            place["trace"] = traces.place_of_root(run_id, self.traceparent)
         start = self._start(parts)
         summary = " ".join(start[:SUMMARY_CHARACTERS].split())
         if session := self._session(connection):

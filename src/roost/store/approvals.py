@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -64,6 +64,13 @@ def pending(connection: Connection, run_id: str) -> list[Approval]:
 
 def pending_where(connection: Connection, of_runs: ColumnElement[bool]) -> list[Approval]:
     return [_view(row) for row in connection.execute(_PENDING.join(runs).where(of_runs))]
+
+
+def count_pending(connection: Connection, principal: Principal) -> dict[str, int]:
+    """By agent."""
+    query = select(runs.c.agent_id, func.count()).join_from(approvals, runs)
+    query = query.where(approvals.c.decision.is_(None), seen_runs(principal))
+    return dict(connection.execute(query.group_by(runs.c.agent_id)).all())
 
 
 def oldest_pending(

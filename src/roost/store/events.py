@@ -53,6 +53,12 @@ def after(connection: Connection, run: int, event_id: int) -> list[Logged]:
     return found
 
 
+def timed(connection: Connection, run: int, types: Iterable[str]) -> list[tuple[float, Logged]]:
+    """Each with the time when it was stored."""
+    query = _LOGGED.add_columns(events.c.at).where(events.c.run == run, events.c.type.in_(types))
+    return [(at, Logged(*row)) for *row, at in connection.execute(query.order_by(events.c.id))]
+
+
 def newest_first(
     connection: Connection, session_id: str, types: Iterable[str]
 ) -> Iterator[tuple[int, Logged]]:

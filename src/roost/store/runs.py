@@ -84,6 +84,13 @@ def unfinished(connection: Connection, **equal: str) -> Sequence[AnyRow]:
     return connection.execute(query.order_by(runs.c.number)).all()
 
 
+def count_unfinished(connection: Connection, principal: Principal) -> dict[tuple[str, str], int]:
+    """By agent and state."""
+    keys = runs.c["agent_id", "state"]
+    query = select(*keys, func.count()).where(runs.c.state.in_(UNFINISHED), seen_runs(principal))
+    return {(row[0], row[1]): row[2] for row in connection.execute(query.group_by(*keys))}
+
+
 def request_cancel(connection: Connection, **equal: str) -> Sequence[AnyRow]:
     found = unfinished(connection, **equal)
     for run in found:

@@ -8,7 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Lifespan
 
 from roost.core.config import Config
-from roost.doors.http import errors, link, public, routes, runs, sessions, webhooks
+from roost.doors.http import errors, link, monitoring, public, routes, runs, sessions, webhooks
 from roost.doors.http.guard import Guard
 
 
@@ -31,6 +31,7 @@ def create_api(
     app.include_router(runs.router)
     app.include_router(sessions.router)
     app.include_router(public.router)
+    app.include_router(monitoring.router)
     app.include_router(link.router)
     app.include_router(webhooks.router)
     routes.add_routes(app.router)

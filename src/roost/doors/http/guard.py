@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from roost.core.access import THE_OWNER
 from roost.core.config import Config
 from roost.core.errors import RoostError
+from roost.core.traces import traceparent
 from roost.doors import sign_in
 from roost.doors.common import engine_of
 from roost.doors.http.errors import refusal
@@ -29,7 +30,7 @@ MAX_OPEN_BODY_BYTES = 2**14
 MAX_WEBHOOK_BODY_BYTES = 2**20
 WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
 WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inbox agent there.
-OPEN_PATHS = ("/health", "/v1/health", "/v1/login", "/.well-known/did.json")
+OPEN_PATHS = ("/health", "/v1/health", "/ready", "/v1/login", "/.well-known/did.json")
 PAGE_PATH = re.compile("/?|/assets/.*|/sign-in")
 
 
@@ -48,6 +49,7 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
+        traceparent.set(headers.get("traceparent", ""))
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         is_open = path in OPEN_PATHS or bool(PAGE_PATH.fullmatch(path))
         limit = MAX_OPEN_BODY_BYTES if is_open else MAX_BODY_BYTES

@@ -23,6 +23,7 @@ from roost.store.tables.people import (
 )
 from roost.store.tables.work import (
     approvals,
+    charges,
     checkpoints,
     denials,
     events,
@@ -40,6 +41,7 @@ __all__ = [
     "agents",
     "approvals",
     "audit",
+    "charges",
     "checkpoints",
     "deliveries",
     "denials",

@@ -89,6 +89,8 @@ runs = Table(
     Column("held_tokens", BigInteger, nullable=False),
     # The head of the session's record once this run is in it.
     Column("receipt", Text),
+    # Its place in a trace (see core/traces.py). Null when it is not traced.
+    Column("trace", Text),
     Column("message_count", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("runs_by_id", "id", unique=True),
@@ -197,6 +199,17 @@ spend = Table(
     Column("cache_creation_input_tokens", BigInteger, nullable=False),
     Column("cache_read_input_tokens", BigInteger, nullable=False),
     Column("usd", Double, nullable=False),
+)
+
+# The single model calls of a run that is traced.
+charges = Table(
+    "charges",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("run", Serial, ForeignKey("runs.number", ondelete="CASCADE"), nullable=False),
+    Column("data", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("charges_by_run", "run"),
 )
 
 # One for each ended run, in the order of the session's record.

@@ -1,0 +1,9 @@
+"""What a line of this process's log is about."""
+
+from contextvars import ContextVar
+
+RUNS_LOGGER = "roost.runs"
+"""Says when each run starts and ends."""
+
+about: ContextVar[dict[str, str]] = ContextVar("about")
+"""The run that the current task works for. It is emptied at the end, for tasks that outlive it."""

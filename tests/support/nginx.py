@@ -1,0 +1,54 @@
+"""Real nginx, with the configuration that docs/deployment.md shows."""
+
+import contextlib
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+from support.server import free_port, until
+from support.system import need
+
+PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
+# nginx's defaults, but for where it keeps its files.
+FRAME = """
+daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+http {
+    access_log off;
+    client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t;
+    uwsgi_temp_path t; scgi_temp_path t;
+    include roost.conf;
+}
+"""
+
+
+@contextlib.contextmanager
+def nginx(folder, server):
+    """Gives its port, where it speaks TLS for 127.0.0.1, and the certificate to trust."""
+    port, (shown,) = free_port(), re.findall("```nginx\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    for old, new in {
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "127.0.0.1:3000": f"127.0.0.1:{server.port}",
+        "/etc/ssl/roost": str(folder),
+    }.items():
+        assert old in shown
+        shown = shown.replace(old, new)
+    (folder / "roost.conf").write_text(shown)
+    (folder / "nginx.conf").write_text(FRAME)
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
+    command = [need("openssl"), *request.split(), *files.split()]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    def is_up():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [need("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    with subprocess.Popen(command) as process:
+        try:
+            until(is_up)
+            yield port, folder / "fullchain.pem"
+        finally:
+            process.kill()
