@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from roost.core.access import Principal, Role
 from roost.core.errors import Forbidden
@@ -66,7 +66,10 @@ class Operation:
             for p in self.parameters
             if p.name not in without
         }
-        return create_model(self.name.title().replace("_", ""), __base__=base, **fields)
+        # It has no source, and the search for one would be a seventh of the server's start-up.
+        config = ConfigDict(use_attribute_docstrings=False)
+        name = self.name.title().replace("_", "")
+        return create_model(name, __base__=base, __config__=config, **fields)
 
     async def __call__(self, caller: Caller, **arguments: Any) -> Any:
         if self.needs == "owner":
