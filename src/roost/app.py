@@ -85,11 +85,15 @@ class Node:
     def api(self) -> "FastAPI":
         from roost.doors.http.api import create_api
         from roost.doors.mcp import routes as mcp
+        from roost.doors.openai import routes as openai
+        from roost.doors.openai.errors import ErrorShape
         from roost.doors.web import routes as web
 
         api = create_api(lambda: self.resolved.config, self._accepted_tokens, self._lifespan)
         api.include_router(mcp.router)
+        api.include_router(openai.router)
         api.include_router(web.router)
+        api.add_middleware(ErrorShape)
         api.state.engine = self._engine
         return api
 

@@ -19,6 +19,9 @@ TABLE = {
     "GET /docs":                                       (401, 401, 200, 200, 200, 200, 200),
     "POST /mcp":                                       (401, 401, 200, 200, 200, 200, 200),
     "GET /events/{alias}":                             (401, 401, 404, 403, 403, 409, 409),
+    "GET /v1/models":                                  (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/models/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
+    "POST /v1/chat/completions":                       (401, 401, 404, 403, 200, 200, 200),
     "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
@@ -90,6 +93,10 @@ FOR_HOSTS = {"POST /mcp": 200, "GET /events/{alias}": 403}
 DEFINITION = {"provider": {"api": "anthropic", "baseUrl": "http://127.0.0.1:9"}, "model": "m"}
 BODIES = {
     "PUT /v1/namespaces/{namespace}/agents/{agent_id}": lambda: DEFINITION,
+    "POST /v1/chat/completions": lambda: {
+        "model": "team:a",
+        "messages": [{"role": "user", "content": "hi"}],
+    },
     "POST /v1/pairings": lambda: {"code": "AAAA-AAAA"},
     "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     "POST /v1/login": lambda: {"user": fresh(), "password": "a guess"},

@@ -19,3 +19,7 @@ def engine_of(request: HTTPConnection) -> Engine:
 
 def caller_of(request: HTTPConnection) -> Caller:
     return Caller(engine_of(request), request.user)
+
+
+def run_headers(run_id: str, session_id: str) -> dict[str, str]:
+    return {"X-Run-ID": run_id, "X-Session-ID": session_id}

@@ -1,6 +1,7 @@
 """A session's conversation as text, for a runtime that was not there."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection
 
@@ -16,8 +17,22 @@ TOOL_CHARACTERS = 400
 
 def recap(connection: Connection, run: AnyRow) -> str:
     """The latest part, in order. Empty when nothing was said."""
+    return from_lines(_lines(connection, run), MAX_CHARACTERS)
+
+
+def from_lines(newest_first: Iterable[str], characters: int) -> str:
     lines: list[str] = []
-    size = 0
+    for line in newest_first:
+        if characters < 0:
+            lines.append("(Earlier messages are left out.)")
+            break
+        lines.append(line)
+        characters -= len(line)
+    opening = "You are taking over this conversation. What it shows as done is done."
+    return "\n".join(["<recap>", opening, *reversed(lines), "</recap>"]) if lines else ""
+
+
+def _lines(connection: Connection, run: AnyRow) -> Iterator[str]:
     found = events.newest_first(connection, run.session_id, MESSAGE_TYPES)
     for _, group in itertools.groupby(found, lambda pair: pair[0]):
         logged = [event for _, event in group]
@@ -31,13 +46,4 @@ def recap(connection: Connection, run: AnyRow) -> str:
                 for block in message.content
                 if not isinstance(block, Thinking)
             ]
-            lines.append(f"{message.sender or event.type}: {' '.join(said)}")
-            size += len(lines[-1])
-            if size > MAX_CHARACTERS:
-                return _wrap([*lines, "(Earlier messages are left out.)"])
-    return _wrap(lines) if lines else ""
-
-
-def _wrap(newest_first: list[str]) -> str:
-    opening = "You are taking over this conversation. What it shows as done is done."
-    return "\n".join(["<recap>", opening, *reversed(newest_first), "</recap>"])
+            yield f"{message.sender or event.type}: {' '.join(said)}"

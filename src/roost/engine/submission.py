@@ -47,6 +47,8 @@ class Submission:
     guard: Job[None] | None = None
     """Refuses the run, in the transaction that would store it."""
     traceparent: str = field(default_factory=traces.traceparent.get)
+    title: str = ""
+    """What the summary is made from, if not the whole message."""
 
     async def check(self, parts: Parts) -> str | None:
         """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
@@ -139,7 +141,7 @@ class Submission:
         return session
 
     def _start(self, parts: Parts) -> str:
-        text, enough = self.message.text.lstrip(), 100 * SUMMARY_CHARACTERS
+        text, enough = (self.title or self.message.text).lstrip(), 100 * SUMMARY_CHARACTERS
         redactor = parts.secrets.redactor(self.resolved.agent.namespace)
         return redactor.text(text[:enough], len(text) > enough)[:RUN_SUMMARY_CHARACTERS]
 
@@ -185,7 +187,7 @@ def from_request(
     options = RunOptions(
         permission_mode=request.permission_mode, approvals=approvals, budget=request.budget
     )
-    content = [Text(text=request.message), *map(_block, request.attachments)]
+    content = [Text(text=request.message), *map(as_block, request.attachments)]
     fingerprint = None
     if key:
         asked = resolved.agent.address + request.model_dump_json(
@@ -200,7 +202,7 @@ def from_request(
     )
 
 
-def _block(attachment: Attachment) -> Block:
+def as_block(attachment: Attachment) -> Block:
     name = attachment.name
     media_type = attachment.media_type or mimetypes.guess_type(name)[0]
     if media_type in MEDIA_TYPES:

@@ -10,8 +10,7 @@ from pydantic import BaseModel
 
 from roost.core.base import Body, CamelRecord
 from roost.core.run import Run
-from roost.doors.common import caller_of
-from roost.doors.http.common import run_headers
+from roost.doors.common import caller_of, run_headers
 from roost.engine.operations import (
     agents,
     chat,

@@ -9,8 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from roost.core.errors import RoostError
 from roost.core.run import UNFINISHED, Run, RunRequest
-from roost.doors.common import STREAM_HEADERS, engine_of
-from roost.doors.http.common import run_headers
+from roost.doors.common import STREAM_HEADERS, engine_of, run_headers
 from roost.doors.http.errors import refusal
 from roost.engine.engine import Engine
 from roost.engine.operations.base import MAX_INTEGER

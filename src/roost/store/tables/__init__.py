@@ -10,6 +10,7 @@ from roost.store.tables.chat import (
     telegram_sessions,
     telegram_turns,
 )
+from roost.store.tables.completions import completions
 from roost.store.tables.people import (
     agents,
     audit,
@@ -43,6 +44,7 @@ __all__ = [
     "audit",
     "charges",
     "checkpoints",
+    "completions",
     "deliveries",
     "denials",
     "events",

@@ -1,0 +1,1 @@
+"""OpenAI's chat format, in which a model is an agent."""

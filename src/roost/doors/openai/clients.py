@@ -1,0 +1,54 @@
+"""The habits of Open WebUI and LibreChat."""
+
+import json
+import re
+
+from roost.core.agent import Agent
+from roost.doors.openai.request import ChatMessage
+
+# What tells apart the people and chats behind one token.
+CHAT_HEADERS = ("x-chat-id", "x-openwebui-chat-id", "x-openwebui-user-id")
+TITLE_WORDS = 6
+_TASK = "### Task:"
+_WITH_DOCUMENTS = re.compile(rf"{_TASK}\s*Respond to the user query")
+_TITLE = "Provide a concise, 5-word-or-less title for the conversation"
+_REASONING = re.compile(
+    r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL
+)
+_USER_LINE = re.compile(r"^(?:USER|User): (.*)", re.MULTILINE)
+
+
+def as_typed(text: str) -> str:
+    """Open WebUI puts documents before the newest message, and leaves them out from then on."""
+    if _WITH_DOCUMENTS.match(text):
+        text = text.rpartition("</context>")[2].rpartition("</user_query>")[2]
+    return text.strip()
+
+
+def without_reasoning(answer: str) -> str:
+    return _REASONING.sub("", answer)
+
+
+def side_answer(agent: Agent, dialogue: list[ChatMessage]) -> str | None:
+    """The answer to a client's own request for a title, tags or the like, if this is one.
+
+    Such a request quotes the chat, so an agent that can act might do what the chat says again.
+    """
+    if len(dialogue) != 1 or _only_talks(agent):
+        return None
+    text = dialogue[0].text
+    is_task = text.startswith(_TASK) and "<chat_history>" in text
+    if not text.startswith(_TITLE) and (not is_task or _WITH_DOCUMENTS.match(text)):
+        return None
+    typed = _USER_LINE.findall(text) or ["New chat"]
+    title = " ".join(typed[0][:100].split()[:TITLE_WORDS])
+    if not is_task:
+        return title
+    task = text.partition("<chat_history>")[0]
+    known = {"title": title, "queries": typed[-1:], "prompt": typed[-1]}
+    return json.dumps({key: value for key, value in known.items() if f'"{key}"' in task})
+
+
+def _only_talks(agent: Agent) -> bool:
+    acts = agent.policy.offered != [] or agent.packs or agent.delegates or agent.may_schedule
+    return agent.runtime == "builtin" and not (acts or agent.shared_session or agent.root)

@@ -1,0 +1,98 @@
+"""OpenAI's shape for every refusal on its paths, whichever layer makes it."""
+
+import json
+import re
+
+from starlette.datastructures import MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from roost.core.base import Json
+from roost.core.errors import RoostError
+from roost.core.run import Run
+
+# With the neighbours that Roost lacks, so that their 404 can be read too.
+PATHS = re.compile("/v1/(chat|models|completions|embeddings|responses)(/.*)?", re.DOTALL)
+TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+SPENT = ("budget_exceeded", "quota_exhausted")
+CODES = {"agent_not_found": "model_not_found"}
+DONE = "data: [DONE]\n\n"
+BROKE = RoostError("Roost failed. Its log has the cause.", "internal_error", 500)
+REVOKED = RoostError("The token is no longer valid.", "unauthorized", 401)
+
+
+def shaped(error: RoostError) -> Json:
+    kind = TYPES.get(error.status, "server_error" if error.status >= 500 else None)
+    kind = "insufficient_quota" if error.code in SPENT else kind
+    return {
+        "error": {
+            "message": str(error),
+            "type": kind or "invalid_request_error",
+            "param": None,
+            "code": CODES.get(error.code, error.code),
+        }
+    }
+
+
+def frame(data: Json) -> str:
+    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def failure(run: Run) -> RoostError:
+    status = 429 if run.code in SPENT else 409 if run.state == "cancelled" else 502
+    return RoostError(run.error or f"The run was {run.state}.", run.code or run.state, status)
+
+
+class ErrorShape:
+    """It goes round the guard, whose refusals never reach a route."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if scope["type"] != "http" or not PATHS.fullmatch(path):
+            return await self._app(scope, receive, send)
+        start: Message | None = None
+        streaming = False
+
+        async def end(error: RoostError) -> None:
+            await send(
+                {"type": "http.response.body", "body": (frame(shaped(error)) + DONE).encode()}
+            )
+
+        async def reshape(message: Message) -> None:
+            nonlocal start, streaming
+            if message["type"] == "http.response.start":
+                start, kind = message, MutableHeaders(scope=message).get("content-type", "")
+                streaming = kind.startswith("text/event-stream")
+                if message["status"] < 400 or kind != "application/json":
+                    start = None
+                    await send(message)
+            elif start:
+                body = _reshaped(start, message["body"])
+                await send(start)
+                await send({"type": "http.response.body", "body": body})
+            elif streaming and not (message.get("more_body") or message.get("body")):
+                # Only the guard ends a stream before its [DONE].
+                await end(REVOKED)
+            else:
+                streaming = streaming and not message.get("body", b"").endswith(DONE.encode())
+                await send(message)
+
+        try:
+            await self._app(scope, receive, reshape)
+        except Exception:
+            await (
+                end(BROKE) if streaming else JSONResponse(shaped(BROKE), 500)(scope, receive, send)
+            )
+            raise
+
+
+def _reshaped(start: Message, body: bytes) -> bytes:
+    refusal = json.loads(body)
+    body = json.dumps(
+        shaped(RoostError(refusal["error"], refusal["code"], start["status"]))
+    ).encode()
+    MutableHeaders(scope=start)["content-length"] = str(len(body))
+    return body

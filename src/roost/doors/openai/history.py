@@ -1,0 +1,96 @@
+"""The history that a client resends: what identifies it, and what a new session is told of it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
+
+from roost.core.errors import RoostError
+from roost.core.messages import Block, File, Text, clip
+from roost.core.run import MAX_ATTACHMENTS, MAX_MESSAGE_CHARACTERS, too_large
+from roost.doors.openai.clients import as_typed, without_reasoning
+from roost.doors.openai.request import ChatMessage
+from roost.engine.recap import from_lines
+from roost.engine.submission import as_block
+
+RECAP_CHARACTERS = 200_000
+
+
+class Cut(NamedTuple):
+    """One way to read a history: an earlier request, its answer, and what is new."""
+
+    asked: str
+    answer: str
+    new: list[ChatMessage]
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+
+
+def bare(answer: str) -> str:
+    """Clients trim an answer and fold its reasoning in, so neither counts."""
+    return "".join(without_reasoning(answer).split())
+
+
+def identify(scope: str, dialogue: list[ChatMessage]) -> str:
+    said: list[object] = []
+    for role, group in groupby(dialogue, lambda message: message.role):
+        if role != "assistant":
+            said += [(as_typed(one.text), [part.source for part in one.files]) for one in group]
+        elif answer := bare("".join(one.text for one in group)):
+            said.append(answer)
+    return digest(scope, said)
+
+
+def cuts(scope: str, dialogue: list[ChatMessage]) -> Iterator[Cut]:
+    if len(dialogue) > 1 and dialogue[-2].role == "user":
+        # A client drops an answer that was stopped before its first word.
+        yield Cut(identify(scope, dialogue[:-1]), "", dialogue[-1:])
+    earlier, new = split(dialogue, "user")
+    asked, answers = split(earlier, "assistant")
+    if asked:
+        yield Cut(identify(scope, asked), bare("".join(one.text for one in answers)), new)
+
+
+def split(dialogue: list[ChatMessage], role: str) -> tuple[list[ChatMessage], list[ChatMessage]]:
+    """All before the messages of this role at the end, and those."""
+    start = len(dialogue)
+    while start and dialogue[start - 1].role == role:
+        start -= 1
+    return dialogue[:start], dialogue[start:]
+
+
+def content(new: list[ChatMessage]) -> list[Block]:
+    text = "\n\n".join(one.text for one in new)
+    files = [part for one in new for part in one.files]
+    if len(text) > MAX_MESSAGE_CHARACTERS or len(files) > MAX_ATTACHMENTS:
+        most = f"{MAX_MESSAGE_CHARACTERS:,} characters and {MAX_ATTACHMENTS} attachments"
+        raise too_large(f"A message may have {most} at most")
+    if not (text.strip() or files):
+        raise RoostError("The last message is empty.")
+    words = Text(text=text if text.strip() else "(See the attachment.)")
+    return [words] + [as_block(part.attachment()) for part in files]
+
+
+def recap(earlier: list[ChatMessage], room: int) -> list[Block]:
+    """With the latest of its images and PDFs, as many as there is `room` for."""
+    files: list[Block] = []
+
+    def lines() -> Iterator[str]:
+        for message in reversed(earlier):
+            said = [without_reasoning(message.text) if message.role != "user" else message.text]
+            for part in message.files:
+                said.append(f"[file {part.name}]")
+                with suppress(RoostError):  # It is history, so it can no longer be mended.
+                    block = as_block(part.attachment())
+                    if isinstance(block, Text):
+                        said.append(block.text)
+                    elif isinstance(block, File) and len(files) < room:
+                        files.insert(0, block)
+            yield f"{message.role}: {clip(' '.join(said).strip(), RECAP_CHARACTERS)}"
+
+    text = from_lines(lines(), RECAP_CHARACTERS)
+    return [Text(text=f"{text}\n\n"), *files] if text else []

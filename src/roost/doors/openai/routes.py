@@ -1,0 +1,153 @@
+"""`/v1/chat/completions` and `/v1/models`."""
+
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from roost.core.base import Json
+from roost.core.budget import Usage
+from roost.core.errors import RoostError
+from roost.doors.common import STREAM_HEADERS, caller_of, run_headers
+from roost.doors.openai import clients, sessions
+from roost.doors.openai.answer import Answer
+from roost.doors.openai.errors import DONE, failure, frame, shaped
+from roost.doors.openai.request import CompletionRequest
+from roost.engine import reach
+from roost.engine.operations import agents
+from roost.engine.operations.base import Caller
+from roost.store.pages import AnyRow
+
+router = APIRouter(prefix="/v1")
+
+
+@router.get("/models")
+async def list_models(request: Request) -> Json:
+    """The agents that the caller can give work to, in OpenAI's format."""
+    caller = caller_of(request)
+    ready = await agents.list_agents(caller)
+    usable = (agent for agent in ready if caller.principal.has("member", agent.namespace))
+    return {"object": "list", "data": [_model(agent) for agent in usable]}
+
+
+@router.get("/models/{agent_id}")
+async def get_model(request: Request, agent_id: str) -> Json:
+    """One agent, in OpenAI's format."""
+    return _model(await agents.get_agent(caller_of(request), agent_id=agent_id))
+
+
+@router.post("/chat/completions")
+async def complete(
+    request: Request,
+    body: CompletionRequest,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> Response:
+    """One run of the agent that `model` names, in OpenAI's format."""
+    caller = caller_of(request)
+    resolved = reach.agent(caller.parts, caller.principal, body.model, "member")
+    body.check()
+    if (text := clients.side_answer(resolved.agent, body.dialogue)) is not None:
+        reply = Reply(body, str(uuid.uuid4()), time.time())
+        if not body.stream:
+            return JSONResponse(reply.whole({"content": text}, Usage()))
+        frames = reply.chunk({"role": "assistant", "content": text}) + reply.end(Usage())
+        return Response(frames, media_type="text/event-stream")
+    chat = [body.user, *map(request.headers.get, clients.CHAT_HEADERS)]
+    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+    run = await sessions.submit(caller, resolved, body, chat, idempotency_key, is_retry)
+    reply, headers = Reply(body, run.id, run.created_at), run_headers(run.id, run.session_id)
+    if body.stream:
+        stream = _stream(caller, run, reply)
+        return StreamingResponse(stream, 200, STREAM_HEADERS | headers, "text/event-stream")
+    answer = Answer(deltas=False)
+    async for batch in caller.engine.follow(run):
+        answer.feed(batch)
+    ended = await caller.engine.outcome(run.id)
+    if not await request.is_disconnected():
+        await sessions.remember(caller, ended, answer)
+    if ended.state != "completed":
+        error = failure(ended)
+        refusal = {"error": str(error), "code": error.code}
+        return JSONResponse(refusal, error.status, headers | {"x-should-retry": "false"})
+    message = {"content": answer.text()}
+    if reasoning := answer.text("reasoning_content"):
+        message["reasoning_content"] = reasoning
+    return JSONResponse(reply.whole(message, ended.usage, answer.finish_reason), headers=headers)
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: CompletionRequest
+    run_id: str
+    created_at: float
+
+    def whole(self, message: Json, usage: Usage, finish_reason: str = "stop") -> Json:
+        choice = _choice(finish_reason, message={"role": "assistant", "refusal": None, **message})
+        return self._head("chat.completion") | {"choices": [choice], "usage": _usage(usage)}
+
+    def chunk(self, delta: Json, finish_reason: str | None = None) -> str:
+        choices = [_choice(finish_reason, delta=delta)]
+        return frame(self._head("chat.completion.chunk") | {"choices": choices})
+
+    def end(self, usage: Usage, finish_reason: str = "stop") -> str:
+        counts, options = "", self.body.stream_options
+        if options and options.include_usage:
+            head = self._head("chat.completion.chunk")
+            counts = frame(head | {"choices": [], "usage": _usage(usage)})
+        return self.chunk({}, finish_reason) + counts + DONE
+
+    def _head(self, kind: str) -> Json:
+        return {
+            "id": f"chatcmpl-{self.run_id}",
+            "object": kind,
+            "created": int(self.created_at),
+            "model": self.body.model,
+        }
+
+
+async def _stream(caller: Caller, run: AnyRow, reply: Reply) -> AsyncIterator[str]:
+    answer = Answer(deltas=True)
+    yield reply.chunk({"role": "assistant", "content": ""})
+    try:
+        async with aclosing(caller.engine.follow(run)) as batches:
+            async for batch in batches:
+                if not batch:
+                    yield ": waiting\n\n"
+                elif pieces := answer.feed(batch):
+                    yield "".join(reply.chunk({channel: text}) for channel, text in pieces)
+        ended = await caller.engine.outcome(run.id)
+        await sessions.remember(caller, ended, answer)
+        if ended.state != "completed":
+            raise failure(ended)
+        yield reply.end(ended.usage, answer.finish_reason)
+    except RoostError as error:
+        yield frame(shaped(error)) + DONE
+
+
+def _choice(finish_reason: str | None, **content: Json) -> Json:
+    return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.total - usage.output_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total,
+        "prompt_tokens_details": {"cached_tokens": usage.cache_read_input_tokens},
+    }
+
+
+def _model(agent: agents.AgentStatus) -> Json:
+    return {
+        "id": agent.id,
+        "object": "model",
+        "created": 0,
+        "owned_by": agent.namespace,
+        "name": agent.name,
+        "description": agent.description,
+    }

@@ -1,0 +1,138 @@
+"""From a request to a run, in the session that its history matches."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from roost.core.base import Json
+from roost.core.config import ResolvedAgent
+from roost.core.messages import Block, Message, Text
+from roost.core.run import MAX_ATTACHMENTS, MAX_MESSAGE_CHARACTERS, Run, RunOptions, too_large
+from roost.doors.openai import clients, history
+from roost.doors.openai.answer import Answer
+from roost.doors.openai.request import CompletionRequest
+from roost.engine.operations.base import Caller
+from roost.engine.parts import Parts
+from roost.engine.submission import Submission
+from roost.store import completions, events
+from roost.store.pages import AnyRow
+
+# The official SDKs try three times, and wait ten minutes for each.
+RETRY_SECONDS = 30 * 60
+
+
+class Taken(Exception):
+    """Another request has gone on from the same answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion(Submission):
+    row: Json
+    is_retry: bool
+
+    def earlier(self, connection: Connection) -> AnyRow | None:
+        if self.idempotency_key or not self.is_retry:
+            return super().earlier(connection)
+        since = time.time() - RETRY_SECONDS
+        return completions.repeated(connection, self.row["asked"], self.fingerprint, since)
+
+    def store(self, connection: Connection, parts: Parts) -> AnyRow:
+        if (follows := self.row["follows"]) and not completions.take(connection, follows):
+            raise Taken
+        run = super().store(connection, parts)
+        completions.add(connection, self.row | {"run_id": run.id})
+        return run
+
+
+async def submit(
+    caller: Caller,
+    resolved: ResolvedAgent,
+    body: CompletionRequest,
+    chat: list[object],
+    key: str | None,
+    is_retry: bool,
+) -> AnyRow:
+    """`chat` is whatever the client says about whose chat this is."""
+    agent, dialogue, instructions = resolved.agent, body.dialogue, body.instructions
+    if len(instructions) > MAX_MESSAGE_CHARACTERS:
+        raise too_large(f"System messages may have {MAX_MESSAGE_CHARACTERS:,} characters at most")
+    scope = history.digest(caller.principal.name, agent.address, chat)
+    asked, told = history.identify(scope, dialogue), history.digest(instructions)
+
+    async def accept(before: AnyRow | None, recap: list[Block], new: list[Block]) -> AnyRow:
+        is_news = before.instructions != told if before else bool(instructions)
+        lead = [_instructions(instructions, before is not None)] if is_news else []
+        row = {
+            "asked": asked,
+            "instructions": told,
+            "follows": before.run_id if before else None,
+            "has_more": agent.runtime != "builtin" or bool(before and before.has_more),
+        }
+        completion = Completion(
+            resolved,
+            caller.principal,
+            Message(role="user", content=[*lead, *recap, *new]),
+            RunOptions(approvals=agent.approvals or "deny"),
+            before.session_id if before else None,
+            idempotency_key=key,
+            fingerprint=history.digest(asked, told, dialogue[-1].text),
+            title=clients.as_typed(dialogue[-1].text),
+            row=row,
+            is_retry=is_retry,
+        )
+        return await caller.engine.accept(completion)
+
+    for cut in history.cuts(scope, dialogue):
+        if before := await caller.read(partial(_match, cut=cut, told=told)):
+            with suppress(Taken):
+                return await accept(before, [], history.content(cut.new))
+    earlier, latest = history.split(dialogue, "user")
+    new = history.content(latest)
+    has_one_session = agent.shared_session or agent.root
+    recap = [] if has_one_session else history.recap(earlier, MAX_ATTACHMENTS + 1 - len(new))
+    return await accept(None, recap, new)
+
+
+async def remember(caller: Caller, run: Run, answer: Answer) -> None:
+    """Call it before the client has the end of the answer, so its next request finds it."""
+
+    def write(connection: Connection) -> None:
+        if run.state == "completed":
+            said = history.digest(history.bare(answer.text()))
+            completions.answer(connection, run.run_id, said, answer.used_tools)
+        elif not run.num_turns:
+            completions.give_back(connection, run.run_id)
+
+    await caller.parts.database.write(write)
+
+
+def _match(connection: Connection, cut: history.Cut, told: str) -> AnyRow | None:
+    """The completion that this history ends with, unless it could be another chat's."""
+    alike = [
+        row
+        for row in completions.alike(connection, cut.asked, history.digest(cut.answer))
+        if row.answer or _so_far(connection, row).startswith(cut.answer)
+    ]
+    alike = [row for row in alike if row.instructions == told] or alike
+    # Sessions that hold nothing but this history can stand in for one another.
+    differ = (row.has_more or not row.answer or row.instructions != told for row in alike)
+    if len(alike) > 1 and any(differ):
+        return None
+    return next((row for row in alike if not row.taken), None)
+
+
+def _so_far(connection: Connection, row: AnyRow) -> str:
+    """The most that a client which left early can have heard."""
+    answer, last = Answer(deltas=True), 0
+    while batch := events.after(connection, row.number, last):
+        answer.feed(batch)
+        last = batch[-1].id
+    return history.bare(answer.text())
+
+
+def _instructions(text: str, replaces: bool) -> Text:
+    whose = "From the user's chat program" + (", in place of its earlier ones" if replaces else "")
+    return Text(text=f"<instructions>\n{whose}:\n{text or '(none)'}\n</instructions>\n\n")
