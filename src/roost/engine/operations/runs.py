@@ -36,6 +36,7 @@ async def list_runs(
     session_id: str | None = None,
     parent_run_id: str | None = None,
     root_run_id: str | None = None,
+    sender: str | None = None,
     state: State | None = None,
     search: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = "",
     limit: Limit = 100,
@@ -47,6 +48,7 @@ async def list_runs(
         "session_id": session_id,
         "parent_run_id": parent_run_id,
         "root_run_id": root_run_id,
+        "sender": sender,
         "state": state,
     }
     equal = {column: value for column, value in asked.items() if value is not None}

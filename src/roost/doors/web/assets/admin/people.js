@@ -1,0 +1,72 @@
+// Users, and namespaces with their members.
+
+import { getAll, getPage, patch, path, post, put, remove } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { money } from "../lib/format.js";
+import { field, input, select } from "../lib/forms.js";
+import { badge, button, paged, section, table } from "../lib/ui.js";
+import { has, isOwner, who } from "../pages/parts.js";
+import { addButton, change, removeButton, rowButton, setPassword } from "./parts.js";
+
+const ROLES = [["member", "Member: starts runs, and sees their own"], ["viewer", "Viewer: sees agents and shared sessions"], ["admin", "Admin: sees and manages everything in it"]];
+
+const nameField = () => field("Name", input("name", { required: true, autocapitalize: "none", pattern: "[a-z0-9][a-z0-9._@\\-]*", maxlength: 63 }), "Lower-case letters and digits, and . _ @ -");
+
+function budgetInWords(budget) {
+  const limits = [["runUsd", "run"], ["dayUsd", "day"], ["monthUsd", "month"]].filter(([key]) => budget?.[key] != null);
+  const words = limits.map(([key, period]) => `${money(budget[key])} a ${period}`);
+  return [...words, budget?.runTokens != null && `${budget.runTokens} tokens a run`].filter(Boolean).join(", ") || "No budget";
+}
+
+function setBudget(name, url, budget) {
+  const limit = (label, key) => field(label, input(key, { type: "number", min: 0, step: "any", placeholder: "No limit", value: budget?.[key] }));
+  const numbers = (values) => Object.fromEntries(Object.entries(values).map(([key, text]) => [key, text === "" ? null : Number(text)]));
+  return change(`Budget of ${name}`, "Save", (values) => patch(url, { budget: { ...budget, ...numbers(values) } }),
+    h("div.pair", limit("USD a day", "dayUsd"), limit("USD a month", "monthUsd")));
+}
+
+export async function users({ me, signal }) {
+  const roles = (user) => (isOwner(user) ? badge("Reaches everything", "accent") : Object.entries(user.roles).map(([namespace, role]) => `${role} in ${namespace}`).join(", ") || h("span.faint", "None yet"));
+  const actions = ({ name, budget }) => [
+    rowButton(`Set the budget of ${name}`, "edit", () => setBudget(name, path`v1/users/${name}`, budget)),
+    rowButton(`Set the password of ${name}`, "key", () => setPassword(name, me)),
+    name !== "owner" && removeButton("Remove", name, "Their tokens, roles and schedules go, and their runs are cancelled. The name stays taken.", () => remove(path`v1/users/${name}`)),
+  ];
+  const add = addButton("New user", () => change("New user", "Create", (body) => post("v1/users", body), nameField()));
+  return section("Users", { actions: add, note: "A user reaches nothing until they have a role in a namespace." },
+    paged(await getPage("v1/users", {}, signal), (rows) => table([
+      { title: "User", class: "name", cell: (user) => who(user.name) },
+      { title: "Roles", class: "grow", cell: roles },
+      { title: "Budget", class: "wide muted", cell: (user) => budgetInWords(user.budget) },
+      { title: "Password", class: "wide muted", cell: (user) => (user.hasPassword ? "Set" : "None") },
+      { title: "", class: "actions", cell: actions },
+    ], rows)));
+}
+
+export async function namespaces({ me, signal }) {
+  const add = isOwner(me) && addButton("New namespace", () => change("New namespace", "Create", (body) => post("v1/namespaces", body), nameField()));
+  const note = "Each holds agents, with their sessions and secrets, for its members alone.";
+  return section("Namespaces", { actions: add, note }, paged(await getPage("v1/namespaces", {}, signal),
+    (rows) => (rows.length ? rows.map((namespace) => members(namespace, me)) : h("p.hint", "You have no role in any namespace. Ask the node's owner for one."))));
+}
+
+function members({ name, members, budget }, me) {
+  const isAdmin = has(me, "admin", name);
+  const url = (user) => path`v1/namespaces/${name}/members/${user}`;
+  const roleField = (value) => field("Role", select("role", ROLES, { value }));
+  const add = async () => {
+    // Only the owner may list the users.
+    const known = isOwner(me) ? (await getAll("v1/users")).filter((user) => !isOwner(user) && !Object.hasOwn(members, user.name)) : [];
+    const user = known.length ? select("user", known.map((one) => one.name)) : input("user", { required: true, autocapitalize: "none" });
+    await change(`Add a member to ${name}`, "Add", ({ user, role }) => put(url(user), { role }), field("User", user), roleField("member"));
+  };
+  const row = ([user, role]) => h("li", who(user), h("span.spacer"), h("span.muted", role), isAdmin && h("span",
+    rowButton(`Change the role of ${user}`, "edit", () => change(`Role of ${user} in ${name}`, "Save", (body) => put(url(user), body), roleField(role))),
+    removeButton("Remove", `${user} from ${name}`, "Their unfinished runs there are cancelled.", () => remove(url(user)))));
+  const listed = Object.entries(members);
+  return h("section.namespace", { "aria-label": name },
+    h("header", h("div.truncate", h("h3", name), h("small", budgetInWords(budget))), h("span.spacer"),
+      isOwner(me) && button("Budget", { kind: "small", onclick: () => setBudget(name, path`v1/namespaces/${name}`, budget) }),
+      isAdmin && button("Add a member", { kind: "small", onclick: add })),
+    h("ul", listed.length ? listed.map(row) : h("li.faint", "No members. Only the owner reaches it.")));
+}

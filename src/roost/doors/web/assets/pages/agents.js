@@ -1,0 +1,58 @@
+// The agents and hosts of the overview.
+
+import { path, remove, withQuery } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
+import { confirm, dialog } from "../lib/forms.js";
+import { icon } from "../lib/icons.js";
+import { badge, button, facts, notice, status, table, time } from "../lib/ui.js";
+import { has, isOwner, who } from "./parts.js";
+
+const presence = (agent) => status(agent.problem ? "unavailable" : agent.presence);
+
+export function agentTable(agents, me) {
+  const open = (agent) => h("button.row-link", { "data-key": agent.id, "aria-label": agent.id, onclick: () => describe(agent, me) }, who(agent.id));
+  return h("div.agents", table([
+    { title: "Agent", class: "name", cell: open },
+    { title: "Status", cell: presence },
+    { title: "Doing", class: "grow wide", cell: (agent) => agent.task ?? h("span.faint", agent.problem ?? agent.description) },
+    { title: "Runs on", class: "wide muted", cell: (agent) => [agent.runtime, agent.model, agent.host].filter(Boolean).join(" · ") },
+    { title: "Protection", cell: protection },
+  ], agents));
+}
+
+function protection({ sandboxed, caveats }) {
+  const sandbox = sandboxed ? badge([icon("shield"), "Sandboxed"]) : badge([icon("unshielded"), "No sandbox"], "warn");
+  return h("div.badges", sandbox, caveats.length > 0 && badge(plural(caveats.length, "caveat"), "warn"));
+}
+
+function describe(agent, me) {
+  const query = { agent: agent.id };
+  dialog(agent.name,
+    agent.description && h("p.muted", agent.description),
+    agent.problem && notice("danger", agent.problem),
+    !agent.sandboxed && notice("warn", "It has no sandbox, so a command that it runs can do all that the user who started it can."),
+    agent.caveats.map((caveat) => notice("warn", caveat)),
+    facts([
+      ["Status", presence(agent)], ["Runtime", agent.runtime], ["Model", agent.model], ["Provider", agent.provider],
+      ["Permission mode", agent.permissionMode], ["Namespace", agent.namespace], ["Host", agent.host],
+      ["Session", agent.sharedSession && "Shared by everyone"],
+    ]),
+    h("div.facts-list", facts([["Doing", agent.task], ["DID", h("code", agent.did)]])),
+    h("div.form-actions",
+      button("Sessions", { href: withQuery("#/sessions", query) }),
+      button("Runs", { href: withQuery("#/runs", query) }),
+      !agent.problem && has(me, "member", agent.namespace) && button("Chat", { kind: "primary", icon: "chat", href: withQuery("#/chat", query) })));
+}
+
+export function hostTable(hosts, me, reload) {
+  const forget = ({ name }) => confirm(`Forget ${name}?`, "Its tokens are revoked, its agents are removed and their runs are cancelled. Their sessions stay.",
+    "Forget", () => remove(path`v1/hosts/${name}`).then(reload));
+  return table([
+    { title: "Host", cell: (host) => h("span.who", icon("host"), host.name) },
+    { title: "Status", cell: (host) => status(host.online ? "online" : "offline") },
+    { title: "Agents", class: "grow muted", cell: (host) => host.agents.join(", ") || "None" },
+    { title: "Since", class: "wide muted", cell: (host) => (host.seenAt ? time(host.seenAt) : "Never joined") },
+    isOwner(me) && { title: "", class: "actions", cell: (host) => button(`Forget ${host.name}`, { icon: "trash", kind: "ghost small", bare: true, onclick: () => forget(host) }) },
+  ].filter(Boolean), hosts);
+}

@@ -1,0 +1,46 @@
+// Small parts that several pages share.
+
+import { h } from "../lib/dom.js";
+import { money } from "../lib/format.js";
+import { select } from "../lib/forms.js";
+import { avatar } from "../lib/ui.js";
+
+const ROLES = ["viewer", "member", "admin"];
+
+export const isOwner = (me) => me.name === "owner";
+
+/** It only decides what is offered. The engine decides what is allowed. */
+export const has = (me, role, namespace) => isOwner(me) || ROLES.indexOf(me.roles[namespace]) >= ROLES.indexOf(role);
+
+export const namespaceOf = (agentId) => (agentId.includes(":") ? agentId.split(":")[0] : "default");
+
+export const isUnfinished = (run) => ["queued", "running", "waiting"].includes(run.state);
+
+/** An agent's id, a user's name, or a sender such as agent:ID. */
+export function who(name) {
+  const bare = name.replace(/^agent:/, "");
+  return h("span.who", avatar(bare), h("span.truncate", bare));
+}
+
+export const cost = (usd) => (usd == null ? h("span.faint", { title: "The model has no known price" }, "unknown") : money(usd));
+
+/** A select of agents whose first option is all of them. `value` may name one that is gone. */
+export function agentFilter(agents, value, onchange) {
+  const ids = new Set([...agents.map(({ id }) => id), value].filter(Boolean));
+  return select("agent", [["", "All agents"], ...ids], { "aria-label": "Agent", value: value ?? "", onchange });
+}
+
+/** The agents that this person may give work to, as options. */
+export function usable(agents, me) {
+  return agents.filter((agent) => agent.status === "ready" && has(me, "member", agent.namespace)).map(({ id }) => id);
+}
+
+/** Draws again whenever its width changes, so that text in a drawing keeps its size. */
+export function fitted(className, draw) {
+  const element = h("div", { class: className });
+  let drawn;
+  new ResizeObserver(([{ contentRect: { width } }]) => {
+    if (width && width !== drawn) element.replaceChildren(draw((drawn = width)));
+  }).observe(element);
+  return element;
+}

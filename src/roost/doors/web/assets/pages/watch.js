@@ -1,0 +1,61 @@
+// Parts of a page that follow the server by asking it again.
+
+import { getPage } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { poll } from "../lib/live.js";
+import { button } from "../lib/ui.js";
+
+const FOCUSABLE = "a, button, summary, [tabindex]";
+
+/** Gives `update(data)`, which draws only what has changed, and keeps the keyboard's place. */
+export function region(element, draw) {
+  let shown;
+  return (data) => {
+    const text = JSON.stringify(data);
+    if (text === shown) return;
+    shown = text;
+    const focused = element.contains(document.activeElement) && document.activeElement;
+    fill(element, draw(data));
+    if (!focused) return;
+    const alike = [...element.querySelectorAll(FOCUSABLE)].filter((other) => identity(other) === identity(focused));
+    (alike.length === 1 ? alike[0] : element.closest(".page-scroll")).focus({ preventScroll: true });
+  };
+}
+
+const identity = (element) => element.dataset.key ?? element.getAttribute("href") ?? element.ariaLabel ?? element.textContent;
+
+/** Calls `show` with what `load` gives, now and every `ms`. Gives the function that does so at once. */
+export async function watch(load, show, ms, signal) {
+  let asked = 0;
+  const reload = async () => {
+    const turn = ++asked;
+    const data = await load();
+    if (turn === asked) show(data);
+  };
+  await reload();
+  poll(reload, ms, signal);
+  return reload;
+}
+
+/** A paged list that stays current. `draw(items, hasMore)` shows it, and `filter(query)` changes it. */
+export async function watchList(url, query, draw, ms, signal) {
+  let depth = 1;
+  const load = async () => {
+    let page = await getPage(url, { limit: 50, ...query }, signal);
+    const items = page.items;
+    for (let read = 1; read < depth && page.next; read++) items.push(...(page = await page.next()).items);
+    return { items, hasMore: Boolean(page.next) };
+  };
+  const more = () => {
+    depth++;
+    return reload();
+  };
+  const element = h("div.stack");
+  const show = region(element, ({ items, hasMore }) => [draw(items, hasMore), hasMore && button("Show more", { kind: "centered", onclick: more })]);
+  const reload = await watch(load, show, ms, signal);
+  const filter = (changed) => {
+    [query, depth] = [changed, 1];
+    return reload();
+  };
+  return { element, reload, filter };
+}

@@ -1,0 +1,22 @@
+import { audit } from "../admin/audit.js";
+import { pairings, secrets, tokens } from "../admin/credentials.js";
+import { namespaces, users } from "../admin/people.js";
+import { h } from "../lib/dom.js";
+import { empty, page, tabs } from "../lib/ui.js";
+import { isOwner } from "../pages/parts.js";
+
+export default async function admin({ params, query, me, signal }) {
+  const isAdmin = isOwner(me) || Object.values(me.roles).includes("admin");
+  const offered = [
+    isOwner(me) && ["users", "Users", users],
+    ["namespaces", "Namespaces", namespaces],
+    ["tokens", "Tokens", tokens],
+    isAdmin && ["secrets", "Secrets", secrets],
+    isOwner(me) && ["pairings", "Telegram", pairings],
+    isAdmin && ["audit", "Audit log", audit],
+  ].filter(Boolean);
+  const current = params.tab ?? offered[0][0];
+  const draw = offered.find(([name]) => name === current)?.[2];
+  const content = draw ? await draw({ me, query, signal }) : empty("admin", "Nothing here for you", "This part does not exist, or your role does not include it.");
+  return page({ title: "Admin" }, tabs(offered.map(([name, label]) => [label, `#/admin/${name}`]), `#/admin/${current}`), h("div.contents", content));
+}

@@ -1,0 +1,56 @@
+import { get, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { href } from "../lib/router.js";
+import { badge, empty, facts, notice, page, section, table, time } from "../lib/ui.js";
+import { isOwner } from "../pages/parts.js";
+
+const TONES = { unverified: "warn", trusted: "ok", curated: "ok", low: "ok", medium: "warn", high: "danger", critical: "danger", allow: "ok", prompt: "warn", deny: "danger" };
+
+const toned = (word, label = word) => badge(label, TONES[word]);
+const spaced = (word) => word.replaceAll("_", " ");
+
+export default async function packages({ params: { name }, me, signal }) {
+  const frame = (content) => page({ title: "Packages" }, content);
+  if (!isOwner(me)) return frame(empty("packages", "Only for the node's owner", "Packages are installed on the machine. Those that are agents show in the overview."));
+  if (name) return inspect(await get(path`v1/packages/${name}`, {}, signal));
+  const all = await get("v1/packages", {}, signal);
+  if (!all.length) return frame(empty("packages", "No packages", ["A package is an agent or a set of tools. ", h("code", "roost install"), " adds one."]));
+  return frame(table([
+    { title: "Package", class: "strong", cell: (one) => one.name },
+    { title: "Summary", class: "grow wide muted", cell: (one) => one.summary },
+    { title: "Version", class: "wide muted", cell: (one) => one.version },
+    { title: "Kind", class: "muted", cell: (one) => one.kind },
+    { title: "Trust", cell: (one) => toned(one.trust) },
+    { title: "Installed", class: "wide number muted", cell: (one) => time(one.installedAt) },
+  ], all, { href: (one) => href`/packages/${one.name}` }));
+}
+
+function inspect(one) {
+  const { network, filesystem, code_execution: programs, data_access: data } = one.permissions;
+  const isCommunity = ["unverified", "verified"].includes(one.trust);
+  const tools = table([
+    { title: "Tool", cell: (tool) => h("code", tool.name) },
+    { title: "Decision", cell: (tool) => toned(tool.decision) },
+    { title: "Risk", class: "wide", cell: (tool) => toned(tool.risk) },
+    { title: "Does", class: "wide muted", cell: (tool) => tool.actionTypes.map(spaced).join(", ") },
+    { title: "Why", class: "grow wide muted", cell: (tool) => h("span", { title: tool.reason }, tool.reason) },
+  ], one.tools);
+  return page({ title: one.name, crumbs: [["Packages", "#/packages"]] },
+    h("div.stack",
+      h("h2.headline", one.summary),
+      one.problem ? notice("danger", one.problem) : notice("ok", "Its files are as they were installed."),
+      one.refusal && notice("warn", one.refusal),
+      h("div.card", facts([
+        ["Version", one.version], ["Kind", one.kind], ["Trust", toned(one.trust)],
+        ["Runs", isCommunity ? "Only in the sandbox" : "May run unsandboxed"],
+        ["Risk", toned(one.risk.level, `${one.risk.level}, ${one.risk.score} of 100`)], ["Installed", time(one.installedAt)],
+      ]))),
+    section("What it asks for", {}, h("div.card", facts([
+      ["Network", [network.level, ...network.allowed_domains].join(", ")], ["Files", spaced(filesystem.level)],
+      ["Programs", spaced(programs.level)], ["Data", spaced(data.level)], ["Model", one.model], ["Calls", one.needs.join(", ")],
+      ["Unasked", one.preApprovedActions.map(spaced).join(", ")],
+      ["Secrets", Object.entries(one.secrets).map(([variable, secret]) => `${variable} from ${secret}`).join(", ")],
+    ]))),
+    one.tools.length > 0 && section("What policy would decide", {}, tools),
+    section("Origin", {}, h("div.card.facts-list", facts([["Source", h("code", one.source)], ["Hash", h("code", one.hash)]]))));
+}

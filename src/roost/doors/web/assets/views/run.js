@@ -1,0 +1,114 @@
+import { get, getAll, getPage, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, duration, plural, shortId } from "../lib/format.js";
+import { ask, confirm, field, select } from "../lib/forms.js";
+import { go, href } from "../lib/router.js";
+import { button, copyButton, facts, notice, page, section, status, table, time } from "../lib/ui.js";
+import { cost, has, isUnfinished, namespaceOf, usable, who } from "../pages/parts.js";
+import { timeline } from "../pages/timeline.js";
+import { region, watch } from "../pages/watch.js";
+
+const EVENTS_AT_ONCE = 200;
+
+export default async function run({ params: { id }, me, signal }) {
+  const [buttons, head, family, steps] = [h("div.row"), h("div.stack"), h("div.contents"), h("div.stack")];
+  const [events, unfolded] = [new Map(), new Set()];
+  let [wanted, last] = [EVENTS_AT_ONCE, 0];
+  const loadEvents = async () => {
+    while (events.size < wanted && events.get(last)?.type !== "done") {
+      const { items, next } = await getPage(path`v1/runs/${id}/timeline`, { cursor: last, limit: EVENTS_AT_ONCE }, signal);
+      for (const event of items) events.set(event.id, event);
+      last = Math.max(last, items.at(-1)?.id ?? 0);
+      if (!next) return false;
+    }
+    return events.get(last)?.type !== "done";
+  };
+  const load = async () => {
+    const found = await get(path`v1/runs/${id}`, {}, signal);
+    const [tree, hasMore] = await Promise.all([getAll("v1/runs", { rootRunId: found.rootRunId }, signal), loadEvents()]);
+    return { found, tree, hasMore };
+  };
+  const more = () => {
+    wanted = events.size + EVENTS_AT_ONCE;
+    return reload();
+  };
+  const show = {
+    buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
+    head: region(head, summary),
+    family: region(family, (tree) => tree.length > 1 && section("Delegation", { note: "A run's cost includes the tasks below it." }, treeTable(tree, id))),
+    steps: region(steps, ({ size, hasMore }) => [
+      size ? timeline([...events.values()], unfolded) : h("p.muted", "Nothing has happened yet."),
+      hasMore && button("Show later events", { kind: "centered", onclick: more }),
+    ]),
+  };
+  const reload = await watch(load, ({ found, tree, hasMore }) => {
+    const { runId, agentId, sender, state } = found;
+    show.buttons({ runId, agentId, sender, state });
+    show.head(found);
+    show.family(tree);
+    show.steps({ size: events.size, hasMore });
+  }, 1500, signal);
+  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, head, family, section("Timeline", {}, steps));
+}
+
+/** A member sees other people's runs in a shared session, and may not change those. */
+function mayChange({ agentId, sender }, me) {
+  const isAnothers = sender !== me.name && !sender.includes(":");
+  return has(me, isAnothers ? "admin" : "member", namespaceOf(agentId));
+}
+
+function actions(run, me, reload) {
+  const act = (verb, body) => post(path`v1/runs/${run.runId}/${verb}`, body);
+  const open = ({ runId }) => go(path`/runs/${runId}`);
+  const cancel = () => confirm("Cancel this run?", "Its processes end, and so do the tasks that it has sent.", "Cancel the run", () => act("cancel").then(reload));
+  const reassign = async () => {
+    const others = usable(await get("v1/agents"), me).filter((id) => id !== run.agentId);
+    if (!others.length) throw new Error("There is no other agent that you may give work to.");
+    const hint = `It gets the same message, in a new session.${isUnfinished(run) ? " This run is cancelled first." : ""}`;
+    ask("Reassign this run", { submit: "Reassign", onsubmit: (body) => act("reassign", body).then(open) }, field("Agent", select("agentId", others), hint));
+  };
+  return [
+    button("Reassign", { onclick: reassign }),
+    isUnfinished(run) ? button("Cancel", { icon: "stop", kind: "danger", onclick: cancel }) : button("Retry", { icon: "retry", onclick: () => act("retry").then(open) }),
+  ];
+}
+
+function summary(run) {
+  const link = (to, id) => id && h("a.mono", { href: href`/${to}/${id}` }, shortId(id));
+  const { output_tokens: output, ...input } = run.usage;
+  return [
+    h("h2.headline", run.summary),
+    run.error && notice(run.state === "failed" ? "danger" : "", run.error, " ", h("code.faint", run.code)),
+    run.approvals.length > 0 && notice("warn", `It waits for a decision on ${run.approvals.map(({ toolName }) => toolName).join(", ")}. `, h("a", { href: "#/approvals" }, "Open the approvals")),
+    run.denied.length > 0 && notice("warn", `${plural(run.denied.length, "call")} refused: ${[...new Set(run.denied.map(({ toolName }) => toolName))].join(", ")}.`),
+    h("div.card.run-facts", facts([
+      ["State", status(run.state)],
+      ["Agent", who(run.agentId)],
+      ["Taken over by", run.fallbackAgentId && who(run.fallbackAgentId)],
+      ["From", who(run.sender)],
+      ["Started", time(run.createdAt)],
+      ["Working time", !isUnfinished(run) && duration(run.durationMs)],
+      ["Cost", cost(run.costUsd)],
+      ["Tokens", `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
+      ["Session", link("sessions", run.sessionId)],
+      ["Retry of", link("runs", run.retryOf)],
+      ["Receipt", run.receipt && h("span.copyable", h("code", shortId(run.receipt)), copyButton(run.receipt, "Copy the receipt"))],
+    ])),
+    run.text && h("div.card.answer", h("small", isUnfinished(run) ? "Last said" : "Answer"), h("p", { tabindex: 0 }, run.text)),
+  ];
+}
+
+function treeTable(runs, currentId) {
+  const ids = new Set(runs.map(({ runId }) => runId));
+  // A parent in another namespace may be out of reach.
+  const children = Map.groupBy(runs.toReversed(), ({ parentRunId }) => (ids.has(parentRunId) ? parentRunId : null));
+  const below = (parent, depth) => (children.get(parent) ?? []).flatMap((run) => [{ ...run, depth }, ...below(run.runId, depth + 1)]);
+  const branch = (run) => h("span.branch", { style: { "--depth": run.depth }, class: run.depth > 0 && "child", "aria-current": run.runId === currentId && "true" }, who(run.agentId));
+  return h("div.tree", table([
+    { title: "Agent", cell: branch },
+    { title: "Message", class: "grow wide", cell: (run) => run.summary },
+    { title: "State", cell: (run) => status(run.state) },
+    { title: "Took", class: "wide number muted", cell: (run) => (isUnfinished(run) ? "–" : duration(run.durationMs)) },
+    { title: "Cost", class: "number", cell: (run) => cost(run.costUsd) },
+  ], below(null, 0), { href: (run) => href`/runs/${run.runId}` }));
+}

@@ -1,0 +1,48 @@
+import { download, get, path, remove, withQuery } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { plural, shortId } from "../lib/format.js";
+import { confirm } from "../lib/forms.js";
+import { go, href } from "../lib/router.js";
+import { button, codeBlock, facts, notice, page, time } from "../lib/ui.js";
+import { has, who } from "../pages/parts.js";
+import { transcript } from "../transcript/index.js";
+
+export default async function session({ params: { id }, me, signal }) {
+  const url = path`v1/sessions/${id}`;
+  const { metadata: found } = await get(url, { messages: false }, signal);
+  const { namespace, owner } = found;
+  const drop = () => confirm("Delete this session?", "Its runs, its signed record and its clone go with it. What it spent still counts.",
+    "Delete", () => remove(url).then(() => go("/sessions")));
+  const actions = [
+    has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
+    has(me, "member", namespace) && button("Continue in chat", { kind: "primary", href: href`/chat/${id}` }),
+  ];
+  const about = h("div.card", facts([
+    ["Agent", who(found.agentId)], ["Owner", who(owner)], ["Runtime", found.runtime], ["Model", found.model],
+    ["Permission mode", found.permissionMode], ["Started", time(found.createdAt)],
+    ["Runs", h("a", { href: withQuery("#/runs", { session: id }) }, "List them")],
+  ]));
+  return page({ title: shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
+    h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, signal })));
+}
+
+function record(url, fileName, signal) {
+  const result = h("div.stack", { role: "status" });
+  // Only on request, since it reads and hashes the whole session.
+  const check = async () => fill(result, verdict(await get(`${url}/verification`, {}, signal), fileName));
+  return h("section.card.stack.record",
+    h("div", h("h2", "Signed record"), h("p.muted", "The agent signs each run as it ends.")),
+    h("div.row", button("Verify", { icon: "shield", onclick: check }), button("Export", { icon: "download", onclick: () => download(`${url}/record`, fileName) })),
+    result);
+}
+
+function verdict({ intact, problem, runs, events, signers, node }, fileName) {
+  if (intact == null) return notice("", "No run has ended yet, so nothing is signed.");
+  if (!intact) return notice("danger", h("b", "The record does not verify. "), problem);
+  return [
+    notice("ok", h("b", "The record is intact. "), `${plural(runs, "run")} and ${plural(events, "event")}.`),
+    h("div.facts-list", facts(signers.map(({ agentId, did }) => [`Signed by ${agentId}`, h("code", did)]))),
+    h("p.muted", "That is this server's word. To check it elsewhere, export it and run:"),
+    codeBlock(`roost verify ${fileName} --did ${node}`),
+  ];
+}
