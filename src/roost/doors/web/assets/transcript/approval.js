@@ -1,0 +1,63 @@
+// A request that waits on a person, in a transcript or in the inbox.
+
+import { path, post } from "../lib/api.js";
+import { h, literal } from "../lib/dom.js";
+import { input } from "../lib/forms.js";
+import { icon } from "../lib/icons.js";
+import { unlessExpected } from "../lib/live.js";
+import { refreshPending } from "../lib/pending.js";
+import { button, report, time, whileBusy } from "../lib/ui.js";
+import { inFull, toolIcon } from "./calls.js";
+
+/** `approval` is as the API lists it. `context` goes under the heading. */
+export function approvalCard(approval, asker, context) {
+  const { approvalId, kind, toolName, expiresAt } = approval;
+  const decide = async (decision, answer) => {
+    try {
+      await post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null });
+      card.querySelector("fieldset").disabled = true;
+    } finally {
+      refreshPending().catch(unlessExpected);
+    }
+  };
+  const isQuestion = kind === "question";
+  const title = isQuestion ? [asker, " has a question"] : [asker, " wants to use ", literal(toolName)];
+  const card = h("section.approval", { "aria-label": isQuestion ? "Question" : "Approval" },
+    h("header", isQuestion ? icon("chat") : toolIcon(toolName), h("h2", title), h("small.wide", "Expires ", time(expiresAt))),
+    context,
+    (isQuestion ? question : permission)(approval, decide));
+  // In a list, the second half of a double click would land on the card that moved up.
+  card.addEventListener("click", (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.stopPropagation();
+    event.preventDefault();
+  }, { capture: true });
+  return card;
+}
+
+function permission({ toolName, input: given }, decide) {
+  const reason = input("reason", { placeholder: "Reason, if you refuse", "aria-label": "Reason, if you refuse" });
+  const always = `Stop asking about ${toolName} in this session, whatever its arguments`;
+  return h("fieldset", inFull(given), h("footer", reason,
+    button("Refuse", { onclick: () => decide("deny", reason.value) }),
+    button("Always allow", { title: always, onclick: () => decide("allow_always") }),
+    button("Allow", { kind: "primary", onclick: () => decide("allow_once") })));
+}
+
+function question({ input: { question, options, allow_multiselect: many } }, decide) {
+  const choices = (Array.isArray(options) ? options : []).map((option) =>
+    h("label.choice", h("input", { type: many ? "checkbox" : "radio", name: "answer", value: option }), h("span", literal(option))));
+  const placeholder = choices.length ? "Or in your own words" : "Your answer";
+  const own = input("own", { placeholder, "aria-label": placeholder });
+  const send = button("Answer", { kind: "primary", type: "submit" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const answer = [...new FormData(event.target).getAll("answer"), own.value.trim()].filter(Boolean).join(", ");
+    if (answer) whileBusy(send, () => decide("allow_once", answer)).catch(report);
+    else own.focus();
+  };
+  return h("form", { onsubmit }, h("fieldset",
+    h("p.verbatim", literal(question ?? "")),
+    choices.length > 0 && h("div.choices", choices),
+    h("footer", own, button("Skip", { onclick: () => decide("deny") }), send)));
+}

@@ -1,0 +1,43 @@
+// A session's conversation: its newest page at once, older ones on demand, and the rest live.
+
+import { get, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { follow } from "../lib/live.js";
+import { button, notice } from "../lib/ui.js";
+import { Log } from "./log.js";
+import { drawn } from "./markdown.js";
+
+const PAGE = 200;
+
+/** `session` and `me` are as the API gives them. `onStatus` hears how the session stands. */
+export async function transcript(session, { me, signal, onStatus }) {
+  const url = path`v1/sessions/${session.id}`;
+  const log = new Log(session.agentId, me.name);
+  const load = async (before) => {
+    const page = await get(`${url}/transcript`, { limit: PAGE, before }, signal);
+    const element = h("div.entries");
+    for (const entry of page.entries.toReversed()) log.add(element, entry, false);
+    await drawn();
+    return { ...page, element };
+  };
+  const newest = await load();
+  let oldest = newest;
+
+  const showEarlier = async () => {
+    const anchor = oldest.element;
+    const page = await load(oldest.older);
+    const top = anchor.getBoundingClientRect().top;
+    anchor.before((oldest = page).element);
+    earlier.hidden = !page.older;
+    anchor.closest(".page-scroll")?.scrollBy(0, anchor.getBoundingClientRect().top - top);
+  };
+  const earlier = button("Show earlier", { kind: "centered small", hidden: !newest.older, onclick: showEarlier });
+  const element = h("div.transcript", { role: "log", "aria-live": "off" }, earlier, newest.element);
+
+  const hear = ({ type, data }) => {
+    if (type === "entry") log.add(newest.element, data, true);
+    else if (type === "status") onStatus?.(data);
+  };
+  follow(`${url}/events`, hear, { after: newest.after, signal }).catch((error) => element.append(notice("danger", error.message)));
+  return element;
+}
