@@ -15,6 +15,7 @@ from roost.core.budget import Usage
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.core.remote import RemoteAgent
+from roost.doors.a2a import pushes
 from roost.doors.telegram import door as telegram
 from roost.doors.telegram.tools import telegram_tools
 from roost.engine import inbox_messages, scheduler, schedules
@@ -83,6 +84,7 @@ class Node:
 
     @cached_property
     def api(self) -> "FastAPI":
+        from roost.doors.a2a import routes as a2a
         from roost.doors.http.api import create_api
         from roost.doors.mcp import routes as mcp
         from roost.doors.openai import routes as openai
@@ -92,6 +94,7 @@ class Node:
         api = create_api(lambda: self.resolved.config, self._accepted_tokens, self._lifespan)
         api.include_router(mcp.router)
         api.include_router(openai.router)
+        api.include_router(a2a.router)
         api.include_router(web.router)
         api.add_middleware(ErrorShape)
         api.state.engine = self._engine
@@ -169,6 +172,7 @@ class Node:
                 self.tokens.append(owner_token(self.home))
                 await self.engine.recover()
                 stack.push_async_callback(_cancel, asyncio.create_task(parts.outbox.serve()))
+                stack.push_async_callback(_cancel, asyncio.create_task(pushes.serve(parts)))
                 firing = scheduler.serve(self.engine)
                 stack.push_async_callback(_cancel, asyncio.create_task(firing))
                 stack.push_async_callback(_cancel, asyncio.create_task(telegram.serve(self.engine)))

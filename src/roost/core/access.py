@@ -46,3 +46,5 @@ class Principal(Record):
 
 
 THE_OWNER = Principal(name=OWNER, is_owner=True)
+NOBODY = Principal(name="")
+"""Whoever asks for a card with no credential. They reach nothing."""

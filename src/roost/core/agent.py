@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from roost.core.access import SYSTEM, Slug
 from roost.core.base import Settings
 from roost.core.budget import Budget
+from roost.core.card import Card
 from roost.core.functions import Function, FunctionTool, Hook, HookEvent, HookGroup, as_tool
 from roost.core.github import Repository
 from roost.core.policy import PermissionMode, Policy
@@ -191,6 +192,10 @@ class Agent(Settings):
     """One lasting session for everyone who reaches the agent."""
     approvers: list[str] = []
     """Users who may allow its tool calls. Without a sandbox, only they and the owner may."""
+    public: bool = False
+    """Anyone may read its A2A card. Sending it work still takes a token."""
+    card: Card = Card()
+    """What its A2A card says, besides its name and description."""
     root: bool = False
     """The node's own agent: for the owner alone, with the node's operations as tools."""
 
@@ -248,6 +253,8 @@ class Agent(Settings):
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
         if self.root != (self.namespace == SYSTEM):
             raise ValueError(f"root agents, and no others, are in the namespace {SYSTEM}")
+        if self.root and self.public:
+            raise ValueError("a root agent cannot be `public`")
         if self.root and (not self.model or self.fallback):
             raise ValueError("a root agent must name its `model`, and can have no `fallback`")
         return self

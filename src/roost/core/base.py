@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
+
+
+def omitted(default: Any = None) -> Any:
+    """A field that stays out of the JSON while it has this value."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Record(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from roost.core.base import Json, Record
+from roost.core.base import Json, Record, omitted
 from roost.core.budget import Usage
 from roost.core.messages import Message
 
@@ -74,6 +74,8 @@ class Assistant(Event):
     type: Literal["assistant"] = "assistant"
     message: Message
     usage: Usage = Usage()
+    standalone: bool = omitted(False)
+    """A plain reply, which an A2A caller that waits gets as a message and not as a task."""
 
 
 class ToolStarted(Event):
@@ -96,7 +98,11 @@ class ToolResult(Event):
 
 
 class Artifact(Event):
-    """Something to show beside the text: a `diff` ({path, diff}) or a `plan` ({entries})."""
+    """Something to show beside the text.
+
+    A `diff` ({path, diff}), a `plan` ({entries}), `data` ({value}), a `file` ({name, media_type,
+    data} with base64), a `link` ({name, media_type, url}), or a kind of the runtime's own.
+    """
 
     type: Literal["artifact"] = "artifact"
     kind: str
@@ -122,6 +128,7 @@ class ApprovalResolved(Event):
     decision: Literal["allow_once", "allow_always", "deny", "expired", "cancelled"]
     decided_by: str | None = None
     answer: str | None = None
+    message_id: str | None = omitted()
 
 
 class Compact(Event):

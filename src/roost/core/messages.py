@@ -4,12 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from roost.core.base import Json, Record
+from roost.core.base import Json, Record, omitted
+
+JSON = "application/json"
 
 
 class Text(Record):
     type: Literal["text"] = "text"
     text: str
+    media_type: str | None = omitted()
+    """application/json for what its sender gave as data."""
 
 
 class Thinking(Record):
@@ -47,6 +51,8 @@ Block = Annotated[Text | Thinking | File | ToolUse | ToolReturn, Field(discrimin
 class Message(Record):
     role: Literal["user", "assistant"]
     content: list[Block]
+    id: str | None = omitted()
+    """Its sender's id for it, where the door has such ids."""
 
     @property
     def text(self) -> str:

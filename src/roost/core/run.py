@@ -22,6 +22,7 @@ UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
 Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
+MAX_ANSWER_CHARACTERS = 100_000
 MAX_ATTACHMENTS = 20
 MAX_ATTACHMENT_BYTES = 10 * 2**20
 

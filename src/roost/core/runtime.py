@@ -102,6 +102,8 @@ class Verdict(Record):
     allowed: bool
     text: str = ""
     """The answer to a question, or the reason for a refusal, in words for the model."""
+    message_id: str | None = None
+    """Of the message that brought the decision, where the door has such ids."""
 
 
 class Context(Protocol):

@@ -11,7 +11,7 @@ from typing import get_args
 from sqlalchemy import Connection
 
 from roost.core.errors import RoostError
-from roost.core.events import ApprovalRequested, ApprovalResolved, Notice
+from roost.core.events import ApprovalRequested, Notice
 from roost.core.guard import guarded
 from roost.core.policy import Policy, Ruling, matches
 from roost.core.run import Decision
@@ -149,6 +149,7 @@ def decide(
     decision: Decision,
     answer: str | None,
     by: str,
+    message_id: str | None = None,
 ) -> AnyRow:
     if decision not in get_args(Decision):
         raise RoostError(f"Invalid request: the decisions are {', '.join(get_args(Decision))}")
@@ -167,7 +168,9 @@ def decide(
     if answer and shown != answer:
         place = (run.session_id, run.id, f"answer/{approval.id}")
         parts.checkpoints.add_call(connection, *place, Outcome(text=answer))
-    return _settle(connection, approval, decision=decision, answer=shown, decided_by=by)
+    return _settle(
+        connection, approval, decision=decision, answer=shown, decided_by=by, message_id=message_id
+    )
 
 
 def withdraw(connection: Connection, run_id: str) -> list[AnyRow]:
@@ -179,14 +182,7 @@ def withdraw(connection: Connection, run_id: str) -> list[AnyRow]:
 
 
 def log_decision(log: RunLog, approval: AnyRow) -> None:
-    log.announce(
-        ApprovalResolved(
-            approval_id=approval.id,
-            decision=approval.decision,
-            decided_by=approval.decided_by,
-            answer=approval.answer,
-        )
-    )
+    log.announce(approvals.resolution(approval))
     log.defer(lambda c: approvals.change(c, approval.id, logged=True))
 
 
@@ -206,9 +202,11 @@ def _settle(connection: Connection, approval: AnyRow, **outcome: object) -> AnyR
 
 def _verdict(approval: AnyRow, answer: str) -> Verdict:
     if approval.decision in ("allow_once", "allow_always"):
-        return Verdict(allowed=True, text=answer)
+        return Verdict(allowed=True, text=answer, message_id=approval.message_id)
     if approval.decision != "deny":
         return Verdict(allowed=False, text="Nobody decided in time, so the answer is no.")
     refusal = "refused this call" if approval.kind == "tool" else "chose not to answer"
     reason = f": {answer}" if answer else "."
-    return Verdict(allowed=False, text=f"The person {refusal}{reason}")
+    return Verdict(
+        allowed=False, text=f"The person {refusal}{reason}", message_id=approval.message_id
+    )

@@ -202,12 +202,17 @@ class Engine:
             await asyncio.wait([active.task], timeout=GRACE_SECONDS)
 
     async def decide(
-        self, principal: Principal, approval_id: str, decision: Decision, answer: str | None = None
+        self,
+        principal: Principal,
+        approval_id: str,
+        decision: Decision,
+        answer: str | None = None,
+        message_id: str | None = None,
     ) -> AnyRow:
         def store(connection: Connection) -> AnyRow:
             reach.approval(connection, self.parts, principal, approval_id)
             return approvals.decide(
-                connection, self.parts, approval_id, decision, answer, principal.name
+                connection, self.parts, approval_id, decision, answer, principal.name, message_id
             )
 
         # Shielded, or a caller that goes away would leave the run unaware of the decision.

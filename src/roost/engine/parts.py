@@ -57,6 +57,8 @@ class Parts:
     """The scheduler's."""
     outbox: Outbox
     bell: Bell = field(default_factory=Bell)
+    pushes: Alarm = field(default_factory=Alarm)
+    """That of A2A's push notifications."""
     inboxes: Inboxes = field(default_factory=Inboxes)
     tallies: Tallies = field(default_factory=Tallies)
     tool_sources: list[ToolSource] = field(default_factory=list)

@@ -75,10 +75,11 @@ async def prepare(
 
     if session.owner == EVERYONE and not agent.root:
         content = [Text(text=f"(From {run.sender}.) "), *message.content]
-        message = Message(role="user", content=content)
+        message = message.model_copy(update={"content": content})
     if notes := [_note(parts, row) for row in stored.notes]:
-        message = Message(role="user", content=[*notes, *message.content])
-        recorder.message = Message(role="user", content=[*notes, *stored.message.content])
+        message = Message(id=message.id, role="user", content=[*notes, *message.content])
+        content = [*notes, *stored.message.content]
+        recorder.message = Message(id=message.id, role="user", content=content)
     tools = {
         tool.offer.name: tool
         for source in parts.tool_sources

@@ -1,5 +1,7 @@
 """Authorization, in one place. What a principal cannot see is not found, like a made-up id."""
 
+from contextlib import suppress
+
 from sqlalchemy import Connection
 
 from roost.core.access import Principal, Role
@@ -26,6 +28,25 @@ def agent(parts: Parts, principal: Principal, address: str, role: Role) -> Resol
     if not principal.has("viewer", found.agent.namespace):
         raise NotFound("agent")
     namespace(principal, found.agent.namespace, role)
+    return found
+
+
+def tenant(parts: Parts, principal: Principal, name: str, role: Role) -> ResolvedAgent:
+    """The agent with this address, or else the first shared agent of the namespace so named."""
+    with suppress(NotFound):
+        return agent(parts, principal, name, role)
+    for address, found in parts.resolved.agents.items():
+        if found.agent.namespace == name and found.agent.shared_session:
+            return agent(parts, principal, address, role)
+    raise NotFound("agent")
+
+
+def card(parts: Parts, principal: Principal, name: str) -> ResolvedAgent:
+    """An agent whose card the principal may read."""
+    with suppress(NotFound):
+        return tenant(parts, principal, name, "viewer")
+    if not (found := parts.agent(name)).agent.public:
+        raise NotFound("agent")
     return found
 
 

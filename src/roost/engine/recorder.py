@@ -181,4 +181,4 @@ def _without_data(message: Message) -> Message:
         block.model_copy(update={"data": ""}) if isinstance(block, File) else block
         for block in message.content
     ]
-    return Message(role=message.role, content=content)
+    return message.model_copy(update={"content": content})

@@ -49,11 +49,13 @@ class Submission:
     traceparent: str = field(default_factory=traces.traceparent.get)
     title: str = ""
     """What the summary is made from, if not the whole message."""
+    session_name: str | None = None
+    """In place of `session_id`: the sender's own name for a session, which its first use opens."""
 
     async def check(self, parts: Parts) -> str | None:
         """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
         agent, session = self.resolved.agent, None
-        if self.session_id is not None or agent.shared_session or agent.root:
+        if self.session_id is not None or self.session_name or agent.shared_session or agent.root:
             session = await parts.database.read(self._session)
         changes = session.changes if session else {}
         given = changes.get("permission_mode", agent.permission_mode)
@@ -116,6 +118,7 @@ class Submission:
                 "summary": " ".join(start.split()),
                 "own_key": self.resolved.is_defined,
                 "retry_of": self.retry_of,
+                "session_name": self.session_name,
                 "idempotency_key": self.idempotency_key,
                 "fingerprint": self.fingerprint,
                 "options": self.options.model_dump(exclude_none=True),
@@ -129,13 +132,15 @@ class Submission:
         return run
 
     def _session(self, connection: Connection) -> AnyRow | None:
-        agent = self.resolved.agent
-        if self.session_id is None:
+        agent, session_id = self.resolved.agent, self.session_id
+        if name := self.session_name:
+            session_id = runs.named_session(connection, self.sender.name, agent.address, name)
+        if session_id is None:
             is_shared = agent.shared_session or agent.root
             return (
                 sessions.shared(connection, agent.namespace, agent.address) if is_shared else None
             )
-        session = reach.session(connection, self.sender, self.session_id)
+        session = reach.session(connection, self.sender, session_id)
         if (session.namespace, session.agent_id) != (agent.namespace, agent.address):
             raise NotFound("session")
         return session

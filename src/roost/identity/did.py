@@ -4,6 +4,7 @@ import json
 from functools import lru_cache
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from roost.core.agent import Agent
 from roost.core.base import Json
@@ -24,6 +25,11 @@ class Signer:
 
     def sign(self, message: bytes) -> str:
         return self._key.sign(message).hex()
+
+    @property
+    def pem(self) -> bytes:
+        """The private key, for a library that signs by itself."""
+        return self._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 def public_key(did: str) -> Ed25519PublicKey:
@@ -51,9 +57,12 @@ def agent_did(key: NodeKey, agent: Agent) -> str:
     return agent_signer(key, agent.namespace, agent.id, agent.model).did
 
 
+def key_id(did: str) -> str:
+    return f"{did}#{did.removeprefix('did:key:')}"
+
+
 def did_document(did: str) -> Json:
-    multibase = did.removeprefix("did:key:")
-    method = f"{did}#{multibase}"
+    method = key_id(did)
     return {
         "@context": [
             "https://www.w3.org/ns/did/v1",
@@ -65,7 +74,7 @@ def did_document(did: str) -> Json:
                 "id": method,
                 "type": "Ed25519VerificationKey2020",
                 "controller": did,
-                "publicKeyMultibase": multibase,
+                "publicKeyMultibase": did.removeprefix("did:key:"),
             }
         ],
         "authentication": [method],

@@ -91,6 +91,8 @@ def _blocks(blocks: list[Block], redactor: Redactor) -> list[Block]:
     pieces = [piece for one in blocks if isinstance(one, Text) for piece in stream.feed(one.text)]
     texts = iter([*pieces, *stream.finish()])
     return [
-        Text(text=next(texts)) if isinstance(block, Text) else redacted(block, redactor)
+        block.model_copy(update={"text": next(texts)})
+        if isinstance(block, Text)
+        else redacted(block, redactor)
         for block in blocks
     ]

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.errors import NotFound
+from roost.core.events import ApprovalResolved
 from roost.core.run import Approval, DeniedCall
 from roost.core.runtime import Call
 from roost.store.pages import AnyRow, Page, page
@@ -79,6 +80,16 @@ def oldest_pending(
     query = _PENDING.where(approvals.c.number > (cursor or 0)).limit(limit + 1)
     query = query.join(runs).where(seen_runs(principal))
     return page(connection.execute(query).all(), limit, _view, lambda row: row.number)
+
+
+def resolution(row: AnyRow) -> ApprovalResolved:
+    return ApprovalResolved(
+        approval_id=row.id,
+        decision=row.decision,
+        decided_by=row.decided_by,
+        answer=row.answer,
+        message_id=row.message_id,
+    )
 
 
 def _view(row: AnyRow) -> Approval:

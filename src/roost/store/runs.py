@@ -58,6 +58,12 @@ def with_key(connection: Connection, owner: str, key: str) -> AnyRow | None:
     return connection.execute(query).first()
 
 
+def named_session(connection: Connection, owner: str, agent_id: str, name: str) -> str | None:
+    query = select(runs.c.session_id).filter_by(owner=owner, agent_id=agent_id, session_name=name)
+    found: str | None = connection.scalar(query.order_by(runs.c.number).limit(1))
+    return found
+
+
 def change(connection: Connection, run_id: str, **values: object) -> None:
     connection.execute(_UPDATE, {"run": run_id, **values})
 

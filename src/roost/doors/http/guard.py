@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from roost.core.access import THE_OWNER
+from roost.core.access import NOBODY, THE_OWNER
 from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.traces import traceparent
@@ -31,6 +31,7 @@ MAX_WEBHOOK_BODY_BYTES = 2**20
 WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
 WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inbox agent there.
 OPEN_PATHS = ("/health", "/v1/health", "/ready", "/v1/login", "/.well-known/did.json")
+CARD_PATH = re.compile(r"(/a2a/[^/]+(/0\.3)?)?/\.well-known/agent-card\.json")
 PAGE_PATH = re.compile("/?|/assets/.*|/sign-in")
 
 
@@ -127,6 +128,9 @@ class Guard:
         if not given and (held := sign_in.token_of(request)):
             given, scope["user"] = await signed_in(engine_of(request).parts, held, tokens)
             return given
+        if not given and CARD_PATH.fullmatch(path) and scope.get("method") == "GET":
+            scope["user"] = NOBODY
+            return None
         if not given:
             raise Unauthorized("send Authorization: Bearer TOKEN")
         if WORKER_PATH.fullmatch(path):

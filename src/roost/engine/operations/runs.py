@@ -9,7 +9,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from roost.core.base import CamelRecord, Json
-from roost.core.run import Approval, Decision, Run, State
+from roost.core.run import MAX_ANSWER_CHARACTERS, Approval, Decision, Run, State
 from roost.engine import reach
 from roost.engine.operations.base import Caller, Cursor, Limit, operation
 from roost.store import approvals, events, runs, seals
@@ -122,7 +122,7 @@ async def decide(
     caller: Caller,
     approval_id: str,
     decision: Decision,
-    answer: Annotated[str | None, Field(max_length=100_000)] = None,
+    answer: Annotated[str | None, Field(max_length=MAX_ANSWER_CHARACTERS)] = None,
 ) -> Decided:
     """Decide an approval. `answer` answers a question, or gives the reason for a refusal."""
     approval = await caller.engine.decide(caller.principal, approval_id, decision, answer)

@@ -1,5 +1,6 @@
 """The schema. A change here needs a migration. Times are seconds since the epoch."""
 
+from roost.store.tables.a2a import pushes
 from roost.store.tables.automation import deliveries, outbox, schedules
 from roost.store.tables.base import facts, metadata
 from roost.store.tables.chat import (
@@ -57,6 +58,7 @@ __all__ = [
     "namespaces",
     "outbox",
     "pairings",
+    "pushes",
     "runs",
     "schedules",
     "seals",

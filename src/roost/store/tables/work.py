@@ -69,6 +69,8 @@ runs = Table(
     Column("expires_at", Double),
     Column("reported", Text),
     Column("retry_of", Text),
+    # What its owner calls its session, in a protocol whose clients choose such names.
+    Column("session_name", Text),
     Column("idempotency_key", Text),
     Column("fingerprint", Text),
     Column("options", JSON, nullable=False),
@@ -95,6 +97,7 @@ runs = Table(
     Column("created_at", Double, nullable=False),
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_session", "session_id"),
+    Index("runs_by_session_name", "session_name"),
     Index("runs_by_root", "root_run_id"),
     Index("runs_by_state", "state"),
     Index("runs_by_key", "owner", "idempotency_key", unique=True),
@@ -144,6 +147,7 @@ approvals = Table(
     Column("decision", Text),
     Column("answer", Text),
     Column("decided_by", Text),
+    Column("message_id", Text),
     # Whether the run's log has the decision yet.
     Column("logged", Boolean, nullable=False),
     Index("approvals_by_id", "id", unique=True),

@@ -1,0 +1,96 @@
+"""JSON-RPC and REST, in 1.0 and 0.3. The SDK parses, streams and words the errors."""
+
+import logging
+
+from a2a.extensions.common import HTTP_EXTENSION_HEADER, get_requested_extensions
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.response_helpers import build_error_response
+from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
+from a2a.utils.errors import ContentTypeNotSupportedError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from roost.core.run import too_large
+from roost.doors.a2a.content import MAX_DEPTH, MAX_VALUES, is_small
+from roost.doors.a2a.errors import rest_refusal
+from roost.doors.a2a.handler import Handler
+
+# Of the levels that a request has around a data part.
+ENVELOPE_DEPTH = 6
+NOT_JSON = ContentTypeNotSupportedError("Send Content-Type: application/json")
+
+# These log each bad request with a traceback, and quote it. `errors` logs what is Roost's fault.
+for name in ("a2a.server", "a2a.compat", "a2a.utils"):
+    logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+class _Contexts(ServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version")
+        return ServerCallContext(
+            state={"headers": {"a2a-version": version or ""}, "request": request},
+            requested_extensions=get_requested_extensions(
+                request.headers.getlist(HTTP_EXTENSION_HEADER)
+            ),
+        )
+
+
+[_JSON_RPC] = create_jsonrpc_routes(Handler(), "/", _Contexts(), enable_v0_3_compat=True)
+# Less the SDK's own mount for tenants: here the agent's URL is the tenant's.
+_REST = [
+    route
+    for route in create_rest_routes(Handler(), _Contexts(), enable_v0_3_compat=True)
+    if isinstance(route, Route)
+]
+
+
+async def json_rpc(request: Request) -> Response:
+    if request.method != "POST":
+        raise HTTPException(405, headers={"Allow": "POST"})
+    if not _is_json(request):
+        return JSONResponse(build_error_response(None, NOT_JSON))
+    await _check_size(request)
+    response: Response = await _JSON_RPC.endpoint(request)
+    return response
+
+
+async def rest(request: Request, path: str) -> Response:
+    route, request.scope["path_params"] = _find(request.method, path)
+    if await request.body() and not _is_json(request):
+        return rest_refusal(NOT_JSON, 415)
+    await _check_size(request)
+    response: Response = await route.endpoint(request)
+    if hasattr(request.state, "refusal"):
+        return rest_refusal(*request.state.refusal)
+    # Clients of 1.0.0 insist on the plain type.
+    is_wanted = A2A_JSON_MEDIA_TYPE in request.headers.get("accept", "")
+    if response.media_type == A2A_JSON_MEDIA_TYPE and not is_wanted:
+        response.headers["content-type"] = "application/json"
+    return response
+
+
+def _find(method: str, path: str) -> tuple[Route, dict[str, str]]:
+    for route in _REST:
+        if method in (route.methods or ()) and (match := route.path_regex.match(path)):
+            return route, match.groupdict()
+    raise HTTPException(404)
+
+
+def _is_json(request: Request) -> bool:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return media_type in ("application/json", A2A_JSON_MEDIA_TYPE)
+
+
+async def _check_size(request: Request) -> None:
+    """The SDK turns JSON into its own types in Python, which would hold up the whole server."""
+    try:
+        fits = is_small(await request.json(), MAX_DEPTH + ENVELOPE_DEPTH)
+    except RecursionError:
+        fits = False
+    except ValueError:  # The SDK says what is wrong with it.
+        return
+    if not fits:
+        raise too_large(f"A request may hold {MAX_VALUES:,} JSON values, nested {MAX_DEPTH} deep")
