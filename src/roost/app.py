@@ -37,7 +37,7 @@ from roost.engine.setup import Setup
 from roost.engine.workspaces import Workspaces
 from roost.host.hosts import Hosts
 from roost.identity.key import NodeKey
-from roost.identity.presence import HomeLock, Presence
+from roost.identity.presence import HomeLock, Presence, find_presence
 from roost.identity.tokens import new_token, owner_token
 from roost.packages.running_place import Places
 from roost.providers.client import ModelClient
@@ -177,7 +177,7 @@ class Node:
                 stack.push_async_callback(_cancel, asyncio.create_task(firing))
                 stack.push_async_callback(_cancel, asyncio.create_task(telegram.serve(self.engine)))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
-                edits = watch(self.resolved, self._reload, _refuse_reload, parts.setup.complete)
+                edits = self._follow_edits(parts.setup)
                 stack.push_async_callback(_cancel, asyncio.create_task(edits))
             self._stack = stack.pop_all()
 
@@ -208,6 +208,14 @@ class Node:
 
     def _configure(self, resolved: ResolvedConfig) -> None:
         self.engine.configure(resolved)
+
+    async def _follow_edits(self, setup: Setup) -> None:
+        if self.resolved.is_starter:
+            await setup.adopted.wait()
+            self.resolved = setup.loaded
+            if presence := find_presence(self.home):
+                self.announce(presence.url, presence.is_server)
+        await watch(self.resolved, self._reload, _refuse_reload, setup.complete)
 
     def _reload(self, resolved: ResolvedConfig) -> None:
         self.resolved = resolved

@@ -1,6 +1,5 @@
 """`roost init`: a few questions, and a commented agents.yaml."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,45 +15,12 @@ from roost.config.home import roost_home
 from roost.config.load import STARTER_ID, load, starter_runtime
 from roost.config.presets import PRESETS
 from roost.config.programs import PROGRAMS
+from roost.config.template import APIS, CUSTOM, about, address, first_file, is_plain_url
 from roost.core.agent import RUNTIMES
 from roost.core.errors import RoostError
-from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Api, Provider, is_http_url
+from roost.core.provider import LOCAL, LOGIN, STARTER_MODEL, Provider
 from roost.runtimes import catalog
 
-CUSTOM = "custom"
-APIS: list[Api] = ["openai", "anthropic", "openai-responses", "gemini"]
-
-HEADER = """\
-# Roost's agents. `roost doctor` checks this file, and a running server reloads it when you save.
-# Keep keys in the environment, not here.
-
-# server: {host: 127.0.0.1, port: 3000}
-
-"""
-CUSTOM_PROVIDER = """\
-providers:
-  custom:
-    api: {api}
-    baseUrl: {url}
-    {key}
-
-"""
-AGENT = """\
-agents:
-  - id: {id}  # its name in routes and commands
-    runtime: {runtime}
-    provider: {provider}  # {about}
-    {model}
-    systemPrompt: You are a helpful assistant.  # or systemPromptFile: ./prompt.md
-
-    # cwd: .  # the folder it works in; default: one of its own
-    # tools: [Read, Glob, Grep]  # the tools it is offered; [] is none
-    # permissionMode: acceptEdits  # by default it reads freely and asks before anything else
-"""
-LIMITS = """\
-    # maxTurns: 20  # model calls a run
-    # budget: {runTokens: 500000}  # also runUsd, dayUsd and monthUsd
-"""
 TELEGRAM = """
 channels:
   telegram:
@@ -121,27 +87,23 @@ def _interview(console: Console) -> str:
     runtime = _choose(console, "Runtime", runtimes, starter_runtime())
     presets = [name for name in PRESETS if not wires.mismatch(runtime, name, Provider())]
     keyless = LOCAL if runtime == "builtin" else LOGIN
-    providers = {name: _about(name) for name in (*presets, keyless, CUSTOM)}
     menu = {
-        name: f"{about} (set)" if name in PRESETS and is_set_up(name) else about
-        for name, about in providers.items()
+        name: about(name) + (" (set)" if name in PRESETS and is_set_up(name) else "")
+        for name in (*presets, keyless, CUSTOM)
     }
     ready = filter(is_set_up, natural_presets(runtime))
     provider = _choose(console, "Provider", menu, next(ready, keyless))
-    custom = _custom_provider(console, runtime) if provider == CUSTOM else ""
+    custom = _custom_provider(console, runtime) if provider == CUSTOM else []
     default = PRESETS[provider].model if provider in PRESETS else ""
     if provider == LOCAL:
         console.print("Give a Hugging Face repo with GGUF files, repo:quant, or a path.")
         console.print("The default model is tiny: it only chats, and is often wrong.")
         default = STARTER_MODEL
-    model, limits = "# model: NAME  # default: the agent's own", ""
+    model = None
     if provider != LOGIN:
-        name = _ask(console, "Model", default, bool, "Type the model's name.")
-        model, limits = f"model: {json.dumps(name, ensure_ascii=False)}", LIMITS
-    agent = AGENT.format(
-        id=STARTER_ID, runtime=runtime, provider=provider, about=providers[provider], model=model
-    )
-    return HEADER + custom + agent + limits + (TELEGRAM if _wants_telegram(console) else "")
+        model = _ask(console, "Model", default, bool, "Type the model's name.")
+    content = first_file(runtime, provider, custom, model)
+    return content + (TELEGRAM if _wants_telegram(console) else "")
 
 
 def _wants_telegram(console: Console) -> bool:
@@ -159,25 +121,14 @@ def _about_runtime(name: str) -> str:
     return f"{RUNTIMES[name]} ({state}{', signed in' if signins.source(home, name) else ''})"
 
 
-def _about(provider: str) -> str:
-    if provider == LOCAL:
-        return "a model that Roost runs on this machine"
-    if provider == LOGIN:
-        return "the agent's own sign-in, such as a subscription"
-    if provider == CUSTOM:
-        return "another address that speaks a known API"
-    keys = PRESETS[provider].key_variables
-    return f"key in {keys[0]}" if keys else "needs no key"
-
-
-def _custom_provider(console: Console, runtime: str) -> str:
+def _custom_provider(console: Console, runtime: str) -> list[str]:
     apis: list[str] = list(wires.SPOKEN.get(runtime, APIS))
     api = Prompt.ask("API", console=console, choices=apis, default=apis[0])
     url = _ask(
         console,
         "Base URL (with /v1 for openai, without for anthropic)",
         "",
-        lambda url: is_http_url(url) and not set(url) & set("@?$"),
+        is_plain_url,
         "Type an address that starts with http:// or https://, with no key in it.",
     )
     name = _ask(
@@ -188,13 +139,13 @@ def _custom_provider(console: Console, runtime: str) -> str:
         "Type a variable's name in capitals, such as WORK_KEY, and not the key itself.",
     )
     key = f"apiKey: ${{{name}}}" if name else "# apiKey: ${WORK_KEY}"
-    return CUSTOM_PROVIDER.format(api=api, url=json.dumps(url, ensure_ascii=False), key=key)
+    return [*address(api, url), key]
 
 
 def _choose(console: Console, question: str, choices: dict[str, str], default: str) -> str:
     console.print()
-    for name, about in choices.items():
-        console.print(Text.assemble((f"  {name:<16}", "bold"), about))
+    for name, text in choices.items():
+        console.print(Text.assemble((f"  {name:<16}", "bold"), text))
     advice = "Type one of the names above."
     answer = _ask(console, question, default, lambda name: name.lower() in choices, advice)
     return answer.lower()

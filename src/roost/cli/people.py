@@ -1,4 +1,4 @@
-"""`roost login` and `roost say`, and what the commands about people share."""
+"""`roost login`, `roost web` and `roost say`, and what the commands about people share."""
 
 import sys
 from typing import Annotated
@@ -23,6 +23,24 @@ def login(user: Annotated[str, typer.Argument(metavar="USER")], config: Config =
     token = request(config, "POST", "/v1/login", {"user": user, "password": ask_secret("Password")})
     out(token["token"])
     say(f"Signed in as {user} for 30 days. Set ROOST_TOKEN to this token.", "dim")
+
+
+@app.command()
+def web() -> None:
+    """Print a link that signs you in to the running server's web page."""
+    import asyncio
+    from contextlib import aclosing
+    from urllib.parse import urljoin
+
+    from roost.transport import Transport, find_server
+
+    async def link() -> str:
+        async with aclosing(Transport(find_server)) as transport:
+            made = await transport.request("POST", "/v1/sign-in-links")
+        return urljoin(f"{(await find_server()).url}/", str(made["url"]))
+
+    out(asyncio.run(link()))
+    say("It works once, within 15 minutes.", "dim")
 
 
 @app.command("say")

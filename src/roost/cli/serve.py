@@ -7,6 +7,7 @@ import resource
 import shlex
 import socket
 from pathlib import Path
+from urllib.parse import urljoin
 
 from roost.app import Node
 from roost.cli.home import take_turn
@@ -16,9 +17,12 @@ from roost.cli.serving import is_loopback, listen, serving
 from roost.cli.signals import first_signal
 from roost.config.home import roost_home
 from roost.config.load import load
+from roost.core.access import THE_OWNER
 from roost.core.config import Config, ResolvedConfig
 from roost.core.errors import RoostError
 from roost.engine.engine import GRACE_SECONDS
+from roost.engine.operations.base import Caller
+from roost.engine.operations.sign_ins import create_sign_in_link
 from roost.engine.parts import Parts
 from roost.identity.tokens import owner_token, owner_token_file
 from roost.runtimes.traits import caveats, is_sandboxed, sandbox_caveats
@@ -51,11 +55,21 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             _describe(node.engine.parts)
             _warn(resolved.config, listener, auth)
             _invite(resolved, presence.url, _credential(home, shows_token) if auth else None)
+            await _offer_page(node, presence.url, auth)
             # What start-up made lasts, so the collector need not look at it again and again.
             gc.freeze()
             await stop
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
             say("Press Ctrl-C again to exit at once.", "dim")
+
+
+async def _offer_page(node: Node, url: str, auth: bool) -> None:
+    if not auth:
+        out(f"The web page: {url}/", "bold")
+    elif node.resolved.config.logging.format == "text":
+        link = await create_sign_in_link(Caller(node.engine, THE_OWNER))
+        out(f"The web page: {urljoin(f'{url}/', link.url)}", "bold")
+        out("That link signs you in once, within 15 minutes. `roost web` gives another.")
 
 
 def _allow_many_connections() -> None:

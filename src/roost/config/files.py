@@ -17,8 +17,12 @@ PLACEHOLDER_MODE = 0o1700
 DOUBTFUL_TIME = 1_000_000_007
 
 
+def user_folder() -> Path:
+    return platformdirs.user_config_path("roost")
+
+
 def search_folders() -> list[Path]:
-    return [Path.cwd(), platformdirs.user_config_path("roost"), Path.home() / ".openagent"]
+    return [Path.cwd(), user_folder(), Path.home() / ".openagent"]
 
 
 def discover(named: Path | None) -> Path | None:

@@ -78,4 +78,4 @@ def _starter() -> ResolvedConfig:
     else:
         state = f"is unavailable. {starter.problem}"
     note = f"No configuration was found, so the starter agent `{STARTER_ID}` {state}"
-    return replace(resolved, notes=[printable(note)])
+    return replace(resolved, notes=[printable(note)], is_starter=True)

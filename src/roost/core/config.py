@@ -146,3 +146,5 @@ class ResolvedConfig:
     """Where its relative paths start."""
     secrets: SecretValues = field(default_factory=dict, repr=False)
     """What ${secret:NAME} was filled in from."""
+    is_starter: bool = False
+    """No file was found, so it has only the starter agent."""

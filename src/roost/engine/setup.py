@@ -26,6 +26,8 @@ class Setup:
         self.loaded = loaded
         self.secrets = Secrets()
         self.definitions: Definitions = {}
+        self.adopted = asyncio.Event()
+        """Set when a first file takes the starter agent's place."""
         self._database = database
         self._key = key
         self._apply = apply
@@ -34,6 +36,10 @@ class Setup:
     async def load(self, loaded: ResolvedConfig) -> None:
         self.loaded = loaded
         await self.change(lambda _: None)
+
+    async def adopt(self, loaded: ResolvedConfig) -> None:
+        await self.load(loaded)
+        self.adopted.set()
 
     def complete(self, loaded: ResolvedConfig) -> ResolvedConfig:
         return with_secrets(loaded, self.secrets.values)

@@ -20,23 +20,20 @@ LINK_SECONDS = 15 * 60
 
 
 class SignInLink(CamelRecord):
-    fragment: str
-    """Goes after the page's URL. A browser sends no fragment, so no proxy logs it."""
+    url: str
+    """Only the fragment, unless `server.publicUrl` is set. No browser sends a fragment to a log."""
     expires_at: datetime
 
 
 @operation("reach")
 async def create_sign_in_link(caller: Caller) -> SignInLink:
     """Make a link that signs one browser in as the caller, within 15 minutes."""
-    secret, expiry, principal = (
-        secrets.token_urlsafe(24),
-        time.time() + LINK_SECONDS,
-        caller.principal,
-    )
-    await caller.parts.database.write(
-        lambda c: tokens.add_link(c, secret, principal.token_id, expiry)
-    )
-    return SignInLink.model_validate({"fragment": f"#link={secret}", "expires_at": expiry})
+    secret, expiry = secrets.token_urlsafe(24), time.time() + LINK_SECONDS
+    token_id = caller.principal.token_id
+    await caller.parts.database.write(lambda c: tokens.add_link(c, secret, token_id, expiry))
+    public = caller.parts.configured.config.server.public_url
+    page = f"{public.rstrip('/')}/" if public else ""
+    return SignInLink.model_validate({"url": f"{page}#link={secret}", "expires_at": expiry})
 
 
 async def by_link(parts: Parts, secret: str, owner_token: str) -> str:

@@ -1,5 +1,6 @@
 import { connection, get, signIn } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
+import { currentPath } from "./lib/router.js";
 import { failure } from "./lib/ui.js";
 import { showShell } from "./shell.js";
 import { signInScreen } from "./sign-in.js";
@@ -17,7 +18,10 @@ async function start() {
   if (!signedIn) await new Promise((resolve) => fill(document.body, signInScreen(problem, resolve)));
   // Starting afresh leaves nothing of the ended sign-in on the screen.
   connection.addEventListener("unauthorized", () => location.reload(), { once: true });
-  await showShell(await get("v1/me"), needed);
+  const me = await get("v1/me");
+  const mayOfferSetup = me.name === "owner" && currentPath() === "/" && !localStorage.getItem("roost.setup");
+  if (mayOfferSetup && (await get("v1/setup")).needed) history.replaceState(null, "", "#/setup");
+  await showShell(me, needed);
 }
 
 addEventListener("hashchange", () => takeLink() && location.reload());

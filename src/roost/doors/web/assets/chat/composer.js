@@ -1,0 +1,182 @@
+// The message box, with its queue, its files, its pickers and the slash commands.
+
+import { get, path, post } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { icon } from "../lib/icons.js";
+import { unlessExpected } from "../lib/live.js";
+import { go, href } from "../lib/router.js";
+import { button, codeBlock, report, whileBusy } from "../lib/ui.js";
+import { unifiedDiff } from "../transcript/calls.js";
+import { draftOf } from "./draft.js";
+
+const CURRENT = "✓ ";
+let commands;
+
+/** With no `session`, the first message or setting opens one. `update` takes a session's status. */
+export function composer({ agentId, session, signal, onSent }) {
+  const draft = draftOf(session?.id ?? "new");
+  let sessionId = session?.id;
+  let working, shownSettings;
+  if (!commands) get("v1/commands").then((found) => (commands = found), unlessExpected);
+
+  const text = h("textarea", { rows: 1, autofocus: true, value: draft.text, "aria-label": "Message", placeholder: `Message ${agentId}, or type / for commands` });
+  const [queue, files, pickers, panel] = [h("div.queue"), h("div.row.wrap"), h("div.pickers"), h("div.panel")];
+  const chooser = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach([...chooser.files]) });
+  const send = button("Send", { icon: "send", kind: "primary", bare: true, onclick: submit });
+  const stop = button("Stop", { icon: "stop", kind: "stop", bare: true, hidden: true, onclick: () => cancel(working) });
+  const box = h("div.composer", files, text, h("div.row",
+    button("Attach files", { icon: "attach", kind: "ghost", bare: true, onclick: () => chooser.click() }), chooser, pickers, stop, send));
+  const readOnly = h("p.muted.read-only", { hidden: true }, "You can read this session, but not write in it.");
+  const element = h("div.composing", panel, queue, box, readOnly);
+
+  function draw() {
+    if (text.value !== draft.text) text.value = draft.text;
+    send.disabled = !draft.text.trim() && !draft.files.length;
+    const drop = (file) => change(draft.text, draft.files.filter((other) => other !== file));
+    fill(files, draft.files.map((file) => h("span.chip", icon("file"), h("span.truncate", file.name),
+      button(`Remove ${file.name}`, { icon: "close", kind: "ghost small", bare: true, onclick: () => drop(file) }))));
+  }
+
+  function change(...content) {
+    draft.change(...content);
+    draw();
+  }
+
+  function attach(added) {
+    try {
+      draft.attach(added);
+    } catch (error) {
+      report(error);
+    }
+    chooser.value = "";
+    draw();
+  }
+
+  /** Takes along what is still unsent. */
+  function enter(id) {
+    if (id === session?.id) return;
+    draftOf(id).change(draft.text || draftOf(id).text, draft.files);
+    change("", []);
+    go(href`/chat/${id}`.slice(1));
+  }
+
+  async function submit() {
+    const { text: message, files: sent, key } = draft;
+    const clear = () => change(draft.text.startsWith(message) ? draft.text.slice(message.length) : draft.text, draft.files.filter((file) => !sent.includes(file)));
+    const name = message.trim().match(/^\/(\w+)(\s|$)/)?.[1];
+    if (!sent.length && commands?.some((command) => command.name === name)) return run(message, clear);
+    const body = { message: message.trim() || `Attached: ${sent.map((file) => file.name).join(", ")}`, sessionId, background: true };
+    const started = await post(path`v1/agents/${agentId}/runs`, { ...body, attachments: await draft.attachments() }, { "Idempotency-Key": key });
+    clear();
+    fill(panel);
+    onSent?.();
+    enter(started.sessionId);
+  }
+
+  async function run(command, onAccepted) {
+    sessionId ??= (await post("v1/sessions", { agentId })).id;
+    const reply = await post(path`v1/sessions/${sessionId}/commands`, { text: command });
+    onAccepted?.();
+    if (reply.draft) change(reply.draft);
+    const choices = reply.choices.map(({ label, command }) => option(label.replace(CURRENT, ""), label.startsWith(CURRENT) && icon("check"), () => pick(command)));
+    const code = reply.code && (reply.language === "diff" ? unifiedDiff("Workspace", reply.code) : codeBlock(reply.code));
+    const warning = working && choices.length > 0 && command in SETTINGS && h("small", "A change stops the run that is under way.");
+    show(reply.text, warning, code, choices);
+    (choices[0] ?? text).focus();
+    if (reply.sessionId !== sessionId || (!session && command.trim().includes(" "))) enter(reply.sessionId);
+  }
+
+  async function pick(command) {
+    await run(command);
+    if (command.split(" ")[0] in SETTINGS) fill(panel);
+  }
+
+  function show(title, ...content) {
+    const close = button("Close", { icon: "close", kind: "ghost small", bare: true, onclick: dismiss });
+    fill(panel, title && [h("header", h("p.verbatim", title), close), content]);
+  }
+
+  function dismiss() {
+    fill(panel);
+    text.focus();
+  }
+
+  function suggest() {
+    const start = text.value.match(/^\/(\w*)$/)?.[1];
+    const fitting = start === undefined ? [] : (commands ?? []).filter(({ name }) => name.startsWith(start));
+    const complete = (name) => {
+      change(`/${name} `);
+      dismiss();
+    };
+    show(fitting.length > 0 && "Commands", fitting.map(({ name, description }) => option(`/${name}`, h("small.truncate", description), () => complete(name))));
+  }
+
+  function update(status) {
+    working = status.runs.find(({ state }) => state !== "queued");
+    [stop.hidden, box.hidden, readOnly.hidden] = [!working, !status.canSend, status.canSend];
+    const waiting = status.runs.filter(({ state }) => state === "queued");
+    const unlisted = (status.queued ?? 0) - waiting.length;
+    fill(queue, waiting.map((run) => h("div.row", icon("clock"), h("span.truncate", run.text), h("small", `Queued by ${run.sender}`),
+      status.canSend && button("Remove from the queue", { icon: "close", kind: "ghost small", bare: true, onclick: () => cancel(run) }))),
+    unlisted > 0 && h("small", `and ${unlisted} more`));
+    const settings = Object.entries(SETTINGS).map(([command, [label, valueOf]]) => [command, label, valueOf(status)]).filter(([, , value]) => value);
+    if (String(settings) === shownSettings) return;
+    shownSettings = String(settings);
+    fill(pickers, settings.map(([command, label, value]) =>
+      button([value, icon("down")], { kind: "ghost small", title: label, "aria-label": `${label}: ${value}`, onclick: () => run(command) })));
+  }
+
+  text.addEventListener("input", () => {
+    change(text.value);
+    suggest();
+  });
+  text.addEventListener("keydown", (event) => {
+    // A phone has no Shift-Enter, so there Enter makes a line.
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
+    event.preventDefault();
+    send.click();
+  });
+  text.addEventListener("paste", (event) => attach([...event.clipboardData.files]));
+  element.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") return dismiss();
+    const options = [...panel.querySelectorAll(".option")];
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step || !options.length) return;
+    event.preventDefault();
+    const ring = [...options, text];
+    ring.at((ring.indexOf(event.target) + step) % ring.length).focus();
+  });
+  document.addEventListener("mousedown", (event) => element.contains(event.target) || fill(panel), { signal });
+  acceptDrops(box, attach, signal);
+  draw();
+  return { element, update };
+}
+
+// By the command that changes it: a setting's name, and what its picker shows.
+const SETTINGS = {
+  "/agent": ["Runtime", ({ session }) => session.runtime],
+  "/model": ["Model", ({ session }) => session.model ?? "default model"],
+  "/mode": ["Mode", ({ session }) => session.mode ?? (session.choices?.mode?.length > 0 && "default mode")],
+  "/effort": ["Effort", ({ session }) => `${session.effort ?? "default"} effort`],
+  "/permissions": ["Permissions", ({ permissionMode }) => (permissionMode === "default" ? "asks first" : permissionMode)],
+};
+
+const cancel = ({ runId }) => post(path`v1/runs/${runId}/cancel`);
+
+function option(label, detail, act) {
+  const onclick = () => whileBusy(element, act).catch(report);
+  const element = h("button.option", { onclick }, h("span.truncate", label), detail);
+  return element;
+}
+
+/** Anywhere on the page, or the browser would leave it to show the file. */
+function acceptDrops(box, attach, signal) {
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    addEventListener(type, (event) => {
+      if (!box.isConnected || !event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      box.classList.toggle("dropping", type === "dragover");
+      if (type === "drop") attach([...event.dataTransfer.files]);
+    }, { signal });
+  }
+}

@@ -1,0 +1,101 @@
+// Talking to an agent: a new session at #/chat, and one that exists at #/chat/ID.
+
+import { composer } from "../chat/composer.js";
+import { protections } from "../chat/protections.js";
+import { recentSessions } from "../chat/recent.js";
+import { get, path } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { money } from "../lib/format.js";
+import { href } from "../lib/router.js";
+import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
+import { transcript } from "../transcript/index.js";
+
+const LAST_AGENT = "roost.agent";
+const NEAR_END_PIXELS = 60;
+
+export default async function view({ params, query, me, signal }) {
+  const [recent, main] = await Promise.all([
+    recentSessions(params.id, signal),
+    params.id ? conversation(params.id, me, signal) : opening(query.agent, me, signal),
+  ]);
+  return h("div.chat", { class: !params.id && "opening" }, main, recent);
+}
+
+async function conversation(id, me, signal) {
+  const { metadata: session } = await get(path`v1/sessions/${id}`, { messages: false }, signal);
+  const box = composer({ agentId: session.agentId, session, signal, onSent: () => toEnd() });
+  const standing = h("div.row");
+  const activity = h("div.activity", { role: "status" });
+  let shown;
+  const onStatus = (status) => {
+    box.update(status);
+    fill(activity, status.runs[0]?.state === "running" && [h("span.spinner"), "Working"]);
+    fill(element.querySelector("h1"), status.session.summary || "New chat");
+    const facts = JSON.stringify([status.sandboxed, status.caveats, status.costUsd]);
+    if (facts !== shown) fill(standing, status.costUsd > 0 && h("span.faint.wide", money(status.costUsd)), protections(status));
+    shown = facts;
+  };
+  const element = page({
+    title: session.summary || "New chat",
+    crumbs: [["Chat", "#/chat"]],
+    actions: [standing, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
+    narrow: true,
+  }, await transcript(session, { me, signal, onStatus }), activity);
+
+  const scroller = element.querySelector(".page-scroll");
+  const toEnd = () => scroller.scrollTo(0, scroller.scrollHeight);
+  const jump = button("Go to the end", { icon: "down", kind: "jump", bare: true, hidden: true, onclick: toEnd });
+  keepAtEnd(scroller, toEnd, jump, signal);
+  element.append(h("div.dock", jump, box.element));
+  return element;
+}
+
+/** New text scrolls into view, unless the person has scrolled up or opened something to read. */
+function keepAtEnd(scroller, toEnd, jump, signal) {
+  let top = 0;
+  const isNearEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END_PIXELS;
+  scroller.addEventListener("scroll", () => {
+    // Growing text also leaves the end, but never moves the view up.
+    if (isNearEnd() || scroller.scrollTop < top) jump.hidden = isNearEnd();
+    top = scroller.scrollTop;
+  });
+  scroller.addEventListener("click", (event) => event.target.closest("summary, .diff button") && (jump.hidden = false));
+  const observer = new ResizeObserver(() => (jump.hidden ? toEnd() : (jump.hidden = isNearEnd())));
+  observer.observe(scroller);
+  observer.observe(scroller.firstChild);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
+async function opening(wanted, me, signal) {
+  const isOwner = me.name === "owner";
+  const [all, setup] = await Promise.all([get("v1/agents", { all: true }, signal), isOwner && get("v1/setup", {}, signal)]);
+  const agents = all.filter(({ namespace }) => isOwner || me.roles[namespace] !== "viewer");
+  const ready = agents.filter(({ problem }) => !problem);
+  const frame = (...children) => page({ title: "New chat", narrow: true }, children);
+  const starter = setup.needed && notice("accent", "No provider is set up, so the starter agent has a tiny model that only chats. ", h("a", { href: "#/setup" }, "Set up a provider"));
+  const broken = agents.filter(({ problem }) => problem).map(({ id, problem }) => notice("warn", h("b", id), ` is unavailable. ${problem}`));
+  if (!ready.length) {
+    const why = agents.length ? "Every agent has a problem to mend first." : "Chatting needs the role member in a namespace. Ask an admin for it.";
+    return frame(empty("agent", "No agent is ready for you", why), h("div.stack", starter, broken));
+  }
+
+  const [heading, slot] = [h("div.greeting"), h("div")];
+  const pick = (agent) => {
+    localStorage.setItem(LAST_AGENT, agent.id);
+    fill(heading, h("h2", `What should ${agent.name} do?`), protections(agent));
+    const box = composer({ agentId: agent.id, signal });
+    box.update({ session: agent, permissionMode: agent.permissionMode, canSend: true, runs: [] });
+    fill(slot, box.element);
+  };
+  const first = ready.find(({ id }) => id === (wanted ?? localStorage.getItem(LAST_AGENT))) ?? ready[0];
+  pick(first);
+  const cards = ready.map((agent) => h("label.choice.agent-choice",
+    h("input", { type: "radio", name: "agent", checked: agent === first, onchange: () => pick(agent) }),
+    avatar(agent.id),
+    h("span.stack", h("b.truncate", agent.name), h("small.truncate", agent.description || [agent.runtime, agent.model].filter(Boolean).join(" · "))),
+    agent.presence === "offline" && badge("Offline")));
+  return frame(
+    h("div.stack", heading, slot),
+    ready.length > 1 && h("div.agent-choices", { role: "radiogroup", "aria-label": "Agent" }, cards),
+    h("div.stack", starter, broken));
+}
