@@ -64,6 +64,10 @@ class Standing:
         share = f"{limit.show(self.spent)} of {limit.show(limit.size)}"
         return f"{limit.name} is over {WARN_AT:.0%} spent: {share}."
 
+    def is_far_from_warning(self, more: Amount) -> bool:
+        taken: float = self.spent + self.held_by_others + getattr(more, self.limit.unit)
+        return taken < self.limit.size * WARN_AT / 2
+
     def refusal(self, need: float) -> str:
         limit = self.limit
         if limit.period != "run":

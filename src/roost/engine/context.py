@@ -40,6 +40,7 @@ class RunContext:
         self._recorder = recorder
         self._checkpoints = checkpoints
         self._limits = limits
+        self._standings: list[budgets.Standing] = []
         self._turn = turn
         self._tools = tools
         self.has_operations = bool(turn.operations)
@@ -109,6 +110,7 @@ class RunContext:
         held, standings = await self._log.commit(
             lambda c: budgets.reserve(c, self._run.id, self._limits, need, wish)
         )
+        self._standings = standings
         self._warn(standings)
         if isinstance(held, str):
             raise RunFailed(held, "budget_exceeded")
@@ -119,7 +121,10 @@ class RunContext:
 
     async def warn_of_budgets(self) -> None:
         """The last call of a run can be the one that passes the mark."""
-        if self._limits:
+        progress = self._recorder.progress
+        own = Amount(usd=progress.priced_usd, tokens=progress.usage.total)
+        is_safe = self._standings and all(one.is_far_from_warning(own) for one in self._standings)
+        if self._limits and (self.has_operations or not is_safe):
             self._warn(
                 await self._log.commit(lambda c: budgets.standings(c, self._run.id, self._limits))
             )

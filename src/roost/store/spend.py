@@ -2,8 +2,20 @@
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
+from functools import cache
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Table,
+    Text,
+    bindparam,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -37,21 +49,39 @@ def add_charge(connection: Connection, run: AnyRow, charge: Charge) -> None:
 
 
 def spent_usd(connection: Connection, scope: Json, since: date) -> float:
-    query = select(func.sum(spend.c.usd)).where(spend.c.day >= str(since))
-    return connection.scalar(query.where(*_within(spend, spend.c.agent_id, scope))) or 0.0
+    return connection.scalar(_spent(*scope), _bound(scope) | {"since": str(since)}) or 0.0
 
 
 def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
+    return connection.scalar(_held(*scope), _bound(scope) | {"run": except_run}) or 0.0
+
+
+# Every model call asks these, and building a query costs more than running it.
+@cache
+def _spent(*scope: str) -> Executable:
+    query = select(func.sum(spend.c.usd)).where(spend.c.day >= bindparam("since"))
+    return query.where(*_within(spend, spend.c.agent_id, scope))
+
+
+@cache
+def _held(*scope: str) -> Executable:
     query = select(func.sum(runs.c.held_usd)).where(*_within(runs, runs.c.performer, scope))
-    others = (runs.c.state.in_(("running", "waiting")), runs.c.id != except_run)
-    return connection.scalar(query.where(*others)) or 0.0
+    is_started = (runs.c.state == "running") | (runs.c.state == "waiting")
+    return query.where(is_started, runs.c.id != bindparam("run"))
 
 
-def _within(table: Table, agent: ColumnElement[str], scope: Json) -> list[ColumnElement[bool]]:
+def _within(
+    table: Table, agent: ColumnElement[str], scope: Sequence[str]
+) -> list[ColumnElement[bool]]:
     """An agent's budget also covers what others spend on the tasks that it sends."""
-    if address := scope.get("agent_id"):
-        return [(agent == address) | table.c.via.contains(path(address), autoescape=True)]
-    return [table.c[name] == value for name, value in scope.items()]
+    if "agent_id" in scope:
+        passed_on = func.replace(table.c.via, bindparam("via", type_=Text), "") != table.c.via
+        return [(agent == bindparam("agent_id")) | passed_on]
+    return [table.c[name] == bindparam(name) for name in scope]
+
+
+def _bound(scope: Json) -> Json:
+    return scope | {"via": path(scope.get("agent_id", ""))}
 
 
 def totals(

@@ -42,6 +42,8 @@ def ancestors(connection: Connection, run: AnyRow) -> Sequence[AnyRow]:
 
 def totals(connection: Connection, run: AnyRow, except_held_by: str = "") -> Totals:
     """Of the run and all below it."""
+    if not run.has_children and run.id == except_held_by:
+        return Totals(run.spent_usd, run.spent_tokens, 0, 0, run.unpriced)
     holds = runs.c.state.in_(UNFINISHED) & (runs.c.id != except_held_by)
     query = select(
         func.sum(runs.c.spent_usd),
