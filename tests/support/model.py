@@ -13,8 +13,8 @@ def call(tool, **arguments):
 
 
 class ScriptedModel:
-    def __init__(self):
-        script = Path(__file__).with_name("scripted_model.py")
+    def __init__(self, script=None):
+        script = script or Path(__file__).with_name("scripted_model.py")
         self.process = subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE)
         self.url = f"http://127.0.0.1:{int(self.process.stdout.readline())}"
 

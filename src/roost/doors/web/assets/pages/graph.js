@@ -38,12 +38,31 @@ function inRows(edges) {
   return rows;
 }
 
+/** Each agent goes as near as it can to below its senders, so that few lines cross. */
+function arrange(rows, edges, width, pitch) {
+  const spots = new Map();
+  const mean = (numbers) => numbers.reduce((a, b) => a + b) / numbers.length;
+  rows.forEach((row, depth) => {
+    const senders = (id) => edges.filter((edge) => edge.to === id && spots.has(edge.from)).map((edge) => spots.get(edge.from).x);
+    const wishes = row.map((id) => ({ id, x: senders(id).length ? mean(senders(id)) : width / 2 })).sort((a, b) => a.x - b.x);
+    // Neighbours that would overlap form a block, which is centred on their wishes.
+    const blocks = [];
+    const left = (block) => Math.max(pitch / 2, Math.min(width - (block.length - 0.5) * pitch, mean(block.map(({ x }, index) => x - index * pitch))));
+    for (const wish of wishes) {
+      let block = [wish];
+      while (blocks.length && left(blocks.at(-1)) + blocks.at(-1).length * pitch > left(block)) block = [...blocks.pop(), ...block];
+      blocks.push(block);
+    }
+    for (const block of blocks) block.forEach(({ id }, index) => spots.set(id, { x: left(block) + index * pitch, y: 2 + depth * ROW }));
+  });
+  return spots;
+}
+
 function draw(rows, edges, agents, room) {
   const most = Math.max(...rows.map((row) => row.length));
   const width = Math.max(room, most * (NODE.narrowest + NODE.gap));
   const size = Math.min(NODE.widest, width / most - NODE.gap);
-  const spots = new Map(rows.flatMap((row, depth) =>
-    row.map((id, index) => [id, { x: ((index + 0.5) * width) / row.length, y: 2 + depth * ROW }])));
+  const spots = arrange(rows, edges, width, width / most);
   const routes = edges.map((edge) => ({ ...edge, ...route(spots.get(edge.from), spots.get(edge.to), size) }));
   const height = Math.max(2 + (rows.length - 1) * ROW + NODE.height, ...routes.map(({ y }) => y + 10)) + 2;
   const lines = routes.map(line);
@@ -52,7 +71,7 @@ function draw(rows, edges, agents, room) {
     const presence = agents.find((agent) => agent.id === id)?.presence ?? "offline";
     const [on, off] = [() => highlight(id), () => highlight(null)];
     return h("a.graph-node", {
-      href: withQuery("#/runs", { agent: id }), class: presence, title: `${id}: ${presence}`,
+      href: withQuery("#/runs", { agent: id }), "data-presence": presence, title: `${id}: ${presence}`,
       style: { left: `${x - size / 2}px`, top: `${y}px`, width: `${size}px`, height: `${NODE.height}px` },
       onpointerenter: on, onfocus: on, onpointerleave: off, onblur: off,
     }, h("span.dot"), h("span.truncate", id));

@@ -1,11 +1,12 @@
 // Small parts that several pages share.
 
 import { h } from "../lib/dom.js";
-import { money } from "../lib/format.js";
+import { duration, money } from "../lib/format.js";
 import { select } from "../lib/forms.js";
 import { avatar } from "../lib/ui.js";
 
 const ROLES = ["viewer", "member", "admin"];
+const widths = new Map();
 
 export const isOwner = (me) => me.name === "owner";
 
@@ -16,13 +17,17 @@ export const namespaceOf = (agentId) => (agentId.includes(":") ? agentId.split("
 
 export const isUnfinished = (run) => ["queued", "running", "waiting"].includes(run.state);
 
-/** An agent's id, a user's name, or a sender such as agent:ID. */
-export function who(name) {
-  const bare = name.replace(/^agent:/, "");
-  return h("span.who", avatar(bare), h("span.truncate", bare));
-}
+export const bare = (sender) => sender.replace(/^agent:/, "");
 
-export const cost = (usd) => (usd == null ? h("span.faint", { title: "The model has no known price" }, "unknown") : money(usd));
+/** An agent's id, a user's name, or a sender such as agent:ID. */
+export const who = (name) => h("span.who", avatar(bare(name)), h("span.truncate", bare(name)));
+
+/** To the cent once there is one, so that a column of amounts lines up. */
+export const dollars = (usd) => money(usd < 0.01 ? usd : Number(usd.toFixed(2)));
+
+export const cost = (usd) => (usd == null ? h("span.faint", { title: "The model has no known price" }, "unknown") : dollars(usd));
+
+export const worked = (run) => (isUnfinished(run) ? "–" : duration(run.durationMs));
 
 /** A select of agents whose first option is all of them. `value` may name one that is gone. */
 export function agentFilter(agents, value, onchange) {
@@ -37,10 +42,13 @@ export function usable(agents, me) {
 
 /** Draws again whenever its width changes, so that text in a drawing keeps its size. */
 export function fitted(className, draw) {
-  const element = h("div", { class: className });
-  let drawn;
+  // The last width lets a new drawing be whole at once, so that it can take the focus over.
+  let drawn = widths.get(className);
+  const element = h("div", { class: className }, drawn && draw(drawn));
   new ResizeObserver(([{ contentRect: { width } }]) => {
-    if (width && width !== drawn) element.replaceChildren(draw((drawn = width)));
+    if (!width || width === drawn) return;
+    widths.set(className, (drawn = width));
+    element.replaceChildren(draw(width));
   }).observe(element);
   return element;
 }

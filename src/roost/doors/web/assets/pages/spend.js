@@ -1,8 +1,8 @@
 // Charts of what was spent. Days are UTC, as budgets are.
 
 import { fill, h, svg } from "../lib/dom.js";
-import { count, money, plural } from "../lib/format.js";
-import { fitted } from "./parts.js";
+import { count, plural } from "../lib/format.js";
+import { dollars, fitted } from "./parts.js";
 
 const COLOURS = 5;
 const PLOT = { height: 196, top: 12, bottom: 22, left: 44 };
@@ -20,8 +20,8 @@ export function total(rows) {
 
 /** Calls with no known price are never counted as free. */
 export function amount({ usd, unpriced }) {
-  if (!unpriced) return money(usd);
-  return usd ? `${money(usd)} + unknown` : "unknown";
+  if (!unpriced) return dollars(usd);
+  return usd ? `${dollars(usd)} + unknown` : "unknown";
 }
 
 /** The totals for each value of `key`, the dearest first. The first few have a colour each. */
@@ -80,7 +80,7 @@ function plot(days, dayLimit, width) {
     ticks.map((usd) => [rule(usd, "grid"), svg("text", { x: PLOT.left - 8, y: y(usd) + 4, "text-anchor": "end" }, tickName(usd))]),
     days.map(bar),
     days.map(date),
-    limit != null && [rule(limit, "limit"), svg("text.limit", { x: PLOT.left + 4, y: y(limit) + 14 }, `Budget ${money(limit)} a day`)]);
+    limit != null && [rule(limit, "limit"), svg("text.limit", { x: PLOT.left + 4, y: y(limit) + 14 }, `Budget ${dollars(limit)} a day`)]);
   return explorable(days, drawing, band, x, step);
 }
 
@@ -138,7 +138,7 @@ export function budgetBars(budgets) {
     const whose = budget.agentId ?? (budget.user && `User ${budget.user}`) ?? (budget.namespace && `Namespace ${budget.namespace}`) ?? "Whole node";
     const label = [whose, h("span.faint", budget.key === "dayUsd" ? " today" : " this month")];
     const tone = used(budget) >= 1 ? "danger" : used(budget) >= 0.8 ? "warn" : "accent";
-    return meter(label, [money(budget.spentUsd), h("span.faint", ` of ${money(budget.limitUsd)}`)], used(budget), { class: tone });
+    return meter(label, [dollars(budget.spentUsd), h("span.faint", ` of ${dollars(budget.limitUsd)}`)], used(budget), { class: tone });
   }));
 }
 

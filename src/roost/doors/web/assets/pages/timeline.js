@@ -4,6 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, dateTime, duration } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { codeBlock } from "../lib/ui.js";
+import { bare } from "./parts.js";
 
 const BRIEF_CHARACTERS = 200;
 const DECISIONS = { allow_once: "Allowed", allow_always: "Always allowed", deny: "Refused", expired: "Expired", cancelled: "Cancelled" };
@@ -21,7 +22,7 @@ function stepsOf(events) {
       steps.push({ id, start: now, end: now, symbol, title, brief, texts, ...more });
       return steps.at(-1);
     };
-    if (type === "user") add("user", `From ${data.sender.replace(/^agent:/, "")}`, textOf(data.message), { Message: textOf(data.message) });
+    if (type === "user") add("user", `From ${bare(data.sender)}`, textOf(data.message), { Message: textOf(data.message) });
     else if (type === "assistant") {
       const [text, calls] = [textOf(data.message), data.message.content.filter((block) => block.type === "tool_use")];
       const tokens = `${count(Object.values(data.usage).reduce((a, b) => a + b, 0))} tokens`;

@@ -1,10 +1,10 @@
 import { get, getAll, getPage, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, plural, shortId } from "../lib/format.js";
+import { count, plural, shortId } from "../lib/format.js";
 import { ask, confirm, field, select } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, copyButton, facts, notice, page, section, status, table, time } from "../lib/ui.js";
-import { cost, has, isUnfinished, namespaceOf, usable, who } from "../pages/parts.js";
+import { cost, has, isUnfinished, namespaceOf, usable, who, worked } from "../pages/parts.js";
 import { timeline } from "../pages/timeline.js";
 import { region, watch } from "../pages/watch.js";
 
@@ -35,7 +35,7 @@ export default async function run({ params: { id }, me, signal }) {
   const show = {
     buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
     head: region(head, summary),
-    family: region(family, (tree) => tree.length > 1 && section("Delegation", { note: "A run's cost includes the tasks below it." }, treeTable(tree, id))),
+    family: region(family, (tree) => tree.length > 1 && section("Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
     steps: region(steps, ({ size, hasMore }) => [
       size ? timeline([...events.values()], unfolded) : h("p.muted", "Nothing has happened yet."),
       hasMore && button("Show later events", { kind: "centered", onclick: more }),
@@ -87,7 +87,7 @@ function summary(run) {
       ["Taken over by", run.fallbackAgentId && who(run.fallbackAgentId)],
       ["From", who(run.sender)],
       ["Started", time(run.createdAt)],
-      ["Working time", !isUnfinished(run) && duration(run.durationMs)],
+      ["Worked", worked(run)],
       ["Cost", cost(run.costUsd)],
       ["Tokens", `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
       ["Session", link("sessions", run.sessionId)],
@@ -108,7 +108,7 @@ function treeTable(runs, currentId) {
     { title: "Agent", cell: branch },
     { title: "Message", class: "grow wide", cell: (run) => run.summary },
     { title: "State", cell: (run) => status(run.state) },
-    { title: "Took", class: "wide number muted", cell: (run) => (isUnfinished(run) ? "–" : duration(run.durationMs)) },
+    { title: "Worked", class: "wide number muted", cell: worked },
     { title: "Cost", class: "number", cell: (run) => cost(run.costUsd) },
   ], below(null, 0), { href: (run) => href`/runs/${run.runId}` }));
 }

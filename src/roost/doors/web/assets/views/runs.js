@@ -1,22 +1,22 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { duration, shortId } from "../lib/format.js";
+import { shortId } from "../lib/format.js";
 import { input, select } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { go, href, refresh, setQuery } from "../lib/router.js";
 import { button, empty, page, report, status, table, time } from "../lib/ui.js";
-import { agentFilter, cost, isUnfinished, who } from "../pages/parts.js";
+import { agentFilter, bare, cost, who, worked } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
 
 const STATES = ["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"];
 const TYPING_MS = 200;
 
 const COLUMNS = [
-  { title: "Message", class: "grow", cell: (run) => [run.parentRunId && h("span.lead-icon", { title: "Delegated" }, icon("tree")), run.summary, underneath(run)] },
+  { title: "Message", class: "grow", cell: (run) => [run.summary, underneath(run)] },
   { title: "State", cell: (run) => status(run.state) },
   { title: "Agent", class: "wide name", cell: (run) => who(run.agentId) },
-  { title: "From", class: "wide muted", cell: (run) => run.sender.replace(/^agent:/, "") },
-  { title: "Took", class: "wide number muted", cell: (run) => (isUnfinished(run) ? "–" : duration(run.durationMs)) },
+  { title: "From", class: "wide muted", cell: (run) => h("span.from", icon(run.parentRunId ? "tree" : "user"), bare(run.sender)) },
+  { title: "Worked", class: "wide number muted", cell: worked },
   { title: "Cost", class: "wide number", cell: (run) => cost(run.costUsd) },
   { title: "Started", class: "wide number muted", cell: (run) => time(run.createdAt) },
 ];
@@ -50,7 +50,7 @@ export default async function runs({ query, signal }) {
       h("label.search-box", icon("search"), input("search", { type: "search", placeholder: "Search runs", "aria-label": "Search runs", maxlength: 200, value: query.search, oninput })),
       agentFilter(agents, query.agent, onchange),
       select("state", states, { "aria-label": "State", value: query.state ?? "", onchange }),
-      query.sender && chip("sender", `From ${query.sender.replace(/^agent:/, "")}`),
+      query.sender && chip("sender", `From ${bare(query.sender)}`),
       query.session && chip("session", `Session ${shortId(query.session)}`)),
     list.element));
 }
