@@ -148,7 +148,8 @@ class Submission:
     def _start(self, parts: Parts) -> str:
         text, enough = (self.title or self.message.text).lstrip(), 100 * SUMMARY_CHARACTERS
         redactor = parts.secrets.redactor(self.resolved.agent.namespace)
-        return redactor.text(text[:enough], len(text) > enough)[:RUN_SUMMARY_CHARACTERS]
+        shown = redactor.text(text[:enough], len(text) > enough)
+        return shown[:RUN_SUMMARY_CHARACTERS] + ("…" if shown[RUN_SUMMARY_CHARACTERS:] else "")
 
 
 def new_session(

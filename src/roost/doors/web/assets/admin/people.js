@@ -4,8 +4,8 @@ import { getAll, getPage, patch, path, post, put, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { money } from "../lib/format.js";
 import { field, input, select } from "../lib/forms.js";
-import { badge, button, paged, section, table } from "../lib/ui.js";
-import { has, isOwner, who } from "../pages/parts.js";
+import { button, paged, section, table } from "../lib/ui.js";
+import { has, isOwner, vacant, who } from "../pages/parts.js";
 import { addButton, change, removeButton, rowButton, setPassword } from "./parts.js";
 
 const ROLES = [["member", "Member: starts runs, and sees their own"], ["viewer", "Viewer: sees agents and shared sessions"], ["admin", "Admin: sees and manages everything in it"]];
@@ -26,17 +26,17 @@ function setBudget(name, url, budget) {
 }
 
 export async function users({ me, signal }) {
-  const roles = (user) => (isOwner(user) ? badge("Reaches everything", "accent") : Object.entries(user.roles).map(([namespace, role]) => `${role} in ${namespace}`).join(", ") || h("span.faint", "None yet"));
+  const roles = (user) => (isOwner(user) ? "Reaches everything" : Object.entries(user.roles).map(([namespace, role]) => `${role} in ${namespace}`).join(", ") || "No role yet");
   const actions = ({ name, budget }) => [
     rowButton(`Set the budget of ${name}`, "edit", () => setBudget(name, path`v1/users/${name}`, budget)),
     rowButton(`Set the password of ${name}`, "key", () => setPassword(name, me)),
-    name !== "owner" && removeButton("Remove", name, "Their tokens, roles and schedules go, and their runs are cancelled. The name stays taken.", () => remove(path`v1/users/${name}`)),
+    name === "owner" ? vacant() : removeButton("Remove", name, "Their tokens, roles and schedules go, and their runs are cancelled. The name stays taken.", () => remove(path`v1/users/${name}`)),
   ];
   const add = addButton("New user", () => change("New user", "Create", (body) => post("v1/users", body), nameField()));
   return section("Users", { actions: add, note: "A user reaches nothing until they have a role in a namespace." },
     paged(await getPage("v1/users", {}, signal), (rows) => table([
-      { title: "User", class: "name", cell: (user) => who(user.name) },
-      { title: "Roles", class: "grow", cell: roles },
+      { title: "User", class: "name grow-on-phone", cell: (user) => [who(user.name), h("small.underneath", roles(user))] },
+      { title: "Roles", class: "grow wide", cell: roles },
       { title: "Budget", class: "wide muted", cell: (user) => budgetInWords(user.budget) },
       { title: "Password", class: "wide muted", cell: (user) => (user.hasPassword ? "Set" : "None") },
       { title: "", class: "actions", cell: actions },

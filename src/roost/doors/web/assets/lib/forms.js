@@ -52,13 +52,13 @@ export function dialog(title, ...children) {
 }
 
 /** A form in a dialog. Gives what `onsubmit` gave (true if nothing), or null when dismissed. */
-export function ask(title, { onsubmit, ...options }, ...fields) {
+export function ask(title, { onsubmit, dismiss = "Cancel", ...options }, ...fields) {
   let result = null;
   const finish = async (values) => {
     result = (await onsubmit(values)) ?? true;
     element.close();
   };
-  const actions = button("Cancel", { onclick: () => element.close() });
+  const actions = button(dismiss, { onclick: () => element.close() });
   const element = dialog(title, form({ ...options, onsubmit: finish, actions }, fields));
   return new Promise((resolve) => element.addEventListener("close", () => resolve(result)));
 }

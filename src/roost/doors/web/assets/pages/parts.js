@@ -25,9 +25,16 @@ export const who = (name) => h("span.who", avatar(bare(name)), h("span.truncate"
 /** To the cent once there is one, so that a column of amounts lines up. */
 export const dollars = (usd) => money(usd < 0.01 ? usd : Number(usd.toFixed(2)));
 
-export const cost = (usd) => (usd == null ? h("span.faint", { title: "The model has no known price" }, "unknown") : dollars(usd));
+/** A run that passed no meter, such as an inbox agent's, was not free either. */
+export function cost({ costUsd, usage }) {
+  if (costUsd == null) return h("span.faint", { title: "A model has no known price" }, "unknown");
+  return costUsd || Object.values(usage).some(Boolean) ? dollars(costUsd) : h("span.faint", { title: "No model call was counted" }, "–");
+}
 
 export const worked = (run) => (isUnfinished(run) ? "–" : duration(run.durationMs));
+
+/** Takes the room of a row's button, so that the others stay in their columns. */
+export const vacant = () => h("span.button.small.bare.vacant");
 
 /** A select of agents whose first option is all of them. `value` may name one that is gone. */
 export function agentFilter(agents, value, onchange) {

@@ -16,9 +16,8 @@ export default async function messages({ signal }) {
 function entry({ kind, sender, agentId, text, runId, state, answer, createdAt }) {
   const standing = kind === "task" ? status(state) : h("span.faint", runId ? "Read" : "Unread");
   return h("li",
-    h("header", who(sender), h("span.faint", { role: "img", "aria-label": "to" }, icon("right")), who(agentId),
-      badge(kind === "task" ? "Task" : "Note", kind === "task" && "accent"), h("span.spacer"), h("small", time(createdAt))),
+    h("header", who(sender), h("span.faint", { role: "img", "aria-label": "to" }, icon("right")), who(agentId), h("span.spacer"), h("small", time(createdAt))),
     h("p", text),
     answer && h("blockquote", answer),
-    h("footer", standing, runId && h("a", { href: href`/runs/${runId}` }, kind === "task" ? "Open the run" : "Open the run that read it")));
+    h("footer", badge(kind === "task" ? "Task" : "Note", kind === "task" && "accent"), standing, runId && h("a", { href: href`/runs/${runId}` }, kind === "task" ? "Open the run" : "Open the run that read it")));
 }

@@ -1,17 +1,18 @@
 import { get, getAll, getPage, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, plural, shortId } from "../lib/format.js";
-import { ask, confirm, field, select } from "../lib/forms.js";
+import { ask, field, select } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, copyButton, facts, notice, page, section, status, table, time } from "../lib/ui.js";
 import { cost, has, isUnfinished, namespaceOf, usable, who, worked } from "../pages/parts.js";
 import { timeline } from "../pages/timeline.js";
 import { region, watch } from "../pages/watch.js";
+import { drawn, Markdown } from "../transcript/markdown.js";
 
 const EVENTS_AT_ONCE = 200;
 
 export default async function run({ params: { id }, me, signal }) {
-  const [buttons, head, family, steps] = [h("div.row"), h("div.stack"), h("div.contents"), h("div.stack")];
+  const [buttons, head, answer, family, steps] = [h("div.row"), h("div.contents"), h("div.contents"), h("div.contents"), h("div.stack")];
   const [events, unfolded] = [new Map(), new Set()];
   let [wanted, last] = [EVENTS_AT_ONCE, 0];
   const loadEvents = async () => {
@@ -35,6 +36,7 @@ export default async function run({ params: { id }, me, signal }) {
   const show = {
     buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
     head: region(head, summary),
+    answer: region(answer, ([label, text]) => text && h("div.card.answer", h("small", label), new Markdown().set(text).element)),
     family: region(family, (tree) => tree.length > 1 && section("Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
     steps: region(steps, ({ size, hasMore }) => [
       size ? timeline([...events.values()], unfolded) : h("p.muted", "Nothing has happened yet."),
@@ -45,10 +47,12 @@ export default async function run({ params: { id }, me, signal }) {
     const { runId, agentId, sender, state } = found;
     show.buttons({ runId, agentId, sender, state });
     show.head(found);
+    show.answer([state === "completed" ? "Answer" : "Last said", found.text]);
     show.family(tree);
     show.steps({ size: events.size, hasMore });
   }, 1500, signal);
-  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, head, family, section("Timeline", {}, steps));
+  await drawn();
+  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, h("div.stack", head, answer), family, section("Timeline", {}, steps));
 }
 
 /** A member sees other people's runs in a shared session, and may not change those. */
@@ -60,7 +64,8 @@ function mayChange({ agentId, sender }, me) {
 function actions(run, me, reload) {
   const act = (verb, body) => post(path`v1/runs/${run.runId}/${verb}`, body);
   const open = ({ runId }) => go(path`/runs/${runId}`);
-  const cancel = () => confirm("Cancel this run?", "Its processes end, and so do the tasks that it has sent.", "Cancel the run", () => act("cancel").then(reload));
+  const cancel = () => ask("Cancel this run?", { submit: "Cancel the run", dismiss: "Let it go on", kind: "danger", onsubmit: () => act("cancel").then(reload) },
+    h("p.muted", "Its processes end, and so do the tasks that it has sent."));
   const reassign = async () => {
     const others = usable(await get("v1/agents"), me).filter((id) => id !== run.agentId);
     if (!others.length) throw new Error("There is no other agent that you may give work to.");
@@ -88,13 +93,12 @@ function summary(run) {
       ["From", who(run.sender)],
       ["Started", time(run.createdAt)],
       ["Worked", worked(run)],
-      ["Cost", cost(run.costUsd)],
+      ["Cost", cost(run)],
       ["Tokens", `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
       ["Session", link("sessions", run.sessionId)],
       ["Retry of", link("runs", run.retryOf)],
       ["Receipt", run.receipt && h("span.copyable", h("code", shortId(run.receipt)), copyButton(run.receipt, "Copy the receipt"))],
     ])),
-    run.text && h("div.card.answer", h("small", isUnfinished(run) ? "Last said" : "Answer"), h("p", { tabindex: 0 }, run.text)),
   ];
 }
 
@@ -109,6 +113,6 @@ function treeTable(runs, currentId) {
     { title: "Message", class: "grow wide", cell: (run) => run.summary },
     { title: "State", cell: (run) => status(run.state) },
     { title: "Worked", class: "wide number muted", cell: worked },
-    { title: "Cost", class: "number", cell: (run) => cost(run.costUsd) },
+    { title: "Cost", class: "number", cell: (run) => cost(run) },
   ], below(null, 0), { href: (run) => href`/runs/${run.runId}` }));
 }

@@ -17,11 +17,11 @@ const COLUMNS = [
   { title: "Agent", class: "wide name", cell: (run) => who(run.agentId) },
   { title: "From", class: "wide muted", cell: (run) => h("span.from", icon(run.parentRunId ? "tree" : "user"), bare(run.sender)) },
   { title: "Worked", class: "wide number muted", cell: worked },
-  { title: "Cost", class: "wide number", cell: (run) => cost(run.costUsd) },
+  { title: "Cost", class: "wide number", cell: (run) => cost(run) },
   { title: "Started", class: "wide number muted", cell: (run) => time(run.createdAt) },
 ];
 
-const underneath = (run) => h("small.underneath", run.agentId, " · ", time(run.createdAt), " · ", cost(run.costUsd));
+const underneath = (run) => h("small.underneath", run.agentId, " · ", time(run.createdAt), " · ", cost(run));
 
 export default async function runs({ query, signal }) {
   const asked = () => ({ search: query.search, agentId: query.agent, state: query.state, sender: query.sender, sessionId: query.session });

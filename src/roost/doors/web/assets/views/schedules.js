@@ -3,8 +3,14 @@ import { fill, h } from "../lib/dom.js";
 import { ask, confirm, field, input, select, textarea } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { badge, button, empty, page, status, table, time } from "../lib/ui.js";
-import { has, namespaceOf, usable, who } from "../pages/parts.js";
+import { has, namespaceOf, usable, vacant, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
+
+const WEEK = ["Sundays", "Mondays", "Tuesdays", "Wednesdays", "Thursdays", "Fridays", "Saturdays"];
+const DAYS = new Map([
+  ["*", "Daily"], ["MON-FRI", "Weekdays"], ["1-5", "Weekdays"],
+  ...WEEK.flatMap((name, number) => [[String(number), name], [name.slice(0, 3).toUpperCase(), name]]),
+]);
 
 export default async function schedules({ me, signal }) {
   const agents = usable(await get("v1/agents", {}, signal), me);
@@ -17,21 +23,27 @@ export default async function schedules({ me, signal }) {
 }
 
 function columns(me, reload) {
-  const rule = ({ cron, runAt }) => cron ?? runAt.replace("T", " ");
   const fire = async ({ scheduleId }) => go(path`/runs/${(await post(path`v1/schedules/${scheduleId}/run`)).runId}`);
   const drop = ({ scheduleId }) => confirm("Delete this schedule?", "It fires no more. A run that it has started goes on.", "Delete", () => remove(path`v1/schedules/${scheduleId}`).then(reload));
   const small = (label, icon, one, act) => button(label, { icon, kind: "ghost small", bare: true, "data-key": `${label} ${one.scheduleId}`, onclick: () => act(one) });
   const actions = (one) => has(me, "member", namespaceOf(one.agentId))
-    && [small("Run now", "play", one, fire), one.createdBy && small("Delete", "trash", one, drop)];
+    && [small("Run now", "play", one, fire), one.createdBy ? small("Delete", "trash", one, drop) : vacant()];
   return [
     { title: "Message", class: "grow", cell: (one) => [h("span", { title: one.message }, one.message), h("small.underneath", `${one.agentId} · ${rule(one)}`)] },
     { title: "Agent", class: "wide name", cell: (one) => who(one.agentId) },
-    { title: "When", class: "wide", cell: (one) => [h("code", rule(one)), h("small", ` ${one.timezone}`)] },
+    { title: "When", class: "wide", cell: (one) => [h("span", { title: one.cron }, rule(one)), h("small", ` ${one.timezone}`)] },
     { title: "Made by", class: "wide muted", cell: (one) => one.createdBy ?? badge("Configuration") },
     { title: "Last", class: "wide", cell: ({ lastFiring }) => firing(lastFiring) },
     { title: "Next", class: "muted", cell: (one) => time(one.nextRunAt) },
     { title: "", class: "actions", cell: actions },
   ];
+}
+
+/** The commonest rules in words, and any other as it was written. */
+function rule({ cron, runAt }) {
+  if (!cron) return `Once, ${runAt.replace("T", " ")}`;
+  const [, minute, hour, weekday] = cron.toUpperCase().match(/^(\d+) (\d+) \* \* (\S+)$/) ?? [];
+  return DAYS.has(weekday) ? `${DAYS.get(weekday)} at ${hour}:${minute.padStart(2, "0")}` : cron;
 }
 
 function firing(last) {
