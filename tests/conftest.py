@@ -21,8 +21,14 @@ def pytest_addoption(parser):
         "--database",
         choices=["sqlite", "postgresql"],
         default="sqlite",
-        help="what the `serve` fixture keeps its state in",
+        help="what servers keep their state in",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def chosen_database(request):
+    if request.config.getoption("--database") == "postgresql":
+        Server.new_database = request.getfixturevalue("postgres").create
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,6 @@
 """Permission modes and stored approvals."""
 
-import sqlite3
-from contextlib import closing
-
+from support.databases import on_both
 from support.model import call
 from support.server import of_type, tool_results, until
 
@@ -65,6 +63,7 @@ def test_nobody_is_asked_unless_the_door_the_agent_or_the_request_says_so(serve,
     assert not (tmp_path / "made").exists()
 
 
+@on_both
 def test_a_refusal_reaches_the_model_and_the_first_decision_stands(serve, tmp_path):
     server = serve(ASKS)
     run = server.submit("a", TOUCH)
@@ -114,13 +113,13 @@ def test_cancelling_withdraws_the_approval(serve):
     assert of_type(server.events(run), "approval_resolved")[0]["decision"] == "cancelled"
 
 
+@on_both
 def test_an_approval_expires_as_a_visible_refusal(serve, tmp_path):
     server = serve(ASKS)
     run = server.submit("a", TOUCH)
     approval = server.approval(run)
     server.stop()
-    with closing(sqlite3.connect(server.home / "roost.db")) as database, database:
-        database.execute("UPDATE approvals SET expires_at = expires_at - 24 * 3600")
+    server.sql("UPDATE approvals SET expires_at = expires_at - 24 * 3600")
     events = server.start().events(run)
     assert of_type(events, "approval_resolved")[0]["decision"] == "expired"
     assert tool_results(events)[0]["is_error"]

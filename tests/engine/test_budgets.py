@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.databases import on_both
 from support.model import call
 from support.server import notices, of_type
 
@@ -37,6 +38,7 @@ def test_what_a_call_did_not_use_is_given_back(priced):
     ]
 
 
+@on_both
 def test_a_warning_comes_at_80_percent_and_deleting_sessions_refunds_nothing(priced):
     server = priced(AGENT | {"budget": {"dayUsd": 1}}, AGENT | {"id": "other"})
     assert notices(server.stream("a", "[[stream 400]]")) == []

@@ -1,17 +1,22 @@
 """The database: its schema, its key, its lock and its fence."""
 
 import asyncio
-import sqlite3
 from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import func, insert, select
 
 from roost import Agent, Assistant, Config, Notice, Roost, RoostError
-from roost.store.tables import REVISION, metadata
+from roost.store import events
+from roost.store.backend import COMMITS
+from roost.store.opening import connect
+from roost.store.tables import REVISION, audit, metadata
+from support.databases import execute, on_both, on_sqlite
 
 
 class Gated:
@@ -28,69 +33,112 @@ class Gated:
         )
 
 
-def node(home, runtime=None):
-    return Roost(Config(agents=[Agent(id="a", runtime=runtime or Gated())]), home=home)
+class Home(NamedTuple):
+    path: Path
+    database: str | None
 
+    def node(self, runtime=None):
+        agents = [Agent(id="a", runtime=runtime or Gated())]
+        return Roost(Config(agents=agents, database=self.database), home=self.path)
 
-def execute(home, statement):
-    with closing(sqlite3.connect(home / "roost.db")) as database, database:
-        return database.execute(statement).fetchall()
+    def execute(self, statement):
+        return execute(*self, statement)
+
+    async def refusal(self):
+        with pytest.raises(RoostError) as caught:
+            async with self.node():
+                pass
+        return str(caught.value)
 
 
 @pytest.fixture
-async def home(tmp_path):
-    async with node(tmp_path):
+async def home(tmp_path, database):
+    home = Home(tmp_path, database)
+    async with home.node():
         pass
-    return tmp_path
+    return home
 
 
-async def refusal(home):
-    with pytest.raises(RoostError) as caught:
-        async with node(home):
-            pass
-    return str(caught.value)
+@on_both
+def test_the_migrations_make_the_schema_that_a_new_home_gets(home, request):
+    def upgrade_and_compare(connection):
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "roost.store:migrations")
+        command.upgrade(settings, "head")
+        ours = {"include_name": lambda name, *_: name != COMMITS}
+        context = MigrationContext.configure(connection, opts=ours)
+        assert compare_metadata(context, metadata) == []
+        assert context.get_current_revision() == REVISION
+
+    (home.path / "empty").mkdir()
+    empty = home.database and request.getfixturevalue("postgres").create()
+    for place in (Home(home.path / "empty", empty), home):
+        with closing(connect(*place)) as backend:
+            backend.write(upgrade_and_compare)
 
 
-def test_the_migrations_make_the_schema_that_a_new_home_gets(home):
-    migrated, new = create_engine("sqlite://"), create_engine(f"sqlite:///{home}/roost.db")
-    for engine in (migrated, new):
-        with engine.begin() as connection:
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", "roost.store:migrations")
-            command.upgrade(settings, "head")
-            context = MigrationContext.configure(connection)
-            assert compare_metadata(context, metadata) == []
-            assert context.get_current_revision() == REVISION
-        engine.dispose()
-
-
+@on_both
 async def test_a_second_engine_is_refused(home):
-    async with node(home):
-        assert "Another Roost" in await refusal(home)
+    async with home.node():
+        assert "Another Roost" in await home.refusal()
 
 
+@on_both
 async def test_a_lost_key_is_named(home):
-    (home / "node.key").unlink()
-    assert "another node.key" in await refusal(home)
+    (home.path / "node.key").unlink()
+    assert "another node.key" in await home.refusal()
 
 
+@on_both
 async def test_a_database_from_a_later_release_is_left_alone(home):
-    execute(home, "UPDATE alembic_version SET version_num = '9999'")
-    assert "newer Roost" in await refusal(home)
+    home.execute("UPDATE alembic_version SET version_num = '9999'")
+    assert "newer Roost" in await home.refusal()
 
 
+@on_sqlite
 async def test_a_damaged_database_is_named(home):
-    (home / "roost.db").write_bytes(b"not a database" * 100)
-    assert "roost.db cannot be opened" in await refusal(home)
+    (home.path / "roost.db").write_bytes(b"not a database" * 100)
+    assert "roost.db cannot be opened" in await home.refusal()
 
 
+@on_both
 async def test_a_stale_attempt_cannot_write(home):
     runtime = Gated()
-    async with node(home, runtime) as roost:
+    async with home.node(runtime) as roost:
         with pytest.raises(RoostError):
             async for event in roost.stream("a", "go"):
                 if isinstance(event, Notice):
-                    execute(home, "UPDATE runs SET attempt = attempt + 1")
+                    home.execute("UPDATE runs SET attempt = attempt + 1")
                     runtime.gate.set()
-    assert execute(home, "SELECT type FROM events") == [("system",), ("user",), ("system",)]
-    assert execute(home, "SELECT state FROM runs") == [("running",)]
+    assert home.execute("SELECT type FROM events ORDER BY id") == [
+        ("system",),
+        ("user",),
+        ("system",),
+    ]
+    assert home.execute("SELECT state FROM runs") == [("running",)]
+
+
+@on_both
+def test_values_come_back_and_sort_alike_in_each_database(home):
+    names = ["", "\0", "B", "_x", "a", "a\0b", "é", "\uffff", "\uffff0", "\uffff1", "😀"]
+    details = {"nul": "\0", "half": "\ud800", "big": 2**70}
+
+    def fill(connection):
+        for name in names:
+            row = {"at": 0.1, "actor": name, "action": "", "subject": "", "details": details}
+            connection.execute(insert(audit).values(row))
+
+    with closing(connect(*home)) as backend:
+        backend.write(fill)
+
+        def found(query):
+            return backend.read(lambda connection: connection.scalars(query).all())
+
+        assert found(select(audit.c.actor).order_by(audit.c.number)) == names
+        plain = [name for name in names if "\0" not in name]
+        assert (
+            found(select(audit.c.actor).where(audit.c.actor.in_(plain)).order_by("actor")) == plain
+        )
+        assert found(select(audit.c.details).filter_by(actor="a\0b")) == [details]
+        assert [type(total) for total in found(select(func.sum(audit.c.number)))] == [int]
+        assert backend.read(lambda connection: events.after(connection, 1, 2**40)) == []

@@ -78,6 +78,19 @@ class Script:
             self.update({"sessionUpdate": "tool_call_update", **done})
         self.say(" ".join(chosen))
 
+    def note(self, path, word):
+        """A side effect, as a line with the word and this process's id."""
+        with open(path, "a") as file:
+            file.write(f"{word} {os.getpid()}\n")
+
+    def pause(self, seconds):
+        sys.stdout.buffer.flush()
+        time.sleep(seconds)
+
+    def until(self, path):
+        while not os.path.exists(path):
+            self.pause(0.05)
+
     def spawn(self):
         """Leaves a process behind, which holds the pipes."""
         self.say(str(subprocess.Popen(["sleep", "300"], start_new_session=True).pid))

@@ -17,9 +17,11 @@ class Relay:
     """Joins each connection on `listener` to one that `dial` makes."""
 
     def __init__(self, listener, dial):
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.refused = 0
         self._listener, self._dial = listener, dial
-        self._sockets, self._silenced = [], set()
+        self._sockets, self._silenced = set(), set()
         self._is_open = True
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -30,7 +32,7 @@ class Relay:
 
     def cut(self):
         self._is_open = False
-        for each in self._sockets:
+        for each in list(self._sockets):
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 
@@ -57,13 +59,22 @@ class Relay:
                 except OSError:
                     near.close()
                     continue
-                self._sockets += [near, far]
+                self._sockets |= {near, far}
                 if not self._is_open:
+                    self.refused += 1
                     near.close()
                     far.close()
                     continue
-                for pair in ((near, far), (far, near)):
-                    threading.Thread(target=self._pass_on, args=pair, daemon=True).start()
+                threading.Thread(target=self._join, args=(near, far), daemon=True).start()
+
+    def _join(self, near, far):
+        back = threading.Thread(target=self._pass_on, args=(far, near), daemon=True)
+        back.start()
+        self._pass_on(near, far)
+        back.join()
+        for each in {near, far} - self._silenced:
+            self._sockets.discard(each)
+            each.close()
 
     def _pass_on(self, source, sink):
         with contextlib.suppress(OSError):

@@ -92,8 +92,12 @@ def assert_whole(server, run, heard):
 
 
 class Server:
-    def __init__(self, folder, home, arguments=(), env=None, database=None):
-        self.folder, self.home, self.database = Path(folder), Path(home), database
+    new_database = staticmethod(lambda: None)
+    """Gives the default for `database`. `--database postgresql` replaces it."""
+
+    def __init__(self, folder, home, arguments=(), env=None, database=...):
+        self.folder, self.home = Path(folder), Path(home)
+        self.database = self.new_database() if database is ... else database
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [ROOST, "serve", "--port", str(self.port), *arguments]

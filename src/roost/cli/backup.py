@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from roost.cli.output import one_line, out, say
@@ -10,15 +12,21 @@ from roost.core.errors import RoostError
 from roost.host.folders import running_hosts
 from roost.identity.presence import HomeLock
 from roost.store.backup import back_up
+from roost.store.opening import ELSEWHERE
 
 
-def backup(file: Path, force: bool) -> None:
-    _refuse_remote()
+def backup(file: Path, force: bool, config: Path | None) -> None:
+    refuse_remote()
     if file.is_dir():
         raise RoostError(f"{file} is a folder. Name a file, such as {file / 'roost.tar.gz'}.")
     if os.path.lexists(file) and not force:
         raise RoostError(f"{file} exists. Name another file, or pass --force to replace it.")
-    for fault in back_up(roost_home(), file):
+    url = None
+    if (roost_home() / ELSEWHERE).exists():
+        from roost.config.load import load
+
+        url = load(config).config.database
+    for fault in back_up(roost_home(), file, url):
         say(one_line(f"Warning: {fault}"), "yellow")
     out(f"Backed up {roost_home()} to {file} ({file.stat().st_size:,} bytes).")
     out("It holds the node key, the database, and agents' homes, workspaces and sign-ins.")
@@ -29,27 +37,37 @@ def backup(file: Path, force: bool) -> None:
 def restore(file: Path, force: bool) -> None:
     from roost.store.restore import restore, state_in
 
-    _refuse_remote()
+    refuse_remote()
     if not file.is_file():
         raise RoostError(f"{file} is not a file. Name one that `roost backup` wrote.")
-    home = roost_home()
-    lock = HomeLock(home)
-    try:
-        if running_hosts(home):
-            raise RoostError(f"A host is still using {home}. Stop it with `roost stop`.")
+    with holding_home() as home:
+        was_on_postgres = (home / ELSEWHERE).exists()
         if state_in(home) and not force:
             raise RoostError(f"{home} is not empty. With --force, what it holds is set aside.")
         unfinished, aside = asyncio.run(restore(file, home))
-    finally:
-        lock.release()
     out(f"Restored {file} to {home}.")
     if aside:
         out(f"The earlier state is in {aside}.")
+    if was_on_postgres:
+        out("It is on SQLite. `roost migrate-db` moves it to an empty PostgreSQL database.")
     if unfinished:
         out(f"Runs that were unfinished ({unfinished}) end as cancelled when Roost starts.")
     out("Tokens and passwords are as they were in the backup, even if revoked since.", "yellow")
 
 
-def _refuse_remote() -> None:
+@contextmanager
+def holding_home() -> Iterator[Path]:
+    """Refuses while a server, a command or a host uses it."""
+    home = roost_home()
+    lock = HomeLock(home)
+    try:
+        if running_hosts(home):
+            raise RoostError(f"A host is still using {home}. Stop it with `roost stop`.")
+        yield home
+    finally:
+        lock.release()
+
+
+def refuse_remote() -> None:
     if os.environ.get("ROOST_URL", "").strip():
         raise RoostError("This works on ROOST_HOME, not on the server at ROOST_URL. Unset that.")

@@ -193,11 +193,12 @@ def verify(
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The .tar.gz to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    config: Config = None,
 ) -> None:
     """Copy the node's state to a file. The server may keep running."""
     from roost.cli.backup import backup
 
-    backup(file, force)
+    backup(file, force, config)
 
 
 @app.command()
@@ -211,6 +212,14 @@ def restore(
     from roost.cli.backup import restore
 
     restore(file, force)
+
+
+@app.command()
+def migrate_db(config: Config = None) -> None:
+    """Move the node's state from SQLite to the PostgreSQL that `database` names."""
+    from roost.cli.migrate import migrate_db
+
+    migrate_db(config)
 
 
 def main() -> None:

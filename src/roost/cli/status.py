@@ -31,7 +31,7 @@ async def status(as_json: bool) -> None:
         return
     where = {"url": local.url, "pid": local.pid, "config": local.config} if local else {}
     facts: dict[str, Any] = {"running": True, "url": remote, "pid": None, "config": None, **where}
-    facts |= await _ask() | {"hosts": hosts}
+    facts |= await _ask() | {"hosts": hosts, "database": _database() if local else None}
     if as_json:
         print_json(facts)
         return
@@ -40,6 +40,7 @@ async def status(as_json: bool) -> None:
             "Server": facts["url"],
             "Process": facts["pid"],
             "Configuration": facts["config"],
+            "Database": facts["database"],
             "Up for": duration(facts["uptime"]),
             "Agents": ", ".join(f"{count} {state}" for state, count in facts["agents"].items()),
             "Runs": ", ".join(f"{count} {state}" for state, count in facts["runs"].items()),
@@ -66,6 +67,12 @@ def stop() -> None:
     for pid in running_hosts(roost_home()):
         _end("host", pid, partial(_is_host, pid))
     out("Stopped.")
+
+
+def _database() -> str:
+    from roost.store.opening import postgres_of
+
+    return postgres_of(roost_home()) or "SQLite"
 
 
 def _is_host(pid: int) -> bool:

@@ -9,6 +9,8 @@ from roost.core.errors import RoostError
 
 T = TypeVar("T")
 Job = Callable[[Connection], T]
+# The table that PostgreSQL has beyond the schema. It holds none of the node's state.
+COMMITS = "commits"
 
 
 class StorageUnavailable(RoostError):

@@ -10,8 +10,12 @@ from contextlib import closing
 from pathlib import Path
 
 from roost.core.errors import RoostError
+from roost.identity.key import NodeKey
+from roost.store import moving
+from roost.store.opening import ELSEWHERE, connect
+from roost.store.sqlite import FILE, SQLite
 
-KEY, DATABASE = "node.key", "roost.db"
+KEY, DATABASE = "node.key", FILE
 # What a restore leaves where it is: the lock that it holds, and what can be fetched again.
 STAYS = ("lock", "presence.json", "models", "runtimes")
 SET_ASIDE, STAGING = "before-restore-", ".restoring-"
@@ -24,9 +28,12 @@ def stays(name: str) -> bool:
     return name in STAYS or name.startswith((SET_ASIDE, STAGING))
 
 
-def back_up(home: Path, target: Path) -> list[str]:
-    """Gives what could not be copied whole. `target` appears complete or not at all."""
-    if not (home / KEY).is_file() or not (home / DATABASE).is_file():
+def back_up(home: Path, target: Path, url: str | None) -> list[str]:
+    """Gives what could not be copied whole. `target` appears complete or not at all.
+
+    The archive always holds a SQLite database, also of a node whose state is at `url`.
+    """
+    if not (home / KEY).is_file() or not any((home / n).is_file() for n in (DATABASE, ELSEWHERE)):
         raise RoostError(f"{home} holds no Roost to back up. Is ROOST_HOME right?")
     if not target.parent.is_dir():
         raise RoostError(f"The folder {target.parent} does not exist.")
@@ -34,14 +41,18 @@ def back_up(home: Path, target: Path) -> list[str]:
         raise RoostError(f"A backup cannot be kept inside {home}. Name a file elsewhere.")
     with tempfile.TemporaryDirectory(prefix=".roost-backup-", dir=target.parent) as scratch:
         snapshot, draft = Path(scratch, DATABASE), Path(scratch, "archive")
-        _snapshot(home / DATABASE, snapshot)
+        if (home / ELSEWHERE).exists():
+            with closing(connect(home, url)) as source, closing(SQLite(snapshot)) as copy:
+                moving.copy(source, copy, NodeKey.open(home))
+        else:
+            _snapshot(home / DATABASE, snapshot)
         draft.touch(mode=0o600)
         with draft.open("wb") as file:
             with tarfile.open("", "w:gz", file, compresslevel=1) as archive:
                 packer = _Packer(archive)
                 packer.add(str(snapshot), DATABASE)
                 for name in sorted(os.listdir(home)):
-                    if not (stays(name) or name in (DATABASE, *FLEETING)):
+                    if not (stays(name) or name in (DATABASE, ELSEWHERE, *FLEETING)):
                         # A link at this level is the owner's, as to another disk.
                         packer.add(os.path.realpath(home / name), name)
             file.flush()

@@ -9,7 +9,7 @@ from roost.core.events import Logged
 from roost.store.tables import events, runs
 
 PAGE_CHARACTERS = 2**18
-PAGE_EVENTS = 500  # PostgreSQL sends all that a query finds, read or not.
+PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
 _ATTEMPTS = (
     select(runs.c.number, runs.c.attempt)

@@ -19,8 +19,8 @@ ELSEWHERE = "postgresql"
 
 def connect(home: Path, url: str | None) -> Backend:
     if not url:
-        if (note := home / ELSEWHERE).exists():
-            message = f"This node's state is in {note.read_text().strip()}."
+        if name := postgres_of(home):
+            message, note = f"This node's state is in {name}.", home / ELSEWHERE
             advice = f"Use a configuration with that `database`, or delete {note} to use SQLite."
             raise RoostError(f"{message} {advice}", "bad_database")
         return SQLite(home / FILE)
@@ -54,6 +54,11 @@ def open_database(home: Path, url: str | None, key_fingerprint: str) -> Database
             note_postgres(home, backend.name)
         on_error.pop_all()
     return Database(backend)
+
+
+def postgres_of(home: Path) -> str | None:
+    note = home / ELSEWHERE
+    return note.read_text().strip() if note.exists() else None
 
 
 def note_postgres(home: Path, name: str) -> None:

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, String, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from roost.core.errors import RoostError
-from roost.store.backend import InDoubt, Job, StorageUnavailable, T
+from roost.store.backend import COMMITS, InDoubt, Job, StorageUnavailable, T
 from roost.store.postgres_types import EscapedText, PlainNumbers, strict_json
 
 WRITE_LOCK = int.from_bytes(b"roost")
@@ -36,12 +36,12 @@ CONTENDED = ("55P03", "40P01")
 _LOCK = f"SELECT pg_advisory_xact_lock({WRITE_LOCK})"
 # Each commit leaves its number here. pg_xact_status cannot stand in for this: after a crash, the
 # id of a transaction that never reached the disk is given to another.
-_COMMITS = """
-    CREATE TABLE IF NOT EXISTS commits (writer text PRIMARY KEY, number bigint, at timestamptz);
-    DELETE FROM commits WHERE at < now() - interval '30 days'"""
-_MARK = """
-    INSERT INTO commits VALUES ('{writer}', {number}, now()) ON CONFLICT (writer)
-    DO UPDATE SET number = greatest(commits.number, {number}), at = now() RETURNING number"""
+_PREPARE = f"""
+    CREATE TABLE IF NOT EXISTS {COMMITS} (writer text PRIMARY KEY, number bigint, at timestamptz);
+    DELETE FROM {COMMITS} WHERE at < now() - interval '30 days'"""
+_MARK = f"""
+    INSERT INTO {COMMITS} AS last VALUES ('{{writer}}', {{number}}, now()) ON CONFLICT (writer)
+    DO UPDATE SET number = greatest(last.number, {{number}}), at = now() RETURNING number"""
 # The idle timeout does not run while a client has sent half of a pipeline.
 _END_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -109,7 +109,7 @@ class Postgres:
     def _write(self, job: Job[T], alone: bool) -> T:
         steps = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
         if self._number == 0:
-            self._execute(f"{_LOCK}; {_COMMITS}")
+            self._execute(f"{_LOCK}; {_PREPARE}")
         self._number += 1
         steps += [_LOCK] * alone + [_MARK.format(writer=self._writer, number=self._number)]
         with self._begin(";".join(steps)) as connection:

@@ -1,9 +1,10 @@
 """Queries on the signed record: its seals, and the events that they cover."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 from sqlalchemy import Connection, bindparam, insert, select
 
+from roost.store.events import PAGE_EVENTS
 from roost.store.pages import AnyRow
 from roost.store.tables import events, seals
 
@@ -17,6 +18,7 @@ _COVERED = (
     .where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
     .where(events.c.type != "partial_message")
     .order_by(events.c.id)
+    .limit(PAGE_EVENTS)
 )
 
 
@@ -33,6 +35,15 @@ def following(connection: Connection, session_id: str, number: int) -> AnyRow | 
     return connection.execute(_NEXT, {"session": session_id, "after": number}).first()
 
 
+def sessions(connection: Connection) -> Sequence[str]:
+    """Those that have a record."""
+    return connection.scalars(select(seals.c.session_id).distinct()).all()
+
+
 def covered(connection: Connection, run: int, after: int = 0) -> Generator[AnyRow, None, None]:
-    with connection.execute(_COVERED, {"run": run, "after": after}) as rows:
+    while True:
+        rows = connection.execute(_COVERED, {"run": run, "after": after}).all()
         yield from rows
+        if len(rows) < PAGE_EVENTS:
+            return
+        after = rows[-1].id
