@@ -23,12 +23,14 @@ def receiver():
 class Clocked:
     """A node in this process, whose clock moves only when the test moves it."""
 
-    def __init__(self, model, folder):
+    def __init__(self, model, folder, database):
+        self.database = database
         self.model, self.folder, self.node, self.now = model, folder, None, 0
 
     async def start(self, moment, *agents, lasting=True, **config):
         await self.stop()
         self.now = datetime.fromisoformat(moment).timestamp()
+        config["database"] = self.database
         config = Config.model_validate(self.model.config(*agents or [{"id": "a"}], **config))
         self.node = Node(resolve(config, self.folder), self.folder / "home", clock=lambda: self.now)
         await self.node.start(lasting)
@@ -71,7 +73,7 @@ class Clocked:
 
 
 @pytest.fixture
-async def clocked(model, tmp_path):
-    clocked = Clocked(model, tmp_path)
+async def clocked(model, tmp_path, database):
+    clocked = Clocked(model, tmp_path, database)
     yield clocked
     await clocked.stop()
