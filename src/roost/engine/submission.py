@@ -114,6 +114,7 @@ class Submission:
                 "namespace": agent.namespace,
                 "agent_id": agent.address,
                 "owner": self.sender.name,
+                "session_owner": session.owner if session else _owner(agent, self.sender.name),
                 "performer": agent.address,
                 "summary": " ".join(start.split()),
                 "own_key": self.resolved.is_defined,
@@ -152,6 +153,10 @@ class Submission:
         return shown[:RUN_SUMMARY_CHARACTERS] + ("…" if shown[RUN_SUMMARY_CHARACTERS:] else "")
 
 
+def _owner(agent: Agent, user: str) -> str:
+    return EVERYONE if agent.shared_session or agent.root else user
+
+
 def new_session(
     connection: Connection,
     parts: Parts,
@@ -162,7 +167,7 @@ def new_session(
     summary: str = "",
 ) -> str:
     session_id = str(uuid.uuid4())
-    owner = EVERYONE if agent.shared_session or agent.root else user
+    owner = _owner(agent, user)
     sessions.add(
         connection,
         {

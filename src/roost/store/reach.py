@@ -1,21 +1,32 @@
-"""`Principal.sees`, as a condition for queries."""
+"""`Principal.sees`, as conditions for queries."""
 
-from sqlalchemy import ColumnElement, Table, exists, true
+from sqlalchemy import ColumnElement, Table, false, or_, true
 
 from roost.core.access import EVERYONE, Principal
-from roost.store.tables import runs, sessions
+from roost.store.tables import runs
+
+
+def shares(table: Table, principal: Principal) -> list[ColumnElement[bool]]:
+    """What they see of a table with a `namespace` and an `owner`, in parts that do not overlap.
+
+    An index gives each part in order, which it cannot do for the whole.
+    """
+    if principal.is_owner:
+        return [true()]
+    owner, found = runs.c.session_owner if table is runs else table.c.owner, []
+    for name in principal.roles:
+        if principal.has("admin", name):
+            found.append(table.c.namespace == name)
+        else:
+            found += [
+                (table.c.namespace == name) & (owner == o) for o in (principal.name, EVERYONE)
+            ]
+    return found
 
 
 def seen(table: Table, principal: Principal) -> ColumnElement[bool]:
-    """For a table with a `namespace` and an `owner`."""
-    if principal.is_owner:
-        return true()
-    administered = [name for name in principal.roles if principal.has("admin", name)]
-    theirs = table.c.namespace.in_(principal.roles) & table.c.owner.in_([principal.name, EVERYONE])
-    return table.c.namespace.in_(administered) | theirs
+    return or_(false(), *shares(table, principal))
 
 
 def seen_runs(principal: Principal) -> ColumnElement[bool]:
-    if principal.is_owner:
-        return true()
-    return exists().where(sessions.c.id == runs.c.session_id, seen(sessions, principal))
+    return seen(runs, principal)

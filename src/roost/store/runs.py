@@ -11,8 +11,9 @@ from roost.core.progress import Progress
 from roost.core.run import UNFINISHED, Run
 from roost.store import approvals, trees
 from roost.store.pages import AnyRow, Page, page
-from roost.store.reach import seen_runs
+from roost.store.reach import seen_runs, shares
 from roost.store.tables import runs, sessions
+from roost.store.tables.work import LISTED_RUN
 
 SEARCHED_AT_ONCE = 50_000
 _INSERT = insert(runs).returning(runs)
@@ -121,7 +122,8 @@ def newest(
 ) -> Page[Run]:
     """No index finds words, so a search reads only so many runs, and its cursor leads on."""
     query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
-    query = query.where(seen_runs(principal))
+    if equal.keys() <= {"agent_id"}:  # Any other filter has a narrower index.
+        query = query.where(LISTED_RUN)
     if cursor:
         query = query.where(runs.c.number < cursor)
     floor = 0
@@ -129,7 +131,8 @@ def newest(
         after_last = (connection.scalar(select(func.max(runs.c.number))) or 0) + 1
         floor = min(cursor or after_last, after_last) - SEARCHED_AT_ONCE
         query = query.where(runs.c.number >= floor, *map(_mentions, words))
-    rows = connection.execute(query).all()
+    rows = [row for one in shares(runs, principal) for row in connection.execute(query.where(one))]
+    rows.sort(key=lambda row: row.number, reverse=True)
     found = page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
     return Page(found.items, str(floor)) if floor > 1 and not found.cursor else found
 

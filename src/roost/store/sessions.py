@@ -7,8 +7,9 @@ from roost.core.base import Json
 from roost.core.errors import NotFound, RoostError
 from roost.core.run import UNFINISHED, Session
 from roost.store.pages import AnyRow, Page, page
-from roost.store.reach import seen
+from roost.store.reach import shares
 from roost.store.tables import runs, sessions
+from roost.store.tables.work import LISTED_SESSION
 
 _INSERT = insert(sessions)
 _FIND = select(sessions).where(sessions.c.id == bindparam("session"))
@@ -50,13 +51,15 @@ def newest(
     cursor: str | None,
 ) -> Page[Session]:
     query = _VIEW.order_by(sessions.c.updated_at.desc(), sessions.c.id.desc()).limit(limit + 1)
-    query = query.where(seen(sessions, principal))
+    query = query.where(LISTED_SESSION)
     if agent_id:
         query = query.where(sessions.c.agent_id == agent_id)
     if cursor:
         time, _, last = cursor.partition("_")
         query = query.where(tuple_(sessions.c.updated_at, sessions.c.id) < (float(time), last))
-    rows = connection.execute(query).all()
+    parts = shares(sessions, principal)
+    rows = [row for part in parts for row in connection.execute(query.where(part))]
+    rows.sort(key=lambda row: (row.updated_at, row.id), reverse=True)
     return page(rows, limit, _view, lambda row: f"{row.updated_at!r}_{row.id}")
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
-from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
@@ -18,6 +17,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from sqlalchemy import Connection
 from starlette.requests import Request
 
+from a2a import types
 from roost.core.access import Role
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError

@@ -1,10 +1,13 @@
 """Sessions, runs, and all that a run leaves behind."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
@@ -12,9 +15,15 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    literal_column,
 )
 
 from roost.store.tables.base import Serial, metadata
+
+
+def _index_where(condition: ColumnElement[bool], name: str, *columns: ColumnElement[Any]) -> None:
+    Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+
 
 sessions = Table(
     "sessions",
@@ -47,6 +56,8 @@ runs = Table(
     Column("namespace", Text, nullable=False),
     Column("agent_id", Text, nullable=False),
     Column("owner", Text, nullable=False),
+    # Its session's, which says who sees it.
+    Column("session_owner", Text, nullable=False),
     # The agent that does the work and pays for it: `agent_id`, or its fallback.
     Column("performer", Text, nullable=False),
     Column("parent_run_id", Text),
@@ -100,12 +111,26 @@ runs = Table(
     Index("runs_by_session_name", "session_name"),
     Index("runs_by_root", "root_run_id"),
     Index("runs_by_state", "state"),
-    Index("runs_by_key", "owner", "idempotency_key", unique=True),
+    Index("runs_by_key", "idempotency_key", "owner", unique=True),
     sqlite_autoincrement=True,
 )
 # A run that brings an answer back has a parent too, but no fingerprint.
 IS_TASK = runs.c.parent_run_id.is_not(None) & runs.c.fingerprint.is_not(None)
-Index("runs_that_are_tasks", runs.c.number, sqlite_where=IS_TASK, postgresql_where=IS_TASK)
+_index_where(IS_TASK, "runs_that_are_tasks", runs.c.number)
+_index_where(runs.c.parent_run_id.is_not(None), "runs_by_parent", runs.c.parent_run_id)
+
+# True of every row. Only lists say it, so no other query is led to an index that is theirs.
+LISTED_RUN = runs.c.number > literal_column("0")
+LISTED_SESSION = sessions.c.updated_at > literal_column("0")
+_index_where(LISTED_RUN, "runs_listed_by_agent", *runs.c["agent_id", "number"])
+_index_where(LISTED_RUN, "runs_listed_by_namespace", *runs.c["namespace", "number"])
+_index_where(LISTED_RUN, "runs_listed_by_owner", *runs.c["namespace", "session_owner", "number"])
+_NEWEST = sessions.c["updated_at", "id"]
+_index_where(LISTED_SESSION, "sessions_listed_by_agent", sessions.c.agent_id, *_NEWEST)
+_index_where(LISTED_SESSION, "sessions_listed_by_namespace", sessions.c.namespace, *_NEWEST)
+_index_where(
+    LISTED_SESSION, "sessions_listed_by_owner", *sessions.c["namespace", "owner"], *_NEWEST
+)
 
 events = Table(
     "events",
