@@ -23,6 +23,11 @@ def pytest_addoption(parser):
         default="sqlite",
         help="what servers keep their state in",
     )
+    faults = parser.getgroup("the fault test")
+    faults.addoption("--long", action="store_true", help="2,000 runs, 200 kills, three replicas")
+    faults.addoption("--seed", type=int, default=1)
+    for size in ("--runs", "--kills", "--replicas"):
+        faults.addoption(size, type=int)
 
 
 @pytest.fixture(scope="session", autouse=True)

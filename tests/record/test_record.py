@@ -1,7 +1,6 @@
 """Records as the real server makes them."""
 
 import json
-import sqlite3
 from contextlib import closing
 
 from record.second_verifier import check
@@ -138,8 +137,7 @@ def test_an_edit_of_the_database_fails_at_the_seal_of_that_run(serve):
     found = server.get(path)
     assert (found["intact"], found["runs"]) == (True, 2)
     assert [signer["did"] for signer in found["signers"]] == [server.get("/v1/agents/a")["did"]]
-    with closing(sqlite3.connect(server.home / "roost.db")) as database, database:
-        database.execute("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
+    server.sql("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
     found = server.get(path)
     assert found["intact"] is False and "Line 7" in found["problem"]
     said = verify(server, export(server, run), code=1)

@@ -10,6 +10,7 @@ from roost.core.config import Config
 from roost.engine import scheduler
 from roost.engine.operations import runs, schedules
 from roost.engine.operations.base import Caller
+from support.databases import execute
 from support.receiver import Receiver
 
 
@@ -50,6 +51,9 @@ class Clocked:
                 await self.engine.ended(run.run_id)
             await scheduler.tick(self.engine)
         self.engine.parts.outbox.wake()
+
+    def sql(self, statement):
+        return execute(self.folder / "home", self.database, statement)
 
     async def create(self, caller=None, **fields):
         asked = schedules.NewSchedule(**{"agent_id": "a", "message": "hi", **fields})

@@ -1,7 +1,5 @@
 """Firings and notifications, on a node whose clock the test moves."""
 
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -64,8 +62,7 @@ async def test_a_crash_between_storing_the_run_and_moving_on_does_not_fire_twice
     due = (await node.show("s")).next_run_at.timestamp()
     await node.advance(HOUR)
     await node.stop()
-    with closing(sqlite3.connect(node.folder / "home/roost.db")) as database, database:
-        database.execute("UPDATE schedules SET next_run_at = ?, last_firing = NULL", [due])
+    node.sql(f"UPDATE schedules SET next_run_at = {due}, last_firing = NULL")
     await node.start("2027-01-01T09:20Z", schedules=[hourly(message="edited meanwhile")])
     await node.advance(0)
     [run] = await node.runs()
@@ -124,8 +121,7 @@ async def test_a_post_is_retried_ever_later_but_follows_no_redirect(clocked, rec
     node = await clocked.start(START, schedules=[hourly(notify=f"{receiver.url}/s3cret-path")])
 
     def pause():
-        with closing(sqlite3.connect(node.folder / "home/roost.db")) as database:
-            return [due - node.now for [due] in database.execute("SELECT due_at FROM outbox")]
+        return [due - node.now for [due] in node.sql("SELECT due_at FROM outbox")]
 
     receiver.status = 503
     await node.advance(HOUR)

@@ -1,9 +1,7 @@
 """A secret is in no stream, answer, log or file of a real server, and tools still get it whole."""
 
 import json
-import sqlite3
 import sys
-from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,6 +9,7 @@ from hypothesis import strategies as st
 
 from roost.identity.key import NodeKey
 from roost.identity.redaction import MASK
+from roost.store.tables import metadata
 from support.model import call
 from support.server import TOKEN, of_type, tool_results, until
 
@@ -59,8 +58,7 @@ def deltas(events):
 def history(server, session):
     """What the model is sent."""
     key, query = NodeKey.open(server.home), "SELECT data FROM checkpoints WHERE kind = 'runtime'"
-    with closing(sqlite3.connect(server.home / "roost.db")) as database:
-        return "".join(key.unseal(data, session).decode() for (data,) in database.execute(query))
+    return "".join(key.unseal(data, session).decode() for (data,) in server.sql(query))
 
 
 def assert_nowhere(server, *shown):
@@ -71,7 +69,9 @@ def assert_nowhere(server, *shown):
             places[path] = path.read_bytes()
         except OSError:
             continue  # A folder, a socket, or a spool that has just gone.
-    assert server.home / "roost.db" in places
+    for table in metadata.tables if server.database else ():
+        places[table] = repr(server.sql(f"SELECT * FROM {table}")).encode()
+    assert server.home / "roost.db" in places or "events" in places
     for secret in SECRETS:
         assert [place for place, data in places.items() if secret[4:].encode() in data] == []
 

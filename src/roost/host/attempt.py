@@ -120,6 +120,7 @@ class HostedAttempt:
     async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
         emitted = [Emitted.of(shown) for event in events for shown in self._events.feed(event)]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
+        await self.spool.caught_up.wait()
 
     def record(self, event: Event) -> None:
         for shown in self._events.feed(event):
@@ -156,6 +157,7 @@ class HostedAttempt:
         async with aclosing(job.run(self)) as events:
             async for event in events:
                 self.record(event)
+                await self.spool.caught_up.wait()
 
     def _end(self, task: asyncio.Task[None], agent_id: str) -> None:
         error = RuntimeError("it was cancelled") if task.cancelled() else task.exception()
@@ -178,4 +180,3 @@ class HostedAttempt:
     def _write(self, frame: Frame) -> None:
         if not self._has_ended:
             self.spool.append(frame)
-            self._on_news()

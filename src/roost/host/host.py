@@ -120,6 +120,6 @@ class Host:
         self._news.set()
 
     def _open(self, key: str) -> HostedAttempt:
-        spool = Spool(self.folder / f"{key}.spool", self._key)
+        spool = Spool(self.folder / f"{key}.spool", self._key, self._news.set)
         attempt = self._attempts[key] = HostedAttempt(key, spool, self._news.set)
         return attempt

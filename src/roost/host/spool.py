@@ -3,32 +3,41 @@
 They are encrypted, because checkpoints and calls are exact.
 """
 
+import asyncio
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from roost.host.protocol import FRAME, Ended, Frame
 from roost.identity.key import NodeKey
 
 CHUNK_BYTES = 2**18
+RETRY_SECONDS = 1
 
 
 class Spool:
-    def __init__(self, path: Path, key: NodeKey) -> None:
+    def __init__(self, path: Path, key: NodeKey, on_written: Callable[[], None]) -> None:
         path.touch(mode=0o600)
         self._path = path
         self._key = key
-        self._writer = path.open("ab")
+        self._writer = path.open("ab", buffering=0)
+        self._on_written = on_written
+        self._unwritten: deque[bytes] = deque()
+        self._retry: asyncio.TimerHandle | None = None
+        self.caught_up = asyncio.Event()
+        """Clear while the disk is full. Frames then wait in memory, and nobody can read them."""
+        self.caught_up.set()
         self._reader = path.open("rb")
         self.size = path.stat().st_size
         self.last = 0
         """Where the last frame starts."""
 
     def append(self, frame: Frame) -> None:
-        self.last = self.size
         sealed = self._key.seal(frame.model_dump_json().encode(), self._path.name)
-        self.size += self._writer.write(b64encode(sealed) + b"\n")
-        self._writer.flush()
+        self._unwritten.append(b64encode(sealed) + b"\n")
+        if self.caught_up.is_set():
+            self._write()
 
     def read(self, cursor: int) -> tuple[int, list[Frame]]:
         """Some frames from that position on, and the position after them."""
@@ -54,9 +63,25 @@ class Spool:
             self.append(Ended(outcome="lost"))
 
     def delete(self) -> None:
+        if self._retry:
+            self._retry.cancel()
         self._writer.close()
         self._reader.close()
         self._path.unlink()
+
+    def _write(self) -> None:
+        try:
+            while self._unwritten:
+                line, written = self._unwritten[0], 0
+                while written < len(line):
+                    written += self._writer.write(line[written:])
+                self.last, self.size = self.size, self.size + len(self._unwritten.popleft())
+            self.caught_up.set()
+        except OSError:
+            self._writer.truncate(self.size)
+            self.caught_up.clear()
+            self._retry = asyncio.get_running_loop().call_later(RETRY_SECONDS, self._write)
+        self._on_written()
 
     def _open(self, line: bytes) -> Frame:
         return FRAME.validate_json(self._key.unseal(b64decode(line), self._path.name))
