@@ -49,7 +49,8 @@ def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, requ
     for title, counts in (tallies | {"Clients": clients.counts}).items():
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")
     print(f"Side effects: {len(work.noted())}. Problems: {len(problems)}")
-    assert not problems, "\n".join(problems[:20])
+    sorts = Counter(problem.partition(":")[0] for problem in problems)
+    assert not problems, "\n".join([str(sorts), *problems[:30]])
     assert states["completed"] > 0.8 * states.total()
     assert set(kinds) == {kind for listed in KINDS.values() for kind in listed}
     assert clients.counts["reconnections"]

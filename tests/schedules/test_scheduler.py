@@ -102,7 +102,7 @@ async def test_a_firing_that_finds_the_queue_full_stays_due(clocked):
 
 async def test_a_firing_has_its_creators_budget_and_their_reach_of_the_time(clocked, receiver):
     node = await clocked.start(START, privateAddresses=[receiver.place])
-    made = await node.create(await member(node, "alice"), cron="0 * * * *", notify=receiver.url)
+    await node.create(await member(node, "alice"), cron="0 * * * *", notify=receiver.url)
     await node.advance(HOUR)
     await users.change_user(node.owner, user="alice", budget=users.Budget(day_usd=0))
     await node.advance(HOUR)
@@ -110,11 +110,11 @@ async def test_a_firing_has_its_creators_budget_and_their_reach_of_the_time(cloc
     await node.advance(HOUR)
     await users.delete_user(node.owner, user="alice")
     await node.advance(HOUR)
-    await node.until(lambda: len(receiver.taken) == 4)
+    await node.until(lambda: len(receiver.taken) == 3)
     codes = [body["code"] for body in receiver.taken]
-    assert codes == [None, "budget_exceeded", "forbidden", "agent_not_found"]
+    assert codes == [None, "budget_exceeded", "forbidden"]
     assert len(await node.runs()) == 2
-    assert (await node.show(made)).next_run_at is None
+    assert await node.schedules() == []
 
 
 async def test_a_post_is_retried_ever_later_but_follows_no_redirect(clocked, receiver, caplog):

@@ -1,5 +1,7 @@
 """Checkpoints: what a runtime needs exactly, encrypted under the node key."""
 
+import hashlib
+
 from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
@@ -43,20 +45,25 @@ class Checkpoints:
     def add_call(
         self, connection: Connection, session: str, run: str, call_id: str, outcome: Outcome
     ) -> None:
-        self._add(connection, session, run, f"call/{call_id}", outcome.model_dump_json().encode())
+        self._add(connection, session, run, _call_kind(call_id), outcome.model_dump_json().encode())
 
     def call(self, connection: Connection, session: str, run: str, call_id: str) -> Outcome | None:
         """The latest outcome that was stored for it."""
-        where = {"session": session, "kind": f"call/{call_id}", "run": run}
+        where = {"session": session, "kind": _call_kind(call_id), "run": run}
         found = connection.scalars(_OF_RUN, where).all()
         return Outcome.model_validate_json(self._key.unseal(found[-1], session)) if found else None
 
     def forget_call(self, connection: Connection, session: str, call_id: str) -> None:
         query = delete(checkpoints).where(*_OF_KIND)
-        connection.execute(query, {"session": session, "kind": f"call/{call_id}"})
+        connection.execute(query, {"session": session, "kind": _call_kind(call_id)})
 
     def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
         sealed = self._key.seal(data, session)
         connection.execute(
             _INSERT, {"session_id": session, "run_id": run, "kind": kind, "data": sealed}
         )
+
+
+def _call_kind(call_id: str) -> str:
+    """A provider chooses the id, and an entry of PostgreSQL's indexes holds only 2.7 kB."""
+    return f"call/{hashlib.sha256(call_id.encode()).hexdigest()}"

@@ -144,7 +144,7 @@ events = Table(
 )
 
 # Encrypted and never served. `kind` is "message" for a run's own message, "runtime" for what its
-# runtime keeps, or "call/ID" for an operation that it called.
+# runtime keeps, or "call/DIGEST" for an operation that it called.
 checkpoints = Table(
     "checkpoints",
     metadata,
@@ -176,7 +176,7 @@ approvals = Table(
     # Whether the run's log has the decision yet.
     Column("logged", Boolean, nullable=False),
     Index("approvals_by_id", "id", unique=True),
-    Index("approvals_by_call", "run_id", "call_id"),
+    Index("approvals_by_run", "run_id"),
     Index("approvals_by_decision", "decision"),
 )
 
@@ -187,7 +187,7 @@ denials = Table(
     Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
     Column("key", Text, nullable=False),
     Column("data", Text, nullable=False),
-    Index("denials_by_run", "run_id", "key", unique=True),
+    Index("denials_by_run", "run_id"),
 )
 
 messages = Table(
