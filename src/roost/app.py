@@ -19,6 +19,7 @@ from roost.doors.a2a import pushes
 from roost.doors.telegram import door as telegram
 from roost.doors.telegram.tools import telegram_tools
 from roost.engine import inbox_messages, scheduler, schedules
+from roost.engine.attaching import attach_tools
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
@@ -155,6 +156,7 @@ class Node:
                 partial(task_tools, self.engine),
                 partial(schedule_tools, parts),
                 partial(telegram_tools, self.engine),
+                partial(attach_tools, self.engine),
                 GitHubTools(),
             ]
             parts.tool_sources.append(Packs(launcher, places).tools)

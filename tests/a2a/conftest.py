@@ -8,7 +8,7 @@ CARD = {
     "skills": [{"id": "triage", "description": "Sorts tickets", "examples": ["Sort these"]}],
 }
 AGENTS = [
-    {"id": "coder", "cwd": "work"},
+    {"id": "coder", "cwd": "work", "mayAttach": True},
     {"id": "desk", "name": "Désk", "description": "Answers", "public": True, "card": CARD},
     {"id": "own", "namespace": "team"},
     {"id": "common", "namespace": "team", "sharedSession": True},

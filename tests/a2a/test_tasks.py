@@ -58,7 +58,7 @@ async def test_words_answer_a_question_and_only_data_allows_a_tool(server, bindi
         task = await send(client, "blue", taskId=task.id)
         assert asked(task)["toolName"] == "Write"
         assert "blue" in [m.parts[0].text for m in task.history if m.role == types.Role.ROLE_USER]
-        with pytest.raises(errors.A2AError, match="Send the data part|400 Bad"):
+        with pytest.raises(errors.A2AError, match=r"Send the data part|400 Bad"):
             await send(client, "yes, allow_once", taskId=task.id)
         assert not made.exists()
 
@@ -118,6 +118,24 @@ async def test_files_data_and_links_reach_the_model(server, model, binding):
     assert [said(task) for task in tasks] == list(parts)
     assert [request["has_image"] for request in model.requests()] == [False, False, False, True]
     assert tasks[0].history[0].parts[0].data.struct_value["order"] == 42
+
+
+@every_binding
+async def test_an_agent_returns_files_and_data(server, binding):
+    (server.folder / "work" / "chart.png").write_bytes(base64.b64decode(PNG))
+    script = call("attach_file", path="chart.png") + call("attach_data", data={"total": 3})
+    async with connect(server, "coder", binding) as client:
+        events = await stream(client, script + call("attach_file", path="../agents.yaml"))
+        task = await get(client, events[0].task.id)
+    _, [file], [data] = (artifact.parts for artifact in task.artifacts)
+    assert (file.raw, file.filename, file.media_type) == (
+        base64.b64decode(PNG),
+        "chart.png",
+        "image/png",
+    )
+    assert data.data.struct_value["total"] == 3
+    assert task.artifacts[1] in [event.artifact_update.artifact for event in events]
+    assert "It is attached" not in said(task)
 
 
 @pytest.mark.parametrize("binding", BINDINGS[:2], ids="-".join)

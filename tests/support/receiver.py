@@ -11,6 +11,7 @@ class Received(NamedTuple):
     delivery: str
     status: int
     body: dict
+    headers: object
 
 
 class Receiver:
@@ -23,7 +24,8 @@ class Receiver:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                post = Received(self.path, self.headers["X-Roost-Delivery"], receiver.status, body)
+                delivery = self.headers["X-Roost-Delivery"]
+                post = Received(self.path, delivery, receiver.status, body, self.headers)
                 receiver.posts.append(post)
                 self.send_response(post.status)
                 self.send_header("Location", "/elsewhere")

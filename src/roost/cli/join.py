@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from pydantic.alias_generators import to_camel
 
 from roost.cli.join_options import Joining
 from roost.cli.logs import log_to_stderr
@@ -165,7 +166,9 @@ def _describe(home: Path, resolved: ResolvedConfig) -> None:
         if not traits.is_sandboxed(resolved.config, agent):
             out("    Not sandboxed: what the hub allows it, it does as your user.", "yellow")
     unused = [key for key in SERVERS_OWN if key in resolved.config.model_fields_set]
-    unused += ["maySchedule"] * any(agent.may_schedule for agent in resolved.config.agents)
+    for key in ("may_schedule", "may_attach", "public", "card"):
+        if any(key in agent.model_fields_set for agent in resolved.config.agents):
+            unused.append(to_camel(key))
     if unused:
         out(f"These settings work only on a server: {', '.join(unused)}.", "yellow")
     for note in resolved.notes:

@@ -32,8 +32,9 @@ NOT_TAKEN = {
         "mcp_servers",
         "skills",
         "packs",
+        "may_attach",
     ),
-    "grok-build-cli": ("mcp_servers", "skills", "packs"),
+    "grok-build-cli": ("mcp_servers", "skills", "packs", "may_attach"),
     "package": ("hooks", "tools", "mcp_servers", "skills", "packs", "web_search", "context_window"),
 }
 # All else is up to the worker, which Roost neither starts nor watches.
@@ -47,6 +48,8 @@ INBOX_TAKES = (
     "timeout_seconds",
     "delegates",
     "approvals",
+    "public",
+    "card",
 )
 INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby")
 

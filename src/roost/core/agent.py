@@ -186,6 +186,8 @@ class Agent(Settings):
     """The agents that it may send tasks to. "*" is its whole namespace."""
     may_schedule: bool = False
     """Gives it tools that keep schedules for itself and its `delegates`."""
+    may_attach: bool = False
+    """Gives it tools that return files and data beside its answer."""
     namespace: Slug = DEFAULT_NAMESPACE
     """Whose members reach it. Outside the default one it is addressed as NAMESPACE:ID."""
     shared_session: bool = False

@@ -93,7 +93,7 @@ def _fields(request: Request, parts: Parts, agent: Agent, more: Json) -> Json:
         "securitySchemes": {"token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
         "securityRequirements": [{"schemes": {"token": {}}}],
         "defaultInputModes": ["text/plain", JSON, *MEDIA_TYPES],
-        "defaultOutputModes": ["text/plain", JSON, "text/x-diff"],
+        "defaultOutputModes": ["text/plain", JSON, "text/x-diff", *["*/*"] * agent.may_attach],
         "skills": [
             skill.model_dump() | {"name": skill.name or skill.id, "tags": skill.tags or [skill.id]}
             for skill in card.skills or [CardSkill(id=agent.id, name=name, description=description)]

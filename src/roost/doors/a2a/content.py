@@ -11,7 +11,7 @@ from roost.core.messages import JSON, File, Message, Text
 
 # Protocol buffers hold little nesting, and every number as a double.
 MAX_DEPTH = 24
-MAX_VALUES = 50_000
+MAX_VALUES = 20_000
 MAX_EXACT_INTEGER = 2**53
 BREAK = "\n\n"
 """Starts each text of a message but the first, since readers join them."""

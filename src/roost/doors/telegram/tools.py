@@ -1,31 +1,26 @@
 """The tools with which an agent writes to the person that it works for, and to nobody else."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 from sqlalchemy import Connection
 
-from roost.core.base import Json
 from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError
 from roost.core.remote import RemoteAgent
-from roost.core.runtime import Turn
 from roost.engine import reach
-from roost.engine.agent_tools import AgentTool, Invocation
+from roost.engine.agent_tools import AgentTool
+from roost.engine.attaching import Path, read_out
 from roost.engine.chat.letters import Letter, post
 from roost.engine.engine import Engine
-from roost.engine.operations.base import Caller, Operation, operation
-from roost.engine.operations.tools import call_with, offer_of
-from roost.runtimes.builtin.tools.base import ToolError
-from roost.runtimes.builtin.tools.workspace import Workspace, open_regular
+from roost.engine.operations.base import Caller, operation
+from roost.engine.operations.tools import call_for_owner, offer_of
 from roost.store import pairings, runs, telegram
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_WAITING = 50
-Path = Annotated[str, Field(description="A file in your workspace.")]
 Caption = Annotated[str, Field(max_length=1000)]
 
 
@@ -58,15 +53,10 @@ def telegram_tools(engine: Engine, resolved: ResolvedAgent) -> list[AgentTool]:
     may_read = policy.offers("Read") and not isinstance(resolved.agent, RemoteAgent)
     files = [telegram_send_photo, telegram_send_file] if may_read else []
     return [
-        AgentTool(offer_of(each, "read", camel=False), partial(_call, engine, each))
+        AgentTool(offer_of(each, "read", camel=False), partial(call_for_owner, engine, each))
         for each in (telegram_send, *files)
         if policy.offers(each.name)
     ]
-
-
-async def _call(engine: Engine, tool: Operation, invocation: Invocation, given: Json) -> object:
-    person = await engine.parts.directory.of_user(invocation.run.owner)
-    return await call_with(tool, Caller(engine, person, invocation), given, camel=False)
 
 
 async def _post(caller: Caller, text: str, path: str | None = None, is_photo: bool = False) -> str:
@@ -74,9 +64,8 @@ async def _post(caller: Caller, text: str, path: str | None = None, is_photo: bo
     parts, run = caller.parts, caller.invocation.run
     redactor, name, data = parts.secrets.redactor(run.namespace), None, None
     if path is not None:
-        name, data = await asyncio.to_thread(_read, caller.invocation.turn, path)
-        with suppress(UnicodeDecodeError):
-            data = (await asyncio.to_thread(redactor.text, data.decode())).encode()
+        turn = caller.invocation.turn
+        name, data = await asyncio.to_thread(read_out, turn, path, MAX_FILE_BYTES, redactor)
     letter = Letter(
         text=redactor.text(text),
         is_markdown=True,
@@ -100,17 +89,3 @@ async def _post(caller: Caller, text: str, path: str | None = None, is_photo: bo
 
     await parts.database.write(store)
     return "It is on its way."
-
-
-def _read(turn: Turn, given: str) -> tuple[str, bytes]:
-    try:
-        path = Workspace.of(turn).resolve(given)
-        with open_regular(path) as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except ToolError as error:
-        raise RoostError(str(error)) from None
-    except OSError as error:
-        raise RoostError(f"{given}: {error.strerror}") from None
-    if not 0 < len(data) <= MAX_FILE_BYTES:
-        raise RoostError(f"{given} is empty, or over {MAX_FILE_BYTES // 2**20} MiB.")
-    return "".join(c if c.isprintable() and c not in '"\\' else "_" for c in path.name), data

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from roost.core.base import CamelRecord, Json, Record
 from roost.core.policy import Access
 from roost.core.runtime import OperationTool
+from roost.engine.agent_tools import Invocation
+from roost.engine.engine import Engine
 from roost.engine.operations.base import Caller, Operation
 
 # Not strict, since models write "5" for 5.
@@ -35,6 +37,14 @@ async def call_with(
     operation: Operation, caller: Caller, given: Json, camel: bool = True
 ) -> object:
     return await operation(caller, **dict(_arguments(operation, camel).model_validate(given)))
+
+
+async def call_for_owner(
+    engine: Engine, operation: Operation, invocation: Invocation, given: Json
+) -> object:
+    """An agent's call, with the reach of the person whose run it is."""
+    person = await engine.parts.directory.of_user(invocation.run.owner)
+    return await call_with(operation, Caller(engine, person, invocation), given, camel=False)
 
 
 @cache
