@@ -34,7 +34,7 @@ class Visitor:
         page = self.blank(**options)
         proof = {"token": server.token}
         csrf = page.request.post(f"{server.url}/sign-in", data=proof).json()["csrf"]
-        page.add_init_script(f"localStorage['roost.csrf:/'] ??= {csrf!r}")
+        page.add_init_script(f"localStorage[`roost.csrf:${{location.pathname}}`] ??= {csrf!r}")
         page.goto(f"{server.url}/#{path}")
         return page
 

@@ -2,6 +2,7 @@ import { connection, get, signIn } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
 import { currentPath } from "./lib/router.js";
 import { failure } from "./lib/ui.js";
+import { isOwner } from "./pages/parts.js";
 import { showShell } from "./shell.js";
 import { signInScreen } from "./sign-in.js";
 
@@ -19,7 +20,7 @@ async function start() {
   // Starting afresh leaves nothing of the ended sign-in on the screen.
   connection.addEventListener("unauthorized", () => location.reload(), { once: true });
   const me = await get("v1/me");
-  const mayOfferSetup = me.name === "owner" && currentPath() === "/" && !localStorage.getItem("roost.setup");
+  const mayOfferSetup = isOwner(me) && currentPath() === "/" && !localStorage.getItem("roost.setup");
   if (mayOfferSetup && (await get("v1/setup")).needed) history.replaceState(null, "", "#/setup");
   await showShell(me, needed);
 }

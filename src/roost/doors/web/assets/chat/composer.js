@@ -4,7 +4,7 @@ import { get, path, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
-import { go, href } from "../lib/router.js";
+import { go, href, router } from "../lib/router.js";
 import { button, codeBlock, report, whileBusy } from "../lib/ui.js";
 import { unifiedDiff } from "../transcript/calls.js";
 import { draftOf } from "./draft.js";
@@ -20,7 +20,7 @@ export function composer({ agentId, session, signal, onSent }) {
   if (!commands) get("v1/commands").then((found) => (commands = found), unlessExpected);
 
   const text = h("textarea", { rows: 1, autofocus: true, value: draft.text, "aria-label": "Message", placeholder: `Message ${agentId}, or type / for commands` });
-  const [queue, files, pickers, panel] = [h("div.queue"), h("div.row.wrap"), h("div.pickers"), h("div.panel")];
+  const [queue, files, pickers, panel] = [h("div.queue"), h("div.row.wrap"), h("div.pickers"), h("div.reply")];
   const chooser = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach([...chooser.files]) });
   const send = button("Send", { icon: "send", kind: "primary", bare: true, onclick: submit });
   const stop = button("Stop", { icon: "stop", kind: "stop", bare: true, hidden: true, onclick: () => cancel(working) });
@@ -52,11 +52,9 @@ export function composer({ agentId, session, signal, onSent }) {
     draw();
   }
 
-  /** Takes along what is still unsent. */
   function enter(id) {
-    if (id === session?.id) return;
-    draftOf(id).change(draft.text || draftOf(id).text, draft.files);
-    change("", []);
+    if (id === session?.id || signal.aborted) return;
+    draft.moveTo(id);
     go(href`/chat/${id}`.slice(1));
   }
 
@@ -78,11 +76,16 @@ export function composer({ agentId, session, signal, onSent }) {
     const reply = await post(path`v1/sessions/${sessionId}/commands`, { text: command });
     onAccepted?.();
     if (reply.draft) change(reply.draft);
-    const choices = reply.choices.map(({ label, command }) => option(label.replace(CURRENT, ""), label.startsWith(CURRENT) && icon("check"), () => pick(command)));
+    const choices = reply.choices.map(({ label, command }) => {
+      const name = label.replace(CURRENT, "");
+      const about = command.startsWith("/permissions") && h("small.truncate", PERMISSIONS[name]);
+      return option(name, [about, name !== label && icon("check")], () => pick(command));
+    });
     const code = reply.code && (reply.language === "diff" ? unifiedDiff("Workspace", reply.code) : codeBlock(reply.code));
-    const warning = working && choices.length > 0 && command in SETTINGS && h("small", "A change stops the run that is under way.");
-    show(reply.text, warning, code, choices);
-    (choices[0] ?? text).focus();
+    const isPicker = command in SETTINGS && choices.length > 0;
+    show(reply.text, code, choices, isPicker && working && h("small", "A change stops the run that is under way."));
+    panel.classList.toggle("picker", isPicker);
+    (choices.find((choice) => choice.querySelector(".icon")) ?? choices[0] ?? text).focus();
     if (reply.sessionId !== sessionId || (!session && command.trim().includes(" "))) enter(reply.sessionId);
   }
 
@@ -93,6 +96,7 @@ export function composer({ agentId, session, signal, onSent }) {
 
   function show(title, ...content) {
     const close = button("Close", { icon: "close", kind: "ghost small", bare: true, onclick: dismiss });
+    panel.classList.remove("picker");
     fill(panel, title && [h("header", h("p.verbatim", title), close), content]);
   }
 
@@ -147,6 +151,7 @@ export function composer({ agentId, session, signal, onSent }) {
     ring.at((ring.indexOf(event.target) + step) % ring.length).focus();
   });
   document.addEventListener("mousedown", (event) => element.contains(event.target) || fill(panel), { signal });
+  router.addEventListener("shown", draw, { signal });
   acceptDrops(box, attach, signal);
   draw();
   return { element, update };
@@ -159,6 +164,14 @@ const SETTINGS = {
   "/mode": ["Mode", ({ session }) => session.mode ?? (session.choices?.mode?.length > 0 && "default mode")],
   "/effort": ["Effort", ({ session }) => `${session.effort ?? "default"} effort`],
   "/permissions": ["Permissions", ({ permissionMode }) => (permissionMode === "default" ? "asks first" : permissionMode)],
+};
+const PERMISSIONS = {
+  plan: "Only reads",
+  dontAsk: "Refuses what it would ask for",
+  default: "Asks before anything but reading",
+  acceptEdits: "Edits files without asking",
+  auto: "Asks only without a sandbox",
+  bypassPermissions: "Never asks",
 };
 
 const cancel = ({ runId }) => post(path`v1/runs/${runId}/cancel`);

@@ -4,20 +4,19 @@ const MAX_FILES = 20;
 const MAX_FILE_BYTES = 10 * 2 ** 20;
 // Base64 adds a third, and a request has 32 MiB at most.
 const MAX_BYTES = 22 * 2 ** 20;
+const MAX_CHARACTERS = 1_000_000;
 
 const drafts = new Map();
+const place = (name) => `roost.draft:${name}`;
 
 class Draft {
   files = [];
   #key = null;
-  #place;
+  #name;
 
   constructor(name) {
-    this.#place = `roost.draft:${name}`;
-  }
-
-  get text() {
-    return sessionStorage.getItem(this.#place) ?? "";
+    this.#name = name;
+    this.text = sessionStorage.getItem(place(name)) ?? "";
   }
 
   /** The same until the draft changes, so that sending again after an outage makes one run. */
@@ -26,8 +25,18 @@ class Draft {
   }
 
   change(text, files = this.files) {
-    sessionStorage.setItem(this.#place, text);
-    [this.files, this.#key] = [files, null];
+    [this.text, this.files, this.#key] = [text, files, null];
+    if (text && text.length <= MAX_CHARACTERS) sessionStorage.setItem(place(this.#name), text);
+    else sessionStorage.removeItem(place(this.#name));
+  }
+
+  /** Becomes another session's draft, unless that has one. Typing can go on meanwhile. */
+  moveTo(name) {
+    if (draftOf(name).text) return;
+    sessionStorage.removeItem(place(this.#name));
+    drafts.delete(this.#name);
+    drafts.set((this.#name = name), this);
+    this.change(this.text);
   }
 
   attach(added) {

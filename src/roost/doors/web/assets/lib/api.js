@@ -80,4 +80,5 @@ export async function signIn(proof) {
 export async function signOut() {
   await remove("sign-in");
   localStorage.removeItem(CSRF);
+  sessionStorage.clear();
 }

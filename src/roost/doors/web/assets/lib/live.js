@@ -3,6 +3,8 @@
 import { ApiError, request } from "./api.js";
 
 const RETRY_MS = 1000;
+// Three missed heartbeats: the connection died unnoticed, as when a laptop sleeps.
+const SILENCE_MS = 45_000;
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -53,7 +55,9 @@ async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   while (true) {
+    const silence = setTimeout(() => reader.cancel(), SILENCE_MS);
     const { value } = await reader.read().catch(() => ({}));
+    clearTimeout(silence);
     if (value === undefined) return;
     const frames = (rest + value).split("\n\n");
     rest = frames.pop();

@@ -2,12 +2,15 @@
 
 import { path, post } from "../lib/api.js";
 import { h, literal } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
 import { input } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
 import { refreshPending } from "../lib/pending.js";
-import { button, report, time, whileBusy } from "../lib/ui.js";
+import { button, notice, report, time, whileBusy } from "../lib/ui.js";
 import { inFull, toolIcon } from "./calls.js";
+
+const LONG_LINES = 15;
 
 /** `approval` is as the API lists it. `context` goes under the heading. */
 export function approvalCard(approval, asker, context) {
@@ -38,7 +41,10 @@ export function approvalCard(approval, asker, context) {
 function permission({ toolName, input: given }, decide) {
   const reason = input("reason", { placeholder: "Reason, if you refuse", "aria-label": "Reason, if you refuse" });
   const always = `Stop asking about ${toolName} in this session, whatever its arguments`;
-  return h("fieldset", inFull(given), h("footer", reason,
+  // Blank lines can push the start of a command out of sight, while the buttons stay in it.
+  const lines = String(given.command).split("\n").length;
+  const length = lines > LONG_LINES && notice("warn", `This command has ${plural(lines, "line")}. Read it from the top.`);
+  return h("fieldset", inFull(given), length, h("footer", reason,
     button("Refuse", { onclick: () => decide("deny", reason.value) }),
     button("Always allow", { title: always, onclick: () => decide("allow_always") }),
     button("Allow", { kind: "primary", onclick: () => decide("allow_once") })));

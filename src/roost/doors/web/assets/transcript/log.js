@@ -59,7 +59,7 @@ export class Log {
       case "artifact":
         return this.#artifact(place, data);
       case "compact":
-        return data.phase === "end" && aside("sessions", "Earlier messages were summarized", data.summary ?? "");
+        return data.phase === "end" && aside("sessions", "Earlier messages were summarized", () => h("p.verbatim.muted", data.summary));
       case "system":
         if (data.subtype === "resumed" && isLive) run.drafts.splice(0).forEach(({ element }) => element.remove());
         return data.message && notice(data.subtype === "warning" ? "warn" : "", data.message);
@@ -131,8 +131,8 @@ export class Log {
   }
 
   #artifact({ into, run, isLive }, { kind, data }) {
-    if (kind === "diff") return unifiedDiff(data.path, data.diff);
-    if (kind !== "plan") return fold(h("summary", icon("file"), h("b", kind), icon("right")), () => codeBlock(JSON.stringify(data, null, 2)));
+    if (kind === "diff" && typeof data.diff === "string") return unifiedDiff(data.path, data.diff);
+    if (kind !== "plan" || !Array.isArray(data.entries)) return aside("file", `Artifact: ${kind}`, () => codeBlock(JSON.stringify(data, null, 2)));
     // A run shows only its latest plan.
     if (run.plan && !isLive && !into.contains(run.plan)) return null;
     run.plan?.remove();
@@ -156,8 +156,8 @@ class Thought {
   }
 }
 
-function aside(iconName, label, text) {
-  return fold(h("summary", icon(iconName), h("b", label), icon("right")), () => h("p.verbatim.muted", text));
+function aside(iconName, label, content) {
+  return fold(h("summary", icon(iconName), h("b", label), icon("right")), content);
 }
 
 function userMessage({ message, sender }, me) {

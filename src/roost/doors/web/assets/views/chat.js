@@ -8,6 +8,7 @@ import { fill, h } from "../lib/dom.js";
 import { money } from "../lib/format.js";
 import { href } from "../lib/router.js";
 import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
+import { has, isOwner } from "../pages/parts.js";
 import { transcript } from "../transcript/index.js";
 
 const LAST_AGENT = "roost.agent";
@@ -67,9 +68,8 @@ function keepAtEnd(scroller, toEnd, jump, signal) {
 }
 
 async function opening(wanted, me, signal) {
-  const isOwner = me.name === "owner";
-  const [all, setup] = await Promise.all([get("v1/agents", { all: true }, signal), isOwner && get("v1/setup", {}, signal)]);
-  const agents = all.filter(({ namespace }) => isOwner || me.roles[namespace] !== "viewer");
+  const [all, setup] = await Promise.all([get("v1/agents", { all: true }, signal), isOwner(me) && get("v1/setup", {}, signal)]);
+  const agents = all.filter(({ namespace }) => has(me, "member", namespace));
   const ready = agents.filter(({ problem }) => !problem);
   const frame = (...children) => page({ title: "New chat", narrow: true }, children);
   const starter = setup.needed && notice("accent", "No provider is set up, so the starter agent has a tiny model that only chats. ", h("a", { href: "#/setup" }, "Set up a provider"));
