@@ -39,7 +39,8 @@ class Visitor:
         return page
 
     def blank(self, **options):
-        context = self.browser.new_context(**DESKTOP | options)
+        # Drawing spinners without a GPU would take most of a test's processor time.
+        context = self.browser.new_context(**DESKTOP | options, reduced_motion="reduce")
         self._contexts.append(context)
         context.on("weberror", lambda error: self.complaints.append(str(error.error)))
         context.on("console", self._note)

@@ -35,5 +35,5 @@ if __name__ == "__main__":
     node = Roost(Config(agents=agents))
     app = FastAPI(lifespan=lambda _: node.app.router.lifespan_context(node.app))
     app.mount("/roost", node.app)
-    app.add_api_route("/health", lambda: {})
+    app.add_api_route("/health", lambda: "ok")
     uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")

@@ -63,7 +63,9 @@ def test_a_link_a_token_and_a_password_sign_in_for_as_long_as_they_hold(serve, v
     alice = server.user("alice", default="member")
     server.request("PUT", "/v1/users/alice/password", {"password": "correct horse"})
     page.get_by_text("Use a password").click()
-    page.keyboard.type("alice\twrong horse\n")
+    for keys in ("alice", "wrong horse\n"):
+        page.keyboard.type(keys)
+        page.keyboard.press("Tab")
     expect(page.get_by_role("alert")).to_contain_text("The user or the password is wrong")
     page.get_by_label("Password").fill("correct horse")
     page.keyboard.press("Enter")
@@ -105,7 +107,8 @@ def test_with_no_provider_the_first_screen_sets_one_up(serve, visit, model):
     assert "default-src 'none'" in policy
     assert "trusted-types 'none'" in policy
     assert server.request("GET", "/assets/../routes.py").status == 404
-    assert server.post("/markdown", {"texts": ["*" * 200_001]}).status == 413
+    assert server.post("/markdown", {"texts": ["*" * 100_001]}).status == 413
+    assert server.post("/markdown", {"texts": ["*" * 5000 + "deep" + "*" * 5000]}).status == 200
 
     page.get_by_text("Skip for now").click()
     page.get_by_role("link", name="Set up a provider").click()

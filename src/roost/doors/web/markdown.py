@@ -8,6 +8,8 @@ from markdown_it.token import Token
 
 from roost.core.base import Json
 
+MAX_DEPTH = 20  # The parser limits the depth of blocks, but not of emphasis.
+
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
@@ -24,7 +26,9 @@ def _nodes(tokens: Sequence[Token]) -> list[Any]:
     for token in tokens:
         if token.hidden:
             continue
-        if token.nesting == 1:
+        if token.nesting == 1 and len(path) > MAX_DEPTH:
+            path.append(path[-1])
+        elif token.nesting == 1:
             children: list[Any] = []
             path[-1].append([token.tag, token.attrs, children])
             path.append(children)

@@ -1,6 +1,7 @@
 """The page's files, and the few routes that only the page needs."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ from roost.doors.common import caller_of, engine_of
 from roost.engine.operations import credentials, sign_ins
 
 HERE = Path(__file__).parent
-MAX_MARKDOWN_CHARACTERS = 200_000
+MAX_MARKDOWN_CHARACTERS = 100_000
 POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -38,6 +39,8 @@ HEADERS = {
 }
 
 router = APIRouter(include_in_schema=False)
+# One thread, since hostile text can take seconds and must not hold up those that runs use.
+_parsing = ThreadPoolExecutor(1)
 _assets = StaticFiles(directory=HERE / "assets")
 Secret = Annotated[str, Field(max_length=1024, pattern=r"^[ -~]*$")]
 
@@ -103,4 +106,4 @@ async def parse_markdown(body: Texts) -> list[Any]:
     if sum(map(len, body.texts)) > MAX_MARKDOWN_CHARACTERS:
         limit = f"{MAX_MARKDOWN_CHARACTERS:,}"
         raise RoostError(f"Markdown may have {limit} characters at most", "too_large", 413)
-    return await asyncio.to_thread(lambda: [parse(text) for text in body.texts])
+    return await asyncio.wrap_future(_parsing.submit(lambda: list(map(parse, body.texts))))

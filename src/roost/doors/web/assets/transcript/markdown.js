@@ -6,7 +6,7 @@ import { sleep } from "../lib/live.js";
 import { codeBlock } from "../lib/ui.js";
 import { highlight } from "./highlight.js";
 
-const MAX_CHARACTERS = 200_000;
+const MAX_CHARACTERS = 100_000;
 const MAX_TEXTS = 1000;
 const PAUSE_MS = 60;
 const PLAIN = /^(p|em|strong|s|code|br|hr|ul|li|blockquote|thead|tbody|tr|h[1-6])$/;
@@ -69,9 +69,10 @@ async function parseStale() {
       else jobs.push(job);
       stale.delete(view);
     }
+    const start = performance.now();
     const trees = await post("markdown", { texts: jobs.map(({ text }) => text.toWellFormed()) }).catch(() => []);
     jobs.forEach((job, index) => job.draw(trees[index]));
-    await sleep(PAUSE_MS);
+    await sleep(Math.max(PAUSE_MS, performance.now() - start));
   }
   isParsing = false;
 }
