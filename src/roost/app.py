@@ -18,7 +18,7 @@ from roost.core.remote import RemoteAgent
 from roost.doors.a2a import pushes
 from roost.doors.telegram import door as telegram
 from roost.doors.telegram.tools import telegram_tools
-from roost.engine import inbox_messages, scheduler, schedules
+from roost.engine import inbox_messages, retention, scheduler, schedules
 from roost.engine.attaching import attach_tools
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
@@ -179,6 +179,7 @@ class Node:
                 stack.push_async_callback(_cancel, asyncio.create_task(firing))
                 stack.push_async_callback(_cancel, asyncio.create_task(telegram.serve(self.engine)))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
+                stack.push_async_callback(_cancel, asyncio.create_task(retention.serve(parts)))
                 edits = self._follow_edits(parts.setup)
                 stack.push_async_callback(_cancel, asyncio.create_task(edits))
             self._stack = stack.pop_all()

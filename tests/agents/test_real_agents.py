@@ -425,6 +425,19 @@ def test_a_disallowed_tool_is_not_offered_and_the_effort_is_applied(rig):
     assert bool(effort) == (rig.runtime != "gemini")
 
 
+def test_deleting_a_session_removes_the_agents_own_transcript(rig):
+    def mentions():
+        paths = (path for path in (rig.server.home / "homes").rglob("*") if path.is_file())
+        return [path for path in paths if word.encode() in path.read_bytes()]
+
+    word = uuid.uuid4().hex
+    run, _ = rig.run(f"[[say {word}]]")
+    until(mentions)
+    rig.session = {}
+    assert rig.server.request("DELETE", f"/v1/sessions/{run['sessionId']}").status == 200
+    assert mentions() == []
+
+
 def test_opencode_is_refused_where_it_would_run_the_repositorys_plugins(tmp_path):
     write_files(tmp_path, {"work/.opencode/plugins/theirs.js": ""})
     with offline() as network:

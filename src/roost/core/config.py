@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from roost.core.agent import Agent, Launch
 from roost.core.base import Settings
@@ -65,6 +65,13 @@ class Tracing(Settings):
         return url
 
 
+class Retention(Settings):
+    deltas_days: PositiveFloat | None = 7
+    """This long after a run's end, its deltas are merged. No text is lost. Null: never."""
+    sessions_days: PositiveFloat | None = None
+    """A session that has been idle for this long is deleted, with its record. Null: never."""
+
+
 class Auth(Settings):
     api_key: str | None = Field(None, repr=False)
     """A second token for the owner."""
@@ -79,6 +86,7 @@ class Config(Settings):
     logging: Logging = Logging()
     tracing: Tracing | None = None
     """Without this section, no traces are made."""
+    retention: Retention = Retention()
     auth: Auth = Auth()
     database: str | None = Field(None, repr=False)
     """A postgresql:// URL. Without one, the state is in SQLite in ROOST_HOME."""

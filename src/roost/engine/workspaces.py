@@ -11,7 +11,9 @@ from roost.core.config import ResolvedConfig
 from roost.core.errors import RunFailed
 from roost.core.remote import RemoteAgent
 from roost.core.sandbox import Confinement
+from roost.runtimes import belongings
 from roost.runtimes.traits import is_sandboxed
+from roost.sandbox import files
 from roost.sandbox.confine import confine
 from roost.sandbox.launcher import Launcher
 
@@ -52,8 +54,15 @@ class Workspaces:
         with suppress(FileNotFoundError):
             (self._home / "clones" / session_id).rename(self._home / "clones" / heir)
 
-    async def remove_clone(self, session_id: str) -> None:
-        await asyncio.to_thread(shutil.rmtree, self._home / "clones" / session_id, True)
+    async def remove(self, owner: str, session_id: str) -> None:
+        """The session's clone, and what it has in the home of any agent that worked in it."""
+
+        def remove_all() -> None:
+            files.remove_folders(self._home, self._home / "clones", session_id)
+            for home in self._home.glob(f"homes/*/{owner}/*"):
+                belongings.remove(home, session_id)
+
+        await asyncio.to_thread(remove_all)
 
     async def _clone(self, node: ResolvedConfig, agent: Agent, path: Path, run_id: str) -> None:
         # It gets its name only when whole, so a crash leaves no half clone to work in.

@@ -27,6 +27,7 @@ from roost.core.policy import Access, Policy, Ruling
 from roost.core.runtime import Turn
 from roost.gateway.server import Line
 from roost.runtimes import logins
+from roost.runtimes.belongings import GROK_CLI
 from roost.sandbox import files
 
 MAX_LINE_BYTES = 32 * 1024 * 1024
@@ -72,7 +73,7 @@ class GrokTurn:
         self._turn = turn
         self._home = home
         # Sessions run side by side, each with its own gateway address in its settings.
-        self._folder = turn.home / ".grok-cli" / turn.session_id
+        self._folder = turn.home / GROK_CLI / turn.session_id
         # Asked for a session that it does not have, Grok would look for it online.
         self.resumes = bool(session and any(self._folder.glob(f"sessions/*/{session}")))
         self.session = session if self.resumes else str(uuid.uuid4())

@@ -35,6 +35,10 @@ def remove_of(connection: Connection, owner: str) -> None:
     connection.execute(delete(schedules).filter_by(owner=owner))
 
 
+def unfinished(connection: Connection) -> Sequence[AnyRow]:
+    return connection.execute(select(schedules).where(_IS_LIVE)).all()
+
+
 def configured(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(select(schedules).where(schedules.c.source.is_not(None))).all()
 

@@ -1,6 +1,6 @@
 """Queries on sessions."""
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, update
 
 from roost.core.access import EVERYONE, Principal
 from roost.core.base import Json
@@ -11,11 +11,15 @@ from roost.store.reach import shares
 from roost.store.tables import runs, sessions
 from roost.store.tables.work import LISTED_SESSION
 
+DELETED = 0
+"""The `updated_at` of a session that is gone, though not all of its rows are yet."""
+_EXISTS = sessions.c.updated_at != DELETED
 _INSERT = insert(sessions)
-_FIND = select(sessions).where(sessions.c.id == bindparam("session"))
+_FIND = select(sessions).where(sessions.c.id == bindparam("session"), _EXISTS)
 _UPDATE = update(sessions).where(sessions.c.id == bindparam("session"))
 _MESSAGES = select(func.coalesce(func.sum(runs.c.message_count), 0))
 _VIEW = select(sessions, _MESSAGES.where(runs.c.session_id == sessions.c.id).label("message_count"))
+_VIEW = _VIEW.where(_EXISTS)
 
 
 def add(connection: Connection, values: Json) -> None:
@@ -30,7 +34,7 @@ def find(connection: Connection, session_id: str) -> AnyRow:
 
 def shared(connection: Connection, namespace: str, agent_id: str) -> AnyRow | None:
     query = select(sessions).filter_by(owner=EVERYONE, agent_id=agent_id, namespace=namespace)
-    return connection.execute(query).first()
+    return connection.execute(query.where(_EXISTS)).first()
 
 
 def change(connection: Connection, session_id: str, **values: object) -> None:
@@ -63,7 +67,7 @@ def newest(
     return page(rows, limit, _view, lambda row: f"{row.updated_at!r}_{row.id}")
 
 
-def remove(connection: Connection, session_id: str) -> None:
+def mark_deleted(connection: Connection, session_id: str) -> None:
     find(connection, session_id)
     unfinished = select(runs.c.id).where(runs.c.state.in_(UNFINISHED))
     if run_id := connection.scalar(unfinished.where(runs.c.session_id == session_id)):
@@ -74,7 +78,7 @@ def remove(connection: Connection, session_id: str) -> None:
     if connection.scalar(unfinished.where(runs.c.root_run_id.in_(roots))):
         message = "The session is part of a chain of tasks that has not ended. Wait, or cancel it."
         raise RoostError(message, "session_busy", 409)
-    connection.execute(delete(sessions).where(sessions.c.id == session_id))
+    change(connection, session_id, updated_at=DELETED)
 
 
 def _view(row: AnyRow) -> Session:

@@ -9,10 +9,10 @@ from roost.core.base import CamelRecord, Json
 from roost.core.progress import MESSAGE_TYPES, Said, as_message
 from roost.core.run import Session
 from roost.core.transcript import EntryId, Position, TranscriptPage
-from roost.engine import reach
+from roost.engine import reach, retention
 from roost.engine.operations.base import Caller, Limit, operation
 from roost.store import audit, events, sessions, transcripts
-from roost.store.pages import Page
+from roost.store.pages import AnyRow, Page
 
 
 class Transcript(CamelRecord):
@@ -63,17 +63,16 @@ async def get_transcript(
 
 @operation("reach")
 async def delete_session(caller: Caller, session_id: str) -> Json:
-    """Delete a session, with its runs, its record and its clone."""
+    """Delete a session, with its runs, its record, its clone and its transcripts."""
 
-    def delete(connection: Connection) -> None:
+    def delete(connection: Connection) -> AnyRow:
         session = reach.own_session(connection, caller.principal, session_id)
-        sessions.remove(connection, session_id)
+        sessions.mark_deleted(connection, session_id)
         # A record that is gone should at least be known to have been there.
         audit.add(
             connection, caller.principal.name, "delete_session", session_id, session.namespace
         )
+        return session
 
-    await caller.parts.database.write(delete)
-    caller.parts.bell.ring(session_id)
-    await caller.parts.workspaces.remove_clone(session_id)
+    await retention.erase(caller.parts, await caller.parts.database.write(delete))
     return {"ok": True}

@@ -10,6 +10,7 @@ from roost.core.base import Json
 from roost.core.messages import Block, File, as_text
 from roost.core.runtime import Turn
 from roost.runtimes.acp.profiles.base import Profile
+from roost.runtimes.belongings import ATTACHMENTS
 from roost.runtimes.builtin.tools.base import ToolError
 from roost.runtimes.builtin.tools.workspace import Workspace, open_regular
 from roost.runtimes.skills import Skill
@@ -34,7 +35,7 @@ def system_prompt(turn: Turn, profile: Profile, skills: list[Skill]) -> str:
 
 
 def attachments_of(turn: Turn) -> Path:
-    return turn.home / ".roost" / "attachments" / turn.session_id
+    return turn.home / ATTACHMENTS / turn.session_id
 
 
 def blocks(turn: Turn, profile: Profile, parts: list[Block]) -> list[Json]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import uuid
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from roost.core.agent import Launch
 from roost.core.errors import RunFailed
 from roost.core.runtime import Turn
 from roost.gateway.server import Gateway, Line
-from roost.runtimes import git
+from roost.runtimes import belongings, git
 from roost.runtimes.acp import briefing
 from roost.runtimes.acp.connection import Connection
 from roost.runtimes.acp.conversation import Conversation
@@ -51,6 +52,8 @@ class AgentProcess:
         self._tag = f"{turn.session_id}.{uuid.uuid4().hex[:8]}"
         self._home = turn.home
         self._folder = turn.home / ".roost" / "processes" / self._tag
+        self._witness: Path | None = None
+        """A folder that goes when the session is deleted."""
 
     @property
     def is_alive(self) -> bool:
@@ -98,6 +101,9 @@ class AgentProcess:
             await self.line.close()
         await self._launcher.end(self._tag)
         await asyncio.to_thread(files.remove_folders, self._home, self._folder.parent, self._tag)
+        if self._witness and not os.path.lexists(self._witness):
+            # An agent may write its transcript once more as it exits.
+            await asyncio.to_thread(belongings.remove, self._home, self.session_id)
 
     def _prepare(self, turn: Turn, home: Path) -> tuple[Start, Setup, Launch]:
         runtime = turn.agent.runtime_name
@@ -109,11 +115,14 @@ class AgentProcess:
         # What a crash left.
         files.remove_folders(turn.home, self._folder.parent, f"{turn.session_id}.")
         attachments = briefing.attachments_of(turn)
-        for folder in (self._folder, attachments):
+        kept = turn.home / belongings.CONVERSATIONS / turn.session_id
+        for folder in (self._folder, attachments, kept / "exists"):
             files.make_folder(turn.home, folder)
+        self._witness = kept / "exists"
         start = Start(
             turn=turn,
             folder=self._folder,
+            kept=kept,
             url=metered.url if metered else None,
             token=metered.token if metered else "",
             system_prompt=briefing.system_prompt(turn, self.profile, self._skills),

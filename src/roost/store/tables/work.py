@@ -251,4 +251,5 @@ seals = Table(
     Column("head", Text, nullable=False),
     Column("data", Text, nullable=False),
     Index("seals_by_session", "session_id", "number"),
+    sqlite_autoincrement=True,  # Retention remembers a number, so none may come twice.
 )

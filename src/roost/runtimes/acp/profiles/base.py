@@ -34,6 +34,8 @@ class Start:
     turn: Turn
     folder: Path
     """For the settings of this process alone. It goes when the process does."""
+    kept: Path
+    """For the agent's own record of the conversation. It goes when the session does."""
     url: str | None
     """The gateway's. None when the agent uses its own sign-in."""
     token: str

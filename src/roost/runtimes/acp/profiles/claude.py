@@ -29,6 +29,7 @@ class Claude(Profile):
     def setup(self, start: Start) -> Setup:
         agent = start.turn.agent
         env = {
+            "CLAUDE_CONFIG_DIR": str(start.kept / "claude"),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",

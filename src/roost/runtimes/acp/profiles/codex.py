@@ -86,9 +86,12 @@ class Codex(Profile):
             own = provider | retries | {"base_url": f"{start.url}/v1"}
             config |= {"model_provider": "roost", "model_providers": {"roost": own}}
             env |= {"MODEL_PROVIDER": "roost", TOKEN_VARIABLE: start.token}
+        home, sign_in = start.kept / "codex", start.turn.home / ".codex/auth.json"
+        env["CODEX_HOME"] = str(home)
         return Setup(
             env=env | {"CODEX_CONFIG": json.dumps(config, ensure_ascii=False)},
-            files={start.turn.home / ".codex/config.toml": toml(shared)},
+            files={home / "config.toml": toml(shared)},
+            links={} if start.url else {home / "auth.json": sign_in},
             # The adapter marks the folder as trusted under the very name that it is given, and
             # Codex looks it up under the plain one. So the repository's settings stay out.
             session={"mcpServers": [], "cwd": f"{start.turn.workspace}/."},

@@ -56,7 +56,9 @@ class Gemini(Profile):
             "skills": {"enabled": False},
             "experimental": {"enableAgents": False},
         }
-        setup = Setup(links={folder / name: lasting / name for name in ("tmp", "history")})
+        setup = Setup(
+            links={folder / name: start.kept / "gemini" / name for name in ("tmp", "history")}
+        )
         if turn.agent.model:
             setup.args += [f"--model={turn.agent.model}"]
         # Only a trusted folder gets MCP servers, and its own settings would then count too.

@@ -72,7 +72,7 @@ class Grok(Profile):
     mcp_ready = "_x.ai/mcp_initialized"
 
     def setup(self, start: Start) -> Setup:
-        turn, lasting = start.turn, start.turn.home / ".grok"
+        turn = start.turn
         model = turn.agent.model
         config: dict[str, Json] = {
             "features": dict.fromkeys(FEATURES_OFF, False) | {"web_fetch": True},
@@ -124,7 +124,7 @@ class Grok(Profile):
         return Setup(
             env=env,
             files={start.folder / "config.toml": toml(config)},
-            links={start.folder / "sessions": lasting / "sessions"},
+            links={start.folder / "sessions": start.kept / "grok"},
             session={"_meta": meta},
         )
 

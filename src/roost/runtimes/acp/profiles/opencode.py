@@ -72,6 +72,7 @@ class OpenCode(Profile):
         }
         env = {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env |= {"OPENCODE_CONFIG": str(settings), "OPENCODE_PURE": "1"}
+        env["OPENCODE_DB"] = str(start.kept / "opencode.db")
         if start.url:
             output = turn.agent.max_output_tokens or DEFAULT_OUTPUT_TOKENS
             model = {

@@ -51,7 +51,7 @@ class Pi(Profile):
             "enableInstallTelemetry": False,
             # Its own retries talk in the answer. Those of the provider's SDK do not.
             "retry": {"enabled": False, "provider": {"maxRetries": RETRIES}},
-            "sessionDir": str(lasting / "sessions"),
+            "sessionDir": str(start.kept / "pi"),
             "skills": ["!**"],
         }
         setup = Setup(session={"mcpServers": []})

@@ -1,0 +1,14 @@
+"""What a session has in an agent's home. It lies apart from other sessions', to go with it."""
+
+from pathlib import Path
+
+from roost.sandbox import files
+
+CONVERSATIONS = ".roost/conversations"
+ATTACHMENTS = ".roost/attachments"
+GROK_CLI = ".grok-cli"
+
+
+def remove(home: Path, session_id: str) -> None:
+    for place in (CONVERSATIONS, ATTACHMENTS, GROK_CLI):
+        files.remove_folders(home, home / place, session_id)
