@@ -1,4 +1,4 @@
-"""`retention`, on servers whose past the tests have made older."""
+"""`retention`, with times in the database moved so that no test waits."""
 
 import subprocess
 
@@ -24,12 +24,12 @@ def count(server, table):
 
 
 def test_old_deltas_are_merged_and_the_text_and_the_record_stay(serve, tmp_path):
-    server = serve({"id": "a"}, retention={"deltasDays": None})
+    server = serve({"id": "a"})
     tool = call("Read", file_path="none")
     whole = server.run("a", f"[[stream 1200 0]]{tool}[[stream 30 0]]")
     session = {"sessionId": whole["sessionId"]}
-    cut = server.submit("a", "[[stream 100000 2]]", **session)
-    next(frame for frame in server.follow(cut) if frame.id > 20)
+    cut = server.submit("a", "[[stream 1000 20]]", **session)
+    next(frame for frame in server.follow(cut) if frame.id > 6)
     receipt = server.cancel(cut).body["receipt"]
     waiting = server.submit("a", "[[stream 30 0]]" + call("Bash", command="true"))
     server.approval(waiting)
@@ -41,8 +41,8 @@ def test_old_deltas_are_merged_and_the_text_and_the_record_stay(serve, tmp_path)
     kept = server.sql(f"{unfinished} WHERE type = 'partial_message'")
 
     server.stop()
-    server.sql(f"UPDATE events SET at = at - {8 * DAY} WHERE run < (SELECT max(number) FROM runs)")
-    server = serve({"id": "a"})
+    server.sql(f"UPDATE events SET at = at + {DAY} WHERE run = (SELECT max(number) FROM runs)")
+    server = serve({"id": "a"}, retention={"deltasDays": SOON})
     until(lambda: len(server.events(cut)) < len(before[1]))
 
     for run, earlier in zip((whole, cut), before, strict=False):
