@@ -48,7 +48,7 @@ def test_old_deltas_are_merged_and_the_text_and_the_record_stay(serve, tmp_path)
     for run, earlier in zip((whole, cut), before, strict=False):
         events = server.events(run)
         assert said(events) == said(earlier) != ""
-        assert len(of_type(events, "partial_message")) <= 5
+        assert len(of_type(events, "partial_message")) <= 8
         others = [[f for f in log if f.event != "partial_message"] for log in (events, earlier)]
         assert others[0] == others[1]
     assert server.events(recent) == before[2]

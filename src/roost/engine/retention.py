@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 DAY_SECONDS = 86400
 SWEEP_SECONDS = 60
 # Between two batches, so that live runs have the writer most of the time.
-PAUSE_SECONDS = 0.01
+PAUSE_SECONDS = 0.02
 
 
 async def serve(parts: Parts) -> None:

@@ -1,21 +1,35 @@
 """Making room, a batch at a time. Each job is short, since live runs wait for the same writer."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select, tuple_
+from pydantic_core import from_json
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_
 
 from roost.core.events import Delta, PartialMessage
 from roost.store.pages import AnyRow
 from roost.store.tables import checkpoints, events, facts, runs, seals, sessions
 
-BATCH_EVENTS = 500
+BATCH_EVENTS = 250
 BATCH_RUNS = 5
 BATCH_ROWS = 100
+_Stored = tuple[int, str, float]
 _MERGED = "deltas_merged_through"
-_ENDS = events.c["id", "at"]
+_SEALS = select(seals.c.number, seals.c.run).where(seals.c.number > bindparam("after"))
+_SEAL = _SEALS.order_by(seals.c.number).limit(1).subquery()
+_END = select(events).where(events.c.run == _SEAL.c.run).order_by(events.c.id.desc()).limit(1)
+_LAST, _ENDED = (
+    func.coalesce(_END.with_only_columns(column).scalar_subquery(), 0)
+    for column in (events.c.id, events.c.at)
+)
+_NEXT = select(_SEAL, _LAST.label("last")).where(bindparam("before") > _ENDED)
+_TAKE = (
+    delete(events)
+    .filter_by(run=bindparam("run"), type="partial_message")
+    .where(events.c.id > bindparam("after"), events.c.id <= bindparam("upto"))
+    .returning(events.c.id, events.c.data, events.c.at)
+)
 
 
 class Position(NamedTuple):
@@ -33,11 +47,7 @@ def merged_through(connection: Connection) -> Position:
 
 def next_to_merge(connection: Connection, after: int, ended_before: float) -> AnyRow | None:
     """The next seal's `number` and `run`, with the `last` event id, if its run is that old."""
-    query = select(seals.c.number, seals.c.run).where(seals.c.number > after)
-    seal = query.order_by(seals.c.number).limit(1).subquery()
-    log = select(events).where(events.c.run == seal.c.run).order_by(events.c.id.desc()).limit(1)
-    last, at = (func.coalesce(log.with_only_columns(c).scalar_subquery(), 0) for c in _ENDS)
-    return connection.execute(select(seal, last.label("last")).where(at < ended_before)).first()
+    return connection.execute(_NEXT, {"after": after, "before": ended_before}).first()
 
 
 def merge_deltas(connection: Connection, start: Position, ended_before: float) -> Position:
@@ -58,24 +68,27 @@ def merge_deltas(connection: Connection, start: Position, ended_before: float) -
 
 def _merge(connection: Connection, run: int, after: int, upto: int) -> None:
     """No seal covers a delta. They are not just dropped: a run that was cut has no other text."""
-    query = delete(events).filter_by(run=run, type="partial_message")
-    query = query.where(events.c.id > after, events.c.id <= upto)
-    rows = sorted(connection.execute(query.returning(events)), key=lambda row: row.id)
-    if merged := list(_merged(rows)):
-        connection.execute(insert(events), merged)
+    taken = connection.execute(_TAKE, {"run": run, "after": after, "upto": upto})
+    rows = [
+        {"run": run, "id": id, "type": "partial_message", "data": data, "at": at}
+        for id, data, at in _merged(sorted(map(tuple, taken)))
+    ]
+    if rows:
+        connection.execute(insert(events), rows)
 
 
-def _merged(rows: Sequence[AnyRow]) -> Iterator[dict[str, object]]:
+def _merged(rows: list[_Stored]) -> Iterator[_Stored]:
     """Neighbours of one type become one delta, which has the id of the first."""
-    deltas = [(row, json.loads(row.data)["partial"], row.id - n) for n, row in enumerate(rows)]
+    # An id less its position stays the same until another event comes between.
+    deltas = [(row, from_json(row[1])["partial"], row[0] - n) for n, row in enumerate(rows)]
     for (kind, _), group in groupby(deltas, lambda each: (each[1]["type"], each[2])):
         stretch = list(group)
         if kind == "tool_use":
-            yield from (row._asdict() for row, _, _ in stretch)
+            yield from (row for row, _, _ in stretch)
         else:
+            id, _, at = stretch[0][0]
             whole = Delta(type=kind, text="".join(delta["text"] for _, delta, _ in stretch))
-            data = PartialMessage(partial=whole).model_dump_json()
-            yield stretch[0][0]._asdict() | {"data": data}
+            yield id, PartialMessage(partial=whole).model_dump_json(), at
 
 
 def idle_sessions(connection: Connection, since: float, after: AnyRow | None) -> Sequence[AnyRow]:
