@@ -1,7 +1,15 @@
 """Traces, as an OTLP receiver gets them."""
 
+import asyncio
+import json
+import sys
 import uuid
 
+import pytest
+
+from roost.app import Node
+from roost.config.load import load
+from roost.core.errors import RoostError
 from support.model import call
 
 PARENT = "b7ad6b7169203331"
@@ -66,3 +74,11 @@ def test_a_tree_of_tasks_is_one_trace_under_its_caller_across_a_crash(serve, col
     # The first model call of each was made before the crash.
     assert sorted(span.name.split()[0] for span in below_task) == ["chat", "chat", "execute_tool"]
     assert len(below) == 4
+
+
+def test_without_the_extra_the_server_says_what_to_install(model, tmp_path, monkeypatch):
+    config = model.config({"id": "a"}, tracing={"endpoint": "http://127.0.0.1:9/v1/traces"})
+    monkeypatch.setitem(sys.modules, "opentelemetry", None)
+    (tmp_path / "agents.yaml").write_text(json.dumps(config))
+    with pytest.raises(RoostError, match=r"roost\[otel\]"):
+        asyncio.run(Node(load(tmp_path), tmp_path / "home").start())

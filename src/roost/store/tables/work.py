@@ -119,7 +119,8 @@ IS_TASK = runs.c.parent_run_id.is_not(None) & runs.c.fingerprint.is_not(None)
 _index_where(IS_TASK, "runs_that_are_tasks", runs.c.number)
 _index_where(runs.c.parent_run_id.is_not(None), "runs_by_parent", runs.c.parent_run_id)
 
-# True of every row. Only lists say it, so no other query is led to an index that is theirs.
+# True of every row but a deleted session's.
+# Only lists say it, so no other query is led to an index that is theirs.
 LISTED_RUN = runs.c.number > literal_column("0")
 LISTED_SESSION = sessions.c.updated_at > literal_column("0")
 _index_where(LISTED_RUN, "runs_listed_by_agent", *runs.c["agent_id", "number"])
