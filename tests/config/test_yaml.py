@@ -133,16 +133,10 @@ def test_an_id_must_be_safe_in_a_route_and_as_a_folder(refusal, name):
     assert "agents[0].id: " in refusal(json.dumps({"agents": [{"id": name}]}))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "    runtime: a2a",
-    ],
-)
-def test_a_setting_whose_feature_is_not_built_is_refused(refusal, line):
-    message = refusal(agent_with() + line)
-    assert message.startswith("agents.yaml:3: ")
-    assert "not supported by this version" in message
+def test_an_a2a_agent_needs_an_address_and_takes_nothing_that_cannot_hold(refusal):
+    assert "`url`" in refusal(agent_with("runtime: a2a"))
+    remote = ("runtime: a2a", "a2a: {url: 'http://127.0.0.1:9'}")
+    assert "cannot hold for runtime a2a" in refusal(agent_with(*remote, "tools: []"))
 
 
 def test_faults_come_together_in_order_and_up_to_a_count(refusal):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.server import Server
+from support.server import module_server
 
 AGENTS = [
     {"id": "a", "name": "Ada", "allowedTools": ["Bash"], "tools": ["Bash", "Write"], "cwd": "."},
@@ -14,10 +14,4 @@ AGENTS = [
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, scripted_model):
-    folder = tmp_path_factory.mktemp("openai")
-    server = Server(folder, tmp_path_factory.mktemp("state") / "roost")
-    kept = {name: server.env[name] for name in ("PATH", "ROOST_HOME", "ROOST_OWNER_TOKEN")}
-    server.env = kept | {"HOME": str(tmp_path_factory.mktemp("user"))}
-    server.configure(scripted_model.config(*AGENTS))
-    yield server.start()
-    server.close()
+    yield from module_server(tmp_path_factory, scripted_model.config(*AGENTS))

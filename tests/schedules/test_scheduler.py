@@ -1,6 +1,5 @@
 """Firings and notifications, on a node whose clock the test moves."""
 
-
 import pytest
 
 from roost.core.errors import RoostError

@@ -95,10 +95,10 @@ class Server:
     new_database = staticmethod(lambda: None)
     """Gives the default for `database`. `--database postgresql` replaces it."""
 
-    def __init__(self, folder, home, arguments=(), env=None, database=...):
+    def __init__(self, folder, home, arguments=(), env=None, database=..., port=None):
         self.folder, self.home = Path(folder), Path(home)
         self.database = self.new_database() if database is ... else database
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [ROOST, "serve", "--port", str(self.port), *arguments]
         self.env = {
@@ -256,3 +256,14 @@ class Server:
             return self.request("GET", "/health").status == 200
         except OSError:
             return False
+
+
+def module_server(tmp_path_factory, config, port=None, **env):
+    """For a fixture that outlives a test, and so starts before that test's own isolation."""
+    home = tmp_path_factory.mktemp("state") / "roost"
+    server = Server(tmp_path_factory.mktemp("folder"), home, port=port)
+    kept = {name: server.env[name] for name in ("PATH", "ROOST_HOME", "ROOST_OWNER_TOKEN")}
+    server.env = kept | {"HOME": str(tmp_path_factory.mktemp("user")), **env}
+    server.configure(config)
+    yield server.start()
+    server.close()

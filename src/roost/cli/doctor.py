@@ -138,7 +138,7 @@ def _sandbox(resolved: ResolvedConfig) -> Iterator[Finding]:
         yield Finding("note", f"Sandbox limits: {backends.describe_limits(settings)}")
     for name, found in resolved.agents.items():
         is_sandboxed = traits.is_sandboxed(config, found.agent)
-        if not is_sandboxed and found.agent.sandbox_mode != "required":
+        if not (is_sandboxed or found.agent.a2a) and found.agent.sandbox_mode != "required":
             yield Finding("note", f"Agent {name} {NO_SANDBOX}")
         for caveat in traits.sandbox_caveats(resolved, found.agent):
             yield Finding("note" if is_sandboxed else "fail", f"Agent {name}: {caveat}")

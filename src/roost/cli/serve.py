@@ -100,7 +100,7 @@ def _describe(parts: Parts) -> None:
 
 def _describe_sandbox(resolved: ResolvedConfig) -> None:
     config = resolved.config
-    agents = {name: found.agent for name, found in resolved.agents.items()}
+    agents = {name: found.agent for name, found in resolved.agents.items() if not found.agent.a2a}
     outside = [name for name, agent in agents.items() if not is_sandboxed(config, agent)]
     if len(outside) < len(agents):
         out(f"Sandbox: {config.sandbox.backend}")

@@ -1,11 +1,11 @@
-"""Rules that span settings, and settings whose feature is not built.
+"""Rules that span settings.
 
 They read plain data, so that their faults are reported together with wrong types.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,13 +15,6 @@ from roost.config.presets import PRESETS
 from roost.core.agent import DEFAULT_NAMESPACE, RUNTIME_ALIASES, RUNTIMES, address_of
 from roost.core.base import Json
 from roost.core.provider import LOCAL, LOGIN, is_http_url
-
-NOT_BUILT = "not supported by this version of Roost. "
-UNBUILT_RUNTIMES = ("a2a",)
-# An agent's setting, the values that are refused, and what to do about it.
-UNBUILT: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "runtime": (lambda name: name in UNBUILT_RUNTIMES, f"Use one of: {', '.join(RUNTIMES)}."),
-}
 
 
 def faults(data: Json) -> Iterator[Fault]:
@@ -58,14 +51,11 @@ def as_written(value: Any) -> Any:
 
 
 def _agent(agent: Json, providers: Json, runtimes: Json, place: Place) -> Iterator[Fault]:
-    for key, (refused, advice) in UNBUILT.items():
-        if key in agent and refused(agent[key]):
-            yield Fault((*place, key), f"this value is {NOT_BUILT}{advice}")
     name = agent.get("provider")
     if isinstance(name, str) and name not in providers and name not in (*PRESETS, LOCAL, LOGIN):
         why = f"not a known provider. {suggest(name, [*providers, *PRESETS, LOCAL, LOGIN])}"
         yield Fault((*place, "provider"), why)
-    name, known = agent.get("runtime"), (*RUNTIMES, *RUNTIME_ALIASES, *UNBUILT_RUNTIMES)
+    name, known = agent.get("runtime"), (*RUNTIMES, *RUNTIME_ALIASES)
     if isinstance(name, str) and name not in runtimes and name not in known:
         why = f"not a known runtime. {suggest(name, [*RUNTIMES, *runtimes])}"
         yield Fault((*place, "runtime"), f"{why} Another ACP agent goes under `runtimes`.")
@@ -75,7 +65,7 @@ def _runtime_names(runtimes: Json) -> Iterator[Fault]:
     seen: dict[str, str] = {}
     for name in runtimes:
         place, meant = ("runtimes", name), RUNTIME_ALIASES.get(name, name)
-        if meant in ("builtin", "package", "inbox", *UNBUILT_RUNTIMES):
+        if meant in ("builtin", "package", "inbox", "a2a"):
             yield Fault(place, "this name is reserved. Choose another.")
         elif not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
             yield Fault(place, "a name has up to 64 letters, digits, dots, - and _. Rename it.")

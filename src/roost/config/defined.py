@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from roost.config import checks, endpoints, fit
+from roost.config.a2a import resolve_a2a
 from roost.config.faults import Unavailable, printable
 from roost.config.presets import PRESETS
 from roost.config.resolve import launch_of
 from roost.config.secrets import named_by_file
 from roost.config.variables import Scope, expand_settings, references
+from roost.core.a2a import A2A
 from roost.core.agent import RUNTIME_ALIASES, Agent, address_of
 from roost.core.config import Config, ResolvedAgent, ResolvedConfig
 from roost.core.definition import OWN_PROVIDER, Definition, refused
@@ -33,11 +35,13 @@ def resolve_defined(
 ) -> ResolvedAgent:
     """Raises `RoostError` for what it may not have. A missing secret only makes it unavailable."""
     agent, config = _agent(definition), resolved.config
-    provider = _provider(definition.provider)
+    provider = _provider(definition.provider) if definition.provider else Provider()
     _check_references(definition, agent, config)
     _check_fallback(agent, others)
     _check_runtime(agent, config.model_copy(update={"providers": {OWN_PROVIDER: provider}}))
     scope, providers = Scope.of(resolved.secrets, agent.namespace), {OWN_PROVIDER: provider}
+    if agent.runtime == A2A:
+        return replace(resolve_a2a(agent, scope), is_defined=True)
     try:
         for name in sorted(named_by_definition(definition)):
             scope.secret(name)
@@ -81,7 +85,7 @@ def _agent(definition: Definition) -> Agent:
 
 
 def _expanded(definition: Definition) -> list[object]:
-    return [definition.provider, definition.env, definition.mcp_servers]
+    return [definition.provider, definition.a2a, definition.env, definition.mcp_servers]
 
 
 def _provider(provider: Provider) -> Provider:
@@ -111,8 +115,8 @@ def _check_fallback(agent: Agent, others: Definitions) -> None:
         address = address_of(agent.namespace, name)
         if address in seen:
             raise RoostError("`fallback` leads round in a circle. Remove one.")
-        if ":" in name or address not in others:
-            advice = "Name another agent of its namespace that was set up this way."
+        if ":" in name or address not in others or others[address].a2a:
+            advice = "Name another agent of its namespace that was set up this way, and runs here."
             raise refused("this `fallback`", advice)
         seen.add(address)
         name = others[address].fallback

@@ -44,6 +44,8 @@ def of_agent(found: ResolvedAgent) -> Iterator[str | None]:
         yield from (found.endpoint.api_key, found.endpoint.auth_token)
     if found.github:
         yield found.github.private_key
+    if agent.a2a and not found.problem:
+        yield agent.a2a.token
     if agent.web_search:
         yield agent.web_search.brave_key
     yield from _by_name(agent.env)

@@ -9,6 +9,7 @@ from roost.config import tool_names, wires
 from roost.config.faults import Fault
 from roost.config.prices import price
 from roost.config.programs import PROGRAMS, program_of
+from roost.core.a2a import A2A
 from roost.core.agent import INBOX, PROMPT, Agent
 from roost.core.budget import Budget, Usage
 from roost.core.config import Config
@@ -51,6 +52,10 @@ INBOX_TAKES = (
     "public",
     "card",
 )
+A2A_TAKES = (
+    *(name for name in INBOX_TAKES if name != "delegates"),
+    *("a2a", "approvers", "budget", "fallback", "permission_mode", "public", "card"),
+)
 INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby")
 
 
@@ -58,13 +63,17 @@ def misfits(agent: Agent, config: Config) -> Iterator[Fault]:
     """What is wrong on any machine. Places start at the agent."""
     runtime = agent.runtime
     if runtime == INBOX:
-        yield from _inbox(agent)
+        yield from _only(agent, INBOX_TAKES, "runtime inbox, whose worker runs outside Roost")
         return
     if agent.fallback and any(
-        other.address == agent.neighbour(agent.fallback) and other.runtime == INBOX
+        other.address == agent.neighbour(agent.fallback) and other.runtime in (A2A, INBOX)
         for other in config.agents
     ):
-        yield Fault(("fallback",), "an inbox agent cannot keep to this one's limits. Name another.")
+        advice = "an inbox agent or an A2A agent cannot keep to this one's limits. Name another."
+        yield Fault(("fallback",), advice)
+    if runtime == A2A:
+        yield from _only(agent, A2A_TAKES, "runtime a2a, whose agent runs elsewhere")
+        return
     if runtime != "command":
         for key in _set(agent, ("command", "args")):
             yield Fault((key,), "only `runtime: command` takes this. See `runtimes` for others.")
@@ -92,12 +101,11 @@ def tuning_not_taken(runtime: str) -> list[str]:
     return [name for name, takers in TUNING.items() if runtime not in ("builtin", *takers)]
 
 
-def _inbox(agent: Agent) -> Iterator[Fault]:
-    others = tuple(name for name in Agent.model_fields if name not in INBOX_TAKES)
+def _only(agent: Agent, taken: tuple[str, ...], whom: str) -> Iterator[Fault]:
+    others = tuple(name for name in Agent.model_fields if name not in taken)
     for key in _set(agent, others):
         if key != "sandbox" or agent.sandbox != "off":
-            why = "cannot hold for runtime inbox, whose worker runs outside Roost. Remove it."
-            yield Fault((key,), why)
+            yield Fault((key,), f"cannot hold for {whom}. Remove it.")
 
 
 def _command(agent: Agent, config: Config) -> Iterator[Fault]:

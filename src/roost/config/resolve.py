@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from roost.config import checks, endpoints, files, fit, github, wires
+from roost.config.a2a import resolve_a2a
 from roost.config.faults import Fault, Source, Unavailable, printable, suggest
 from roost.config.home import roost_home
 from roost.config.presets import PRESETS
 from roost.config.programs import program_of
 from roost.config.variables import Scope, expand, expand_settings, variable
+from roost.core.a2a import A2A
 from roost.core.agent import INBOX, RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
 from roost.core.base import Json
 from roost.core.config import Auth, Config, ResolvedAgent, ResolvedConfig, SecretValues
@@ -90,6 +92,8 @@ def vary(resolved: ResolvedConfig, agent_id: str, changes: dict[str, str]) -> Re
     try:
         if INBOX in (runtime, found.agent.runtime):
             raise Unavailable("With runtime inbox, only the worker chooses what does the work.")
+        if A2A in (runtime, found.agent.runtime):
+            raise Unavailable("With runtime a2a, only the remote agent chooses what does the work.")
         if runtime != found.agent.runtime_name:
             login = changes["runtime"] == "claude-code-cli"
             found = _on_runtime(resolved, found, runtime, chosen.get("model"), login)
@@ -174,6 +178,8 @@ def _check_varied(resolved: ResolvedConfig, varied: ResolvedAgent) -> None:
 def _agent(agent: Agent, config: Config, folder: Path, secrets: SecretValues) -> ResolvedAgent:
     if agent.runtime == INBOX:
         return ResolvedAgent(agent, None)
+    if agent.runtime == A2A:
+        return resolve_a2a(agent, Scope.of(secrets, agent.namespace))
     endpoint, launch, problems = None, None, []
     nodes, own = Scope.of(secrets), Scope.of(secrets, agent.namespace)
     if isinstance(agent.runtime, str) or agent.provider:

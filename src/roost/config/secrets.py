@@ -7,7 +7,7 @@ from roost.config.variables import references
 from roost.core.agent import DEFAULT_NAMESPACE, Agent
 from roost.core.config import Config, ResolvedConfig, SecretValues
 
-EXPANDED = ("env", "mcp_servers", "web_search")
+EXPANDED = ("a2a", "env", "mcp_servers", "web_search")
 
 
 def with_secrets(loaded: ResolvedConfig, secrets: SecretValues) -> ResolvedConfig:

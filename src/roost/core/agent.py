@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from roost.core.a2a import A2A, A2AServer
 from roost.core.access import SYSTEM, Slug
 from roost.core.base import Settings
 from roost.core.budget import Budget
@@ -27,6 +28,7 @@ RUNTIMES = {
     "grok-build-cli": "Grok Build, as a process for each turn",
     "command": "Any program: the prompt goes in, and text comes out",
     "package": "An installed agent package",
+    A2A: "An agent elsewhere, which speaks A2A",
     INBOX: "An outside program, which pulls its tasks",
 }
 RUNTIME_ALIASES = {
@@ -128,6 +130,8 @@ class Agent(Settings):
     """Its arguments. {prompt} stands for the prompt, which otherwise goes to standard input."""
     package: str | None = None
     """The installed agent, for `runtime: package`."""
+    a2a: A2AServer | None = Field(None, alias=A2A)
+    """The remote agent, for `runtime: a2a`."""
     provider: str | None = None
     """A name under `providers`, a preset, `local`, or `login`: a coding agent's own sign-in."""
     model: str | None = None
@@ -251,6 +255,8 @@ class Agent(Settings):
             raise ValueError(f"`{keys[0]}` needs the sandbox. Remove it, or remove `sandbox: off`")
         if self.system_prompt is not None and self.system_prompt_file is not None:
             raise ValueError("has both `systemPrompt` and `systemPromptFile`. Keep one")
+        if (self.runtime == A2A) != (self.a2a is not None):
+            raise ValueError("`runtime: a2a` and `a2a`, with the remote agent's `url`, go together")
         if self.workspace == "clone" and self.cwd is None:
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
         if self.root != (self.namespace == SYSTEM):
@@ -264,7 +270,7 @@ class Agent(Settings):
     @property
     def sandbox_mode(self) -> Literal["auto", "required", "off"]:
         """`sandbox`, with what the other settings imply."""
-        if self.runtime == INBOX:
+        if self.runtime in (A2A, INBOX):
             return "off"
         if self.sandbox != "auto":
             return self.sandbox
@@ -298,7 +304,8 @@ class Agent(Settings):
     @property
     def is_program(self) -> bool:
         """Its runtime is another program: a coding agent or a command."""
-        return isinstance(self.runtime, str) and self.runtime not in ("builtin", "package", INBOX)
+        others = ("builtin", "package", A2A, INBOX)
+        return isinstance(self.runtime, str) and self.runtime not in others
 
     @property
     def turn_limit(self) -> int:

@@ -5,8 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from roost.core.a2a import A2A, A2AServer
 from roost.core.agent import RUNTIME_ALIASES, Agent, McpServer, ThinkingSettings
-from roost.core.base import Body
+from roost.core.base import Body, Json
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
 from roost.core.policy import PermissionMode
@@ -14,7 +15,7 @@ from roost.core.provider import Provider
 from roost.core.sandbox import Limits, Network
 
 OWN_PROVIDER = "own"
-OPEN_RUNTIMES = ("builtin", "claude", "codex", "grok", "pi", "opencode", "gemini")
+OPEN_RUNTIMES = ("builtin", "claude", "codex", "grok", "pi", "opencode", "gemini", A2A)
 # The sandbox hands variables to the command alone. These are refused in case that ever slips.
 STEERING = re.compile(r"PATH|(\w+_)?HOME|(BASH_)?ENV|NODE_OPTIONS|(LD|DYLD|ROOST|XDG)_\w*")
 
@@ -28,8 +29,9 @@ class Definition(Body):
     name: str | None = None
     description: str = ""
     runtime: str = "builtin"
-    provider: Provider
-    """As an entry under `providers`. Its key is usually ${secret:NAME}."""
+    a2a: A2AServer | None = Field(None, alias=A2A)
+    provider: Provider | None = None
+    """As an entry under `providers`. Its key is usually ${secret:NAME}. Not for `runtime: a2a`."""
     model: str | None = None
     effort: str | None = None
     thinking: ThinkingSettings | None = None
@@ -74,6 +76,12 @@ class Definition(Body):
         return meant
 
     @model_validator(mode="after")
+    def _has_provider(self) -> Self:
+        if self.provider is None and self.runtime != A2A:
+            raise ValueError("provider is required")
+        return self
+
+    @model_validator(mode="after")
     def _starts_nothing(self) -> Self:
         if any(server.transport == "stdio" for server in self.mcp_servers.values()):
             raise refused("an MCP server with a `command`", "Give it a `url`.")
@@ -85,7 +93,14 @@ class Definition(Body):
         return self
 
     def as_agent(self, namespace: str, agent_id: str) -> Agent:
-        fixed = {"id": agent_id, "namespace": namespace, "provider": OWN_PROVIDER, "skills": []}
+        fixed: Json = {
+            "id": agent_id,
+            "namespace": namespace,
+            "provider": OWN_PROVIDER,
+            "skills": [],
+        }
+        if self.runtime == A2A:  # Nothing of it runs here.
+            fixed |= {"provider": self.provider and OWN_PROVIDER, "skills": None, "sandbox": "off"}
         return Agent.model_validate(dict(self) | fixed)
 
 

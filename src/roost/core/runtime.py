@@ -90,6 +90,8 @@ class Call(Record):
     guard: Action | None = None
     """Guard's judgement of a pack's tool, with its `reason`. The engine sets both."""
     reason: str = ""
+    needs_person: bool = False
+    """Another node's policy says to ask, so no permission mode here lets it run unasked."""
 
     @property
     def digest(self) -> str:

@@ -11,7 +11,7 @@ from roost.core.config import ResolvedAgent
 from roost.core.errors import RoostError, RunFailed, crashed
 from roost.core.events import Notice, Resumed
 from roost.core.run import RunOptions, State
-from roost.engine import approvals
+from roost.engine import a2a_agents, approvals
 from roost.engine.answers import Aftermath, aftermath
 from roost.engine.context import RunContext
 from roost.engine.inbox import undeliverable
@@ -70,7 +70,7 @@ class ActiveRun:
     def stop(self, grace: float) -> None:
         """Leave the run for the next start. One that works in this process may finish first."""
         self._stopping = True
-        if self._place.has_slot.is_set() and not self._host and not self._is_pulled():
+        if self._place.has_slot.is_set() and not self._works_elsewhere():
             asyncio.get_running_loop().call_later(grace, self._interrupt)
         else:
             self._interrupt()
@@ -83,6 +83,10 @@ class ActiveRun:
     def _host(self) -> str | None:
         host: str | None = (self._context or self.run).host
         return host
+
+    def _works_elsewhere(self) -> bool:
+        found = self._parts.resolved.agents.get(self.run.performer)
+        return bool(self._host or self._is_pulled() or (found and found.agent.a2a))
 
     def _is_pulled(self) -> bool:
         """Its worker is another program, which does not depend on this process staying up."""
@@ -191,6 +195,8 @@ class ActiveRun:
         if turn.agent.runtime == INBOX and not context.host:
             recorder.open()
             return await parts.inboxes[self.run.performer].perform(self.run, turn, context)
+        if turn.agent.a2a and not context.host:
+            return await a2a_agents.perform(parts, self.run, self.log, turn, context)
         if turn.agent.delegates and (task := routed(recorder.message or turn.message)):
             source = route(task, context, has_begun=recorder.progress.turns > 0)
         elif parts.remotes.has(turn, context):
@@ -257,6 +263,8 @@ class ActiveRun:
             self._recorder.message = await self.log.commit(
                 lambda c: checkpoints.message(c, run.session_id, run.id)
             )
+        if state != "completed":
+            await a2a_agents.abandon(self._parts, run, self.log, self._recorder)
         if self._has_waited or self._host or state != "completed":
             for approval in await self.log.commit(lambda c: approvals.withdraw(c, run.id)):
                 approvals.log_decision(self.log, approval)

@@ -92,6 +92,8 @@ class Approvals:
             ruling = guarded(self._policy(), call.tool_name, call.access, call.guard)
         else:
             ruling = self._policy().rule(call.tool_name, call.access)
+        if ruling == "run" and call.needs_person:
+            ruling = "ask"
         return "run" if ruling == "ask" and call.tool_name in self._always_allowed else ruling
 
     def _why_refused(self, call: Call) -> str:

@@ -39,7 +39,7 @@ class RunContext:
         self._log = log
         self._recorder = recorder
         self._checkpoints = checkpoints
-        self._limits = limits
+        self.limits = limits
         self._standings: list[budgets.Standing] = []
         self._turn = turn
         self._tools = tools
@@ -105,10 +105,10 @@ class RunContext:
         return await self._log.commit(lambda c: recap(c, self._run))
 
     async def reserve(self, need: Amount, wish: Amount) -> Amount:
-        if not self._limits:
+        if not self.limits:
             return wish
         held, standings = await self._log.commit(
-            lambda c: budgets.reserve(c, self._run.id, self._limits, need, wish)
+            lambda c: budgets.reserve(c, self._run.id, self.limits, need, wish)
         )
         self._standings = standings
         self._warn(standings)
@@ -124,9 +124,9 @@ class RunContext:
         progress = self._recorder.progress
         own = Amount(usd=progress.priced_usd, tokens=progress.usage.total)
         is_safe = self._standings and all(one.is_far_from_warning(own) for one in self._standings)
-        if self._limits and (self.has_operations or not is_safe):
+        if self.limits and (self.has_operations or not is_safe):
             self._warn(
-                await self._log.commit(lambda c: budgets.standings(c, self._run.id, self._limits))
+                await self._log.commit(lambda c: budgets.standings(c, self._run.id, self.limits))
             )
 
     def _warn(self, standings: list[budgets.Standing]) -> None:

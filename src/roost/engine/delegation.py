@@ -22,7 +22,6 @@ from roost.store import runs, sessions, trees
 from roost.store.pages import AnyRow
 from roost.store.tables import runs as runs_table
 
-MAX_DEPTH = 5
 MAX_OPEN_TASKS = 10
 MAX_TASKS_IN_TREE = 100
 MAX_REPEATS = 3
@@ -125,8 +124,6 @@ def _check(
     if agent.address in callers:
         ring = " -> ".join([*callers, agent.address])
         raise RoostError(f"That would go round in a circle: {ring}.", "delegation_cycle")
-    if len(callers) > MAX_DEPTH:
-        raise RoostError(f"Tasks may be passed on {MAX_DEPTH} times at most.", "too_deep")
     tree = {"root_run_id": parent.root_run_id}
     is_open = runs_table.c.state.in_(UNFINISHED)
     if trees.count(connection, is_open, parent_run_id=parent.id, **tree) >= MAX_OPEN_TASKS:

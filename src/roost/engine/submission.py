@@ -17,7 +17,7 @@ from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
 from roost.core.run import PRIORITIES, Attachment, RunOptions, RunRequest
-from roost.engine import reach
+from roost.engine import chains, reach
 from roost.engine.inbox import undeliverable
 from roost.engine.parts import Parts
 from roost.engine.terms import terms_of
@@ -47,6 +47,8 @@ class Submission:
     guard: Job[None] | None = None
     """Refuses the run, in the transaction that would store it."""
     traceparent: str = field(default_factory=traces.traceparent.get)
+    chain: str = ""
+    """Its callers on other nodes. A task from a `parent` has that run's."""
     title: str = ""
     """What the summary is made from, if not the whole message."""
     session_name: str | None = None
@@ -63,6 +65,7 @@ class Submission:
         above = []
         if parent := self.parent:
             above = [parent, *await parts.database.read(lambda c: trees.ancestors(c, parent))]
+        chains.check(parts, agent, self._chain, self.columns.get("via", ""))
         address = agent.address
         terms_of(parts, self.sender.name, address, address, changes, self.options, above)
         if agent.runtime == INBOX and (why := undeliverable(address, self.options, self.message)):
@@ -119,6 +122,7 @@ class Submission:
                 "summary": " ".join(start.split()),
                 "own_key": self.resolved.is_defined,
                 "retry_of": self.retry_of,
+                "chain": self._chain,
                 "session_name": self.session_name,
                 "idempotency_key": self.idempotency_key,
                 "fingerprint": self.fingerprint,
@@ -131,6 +135,10 @@ class Submission:
         parts.checkpoints.add_message(connection, session_id, run_id, self.message)
         spend.count_run(connection, run, agent.model or "")
         return run
+
+    @property
+    def _chain(self) -> str:
+        return str(self.parent.chain) if self.parent else self.chain
 
     def _session(self, connection: Connection) -> AnyRow | None:
         agent, session_id = self.resolved.agent, self.session_id

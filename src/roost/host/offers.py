@@ -44,6 +44,8 @@ def problem_of(home: Path, found: ResolvedAgent) -> str | None:
     agent = found.agent
     if agent.runtime == INBOX:
         return "An inbox belongs on the hub, where its worker pulls from."
+    if agent.a2a:
+        return "An A2A agent belongs on the hub, which calls it itself."
     if agent.package or agent.packs or agent.repositories:
         return "`package`, `packs` and `repositories` work only on a server, not on a joined host."
     return found.problem or traits.problem(home, found)

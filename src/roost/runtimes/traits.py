@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from types import ModuleType
 
+from roost.core.a2a import A2A
 from roost.core.agent import INBOX, Agent
 from roost.core.config import Config, ResolvedAgent, ResolvedConfig
 from roost.core.policy import Policy
@@ -15,6 +16,10 @@ from roost.sandbox import backends
 OWN_SIGN_IN = (
     "It uses its own sign-in and calls its provider directly, so it holds that credential "
     "and no budget or maxTurns can stop it."
+)
+ELSEWHERE = (
+    "It runs on another server. Budgets and the permission mode hold, and its cost is counted, "
+    "only if that server is a Roost and keeps its word."
 )
 OUTSIDE = (
     "Its worker runs outside Roost, so no budget, tool list or permission mode holds for it, "
@@ -29,7 +34,7 @@ def is_command(agent: Agent) -> bool:
 def has_modes(agent: Agent) -> bool:
     if isinstance(agent, RemoteAgent):
         return agent.offer.has_modes
-    return agent.runtime not in ("builtin", "package", INBOX) and not is_command(agent)
+    return agent.runtime not in ("builtin", "package", A2A, INBOX) and not is_command(agent)
 
 
 def is_sandboxed(config: Config, agent: Agent) -> bool:
@@ -94,6 +99,8 @@ def caveats(resolved: ResolvedAgent) -> list[str]:
         return agent.offer.caveats
     if agent.runtime == INBOX:
         return [OUTSIDE]
+    if agent.runtime == A2A:
+        return [ELSEWHERE]
     if not agent.is_program:
         return []
     signs_in = [OWN_SIGN_IN] if endpoint and endpoint.name == LOGIN else []

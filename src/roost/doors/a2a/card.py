@@ -18,6 +18,7 @@ from roost.core.base import Json
 from roost.core.card import CardSkill
 from roost.core.config import ResolvedAgent
 from roost.core.messages import JSON
+from roost.doors.a2a import delegation
 from roost.engine.operations.agents import status_of
 from roost.engine.parts import Parts
 from roost.engine.submission import MEDIA_TYPES
@@ -88,7 +89,7 @@ def _fields(request: Request, parts: Parts, agent: Agent, more: Json) -> Json:
             "streaming": True,
             "pushNotifications": True,
             "extendedAgentCard": True,
-            "extensions": [identity],
+            "extensions": [identity, delegation.DECLARED],
         },
         "securitySchemes": {"token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
         "securityRequirements": [{"schemes": {"token": {}}}],

@@ -16,6 +16,7 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.messages import JSON, File, Message, Text
 from roost.core.run import MAX_ANSWER_CHARACTERS, Attachment, Decision, RunRequest
 from roost.doors.a2a.content import BREAK
+from roost.doors.a2a.delegation import bounded
 from roost.doors.a2a.task import TaskView
 from roost.engine import reach
 from roost.engine.operations.base import Caller
@@ -65,7 +66,7 @@ async def start(
         message=Message(id=sent.message_id, role="user", content=content),
         session_name=None if is_session else context or None,
     )
-    return await caller.engine.accept(submission)
+    return await caller.engine.accept(await bounded(caller, submission, sent))
 
 
 async def answer(caller: Caller, view: TaskView, sent: types.Message) -> None:

@@ -110,6 +110,7 @@ async def _check_addresses(found: ResolvedAgent, listed: list[str]) -> None:
     """To say so early. What protects is the same check each time that one is dialled."""
     urls = {f"The `url` of MCP server {n}": s.url for n, s in found.agent.mcp_servers.items()}
     urls["The provider's `baseUrl`"] = found.endpoint.base_url if found.endpoint else None
+    urls["`a2a.url`"] = found.agent.a2a.url if found.agent.a2a else None
     for what, written in urls.items():
         if written is None or "${" in written:
             continue

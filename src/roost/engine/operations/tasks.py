@@ -203,10 +203,11 @@ async def _audience(caller: Caller) -> Principal:
 
 
 def _leaving(caller: Caller, target: Agent, text: str) -> str:
-    """Another namespace's logs do not know the sender's secrets, and would keep them in full."""
-    if caller.invocation is None or caller.invocation.run.namespace == target.namespace:
+    """Another namespace or node does not know the sender's secrets, and would log them in full."""
+    run = caller.invocation.run if caller.invocation else None
+    if run is None or (run.namespace == target.namespace and not target.a2a):
         return text
-    return caller.parts.secrets.redactor(caller.invocation.run.namespace).text(text)
+    return caller.parts.secrets.redactor(run.namespace).text(text)
 
 
 def _patience(invocation: Invocation | None) -> float | None:

@@ -65,6 +65,8 @@ runs = Table(
     # The runs above it, and the agents that passed the task on, each as /first//second/.
     Column("lineage", Text, nullable=False),
     Column("via", Text, nullable=False),
+    # The DIDs of the agents that passed it on before it came to this node, in the same form.
+    Column("chain", Text, nullable=False, default=""),
     # Who sent the message: `owner`, who started the chain and pays, or an agent.
     Column("sender", Text, nullable=False),
     # The start of the message, redacted.

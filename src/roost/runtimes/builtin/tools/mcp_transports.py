@@ -19,7 +19,7 @@ from mcp.types import jsonrpc_message_adapter
 from roost.core.agent import McpServer
 from roost.core.sandbox import Confinement
 from roost.gateway.egress import Egress
-from roost.gateway.egress_proxy import Refused, resolve
+from roost.runtimes.dialling import CheckedTransport
 from roost.sandbox.launcher import Launcher
 
 MESSAGE_LIMIT = 32 * 2**20
@@ -69,7 +69,7 @@ class Transport:
         url, headers = self.server.url or "", self.server.headers
         if self.server.transport == "stdio":
             return await stack.enter_async_context(self._stdio())
-        checked = _Checked(self.confinement) if self.confinement else None
+        checked = CheckedTransport(self.confinement) if self.confinement else None
 
         def make_client(*_: Any, **options: Any) -> httpx2.AsyncClient:
             return httpx2.AsyncClient(transport=checked, **options)
@@ -135,36 +135,6 @@ class Transport:
     async def _keep_stderr(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):
             self.stderr = (self.stderr + chunk)[-STDERR_LIMIT:]
-
-
-class _Checked(httpx2.AsyncHTTPTransport):
-    """Dials only what a sandbox could, and at the very address that was checked."""
-
-    def __init__(self, confinement: Confinement) -> None:
-        super().__init__()
-        self._confinement = confinement
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url = request.url
-        host, port = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
-        try:
-            *others, last = await resolve(self._confinement, host, port)
-        except (Refused, OSError) as error:
-            raise httpx2.ConnectError(str(error)) from None
-
-        def to(address: str) -> httpx2.Request:
-            return httpx2.Request(
-                request.method,
-                url.copy_with(host=address),
-                headers=request.headers,
-                stream=request.stream,
-                extensions={**request.extensions, "sni_hostname": host},
-            )
-
-        for address in others:
-            with suppress(httpx2.ConnectError):
-                return await super().handle_async_request(to(address))
-        return await super().handle_async_request(to(last))
 
 
 async def _discard(stdout: asyncio.StreamReader) -> None:
