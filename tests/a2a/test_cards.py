@@ -1,12 +1,12 @@
 """Cards, tenants, and what someone without reach can learn."""
 
 import pytest
+from a2a import types
 from a2a.compat.v0_3.types import AgentCard as LegacyCard
 from a2a.utils import errors
 from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from google.protobuf.json_format import ParseDict
 
-from a2a import types
 from roost.identity.did import public_key
 from support.a2a_client import BINDINGS, asked, connect, decision, get, send, state
 from support.model import call

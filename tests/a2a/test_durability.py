@@ -3,11 +3,11 @@
 import contextlib
 
 import pytest
+from a2a import types
 from a2a.client.errors import A2AClientError
 from a2a.compat.v0_3.types import Task as LegacyTask
 from a2a.utils import errors
 
-from a2a import types
 from support.a2a_client import (
     BINDINGS,
     answer,

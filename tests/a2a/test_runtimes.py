@@ -3,11 +3,11 @@
 import json
 
 import httpx
+from a2a import types
 from a2a.client import ClientConfig, create_client
 from fastapi import FastAPI
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from a2a import types
 from roost import Agent, Artifact, Assistant, Call, Config, Message, Roost, Text
 from support.a2a_client import asked, decision, said, send, state, stream
 from support.agents import agent, offline

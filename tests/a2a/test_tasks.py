@@ -3,9 +3,9 @@
 import base64
 
 import pytest
+from a2a import types
 from a2a.utils import errors
 
-from a2a import types
 from support.a2a_client import (
     BINDINGS,
     answer,
@@ -24,7 +24,8 @@ from support.model import call
 
 every_binding = pytest.mark.parametrize("binding", BINDINGS, ids="-".join)
 QUESTION = call("AskUserQuestion", question="Which colour?", options=["red", "blue"])
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n and so on").decode()
+# Its base64 happens to hold the shape of a Google key.
+PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n ").decode() + "AIza" + "x" * 36
 
 
 @every_binding

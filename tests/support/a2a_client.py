@@ -4,10 +4,9 @@ import contextlib
 import uuid
 
 import httpx
+from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from google.protobuf.json_format import MessageToDict, ParseDict
-
-from a2a import types
 
 BINDINGS = [(name, version) for version in ("1.0", "0.3") for name in ("JSONRPC", "HTTP+JSON")]
 
@@ -17,7 +16,10 @@ async def connect(server, agent, binding=BINDINGS[0], tenant="", verifier=None, 
     """A client of the interface that the agent's card gives for `binding`."""
     name, version = binding
     headers = {"Authorization": f"Bearer {server.token}"}
-    async with httpx.AsyncClient(headers=headers, timeout=120, trust_env=False) as http:
+    # Nothing here has TLS, and loading the certificates would be most of the work.
+    async with httpx.AsyncClient(
+        headers=headers, timeout=120, verify=False, trust_env=False
+    ) as http:
         base = f"{server.url}/a2a/{agent}" + ("/0.3" if version == "0.3" else "")
         card = await A2ACardResolver(http, base).get_agent_card(signature_verifier=verifier)
         offered = {(i.protocol_binding, i.protocol_version): i for i in card.supported_interfaces}

@@ -76,6 +76,10 @@ def _field(record: BaseModel, name: str, value: Any, redactor: Redactor) -> Any:
     kind = type(record)
     if kind is Message:
         return _blocks(value, redactor)
+    if isinstance(record, Artifact) and record.kind == "file" and name == "data":
+        # As in a `File`. Enough base64 holds the shape of some key by chance.
+        content = {key: item for key, item in value.items() if key == "data" and type(item) is str}
+        return redactor.json(value | dict.fromkeys(content, "")) | content
     if isinstance(value, str):
         if kind is Notice:
             return redactor.error(value)

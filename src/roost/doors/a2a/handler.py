@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
+from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
@@ -17,7 +18,6 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from sqlalchemy import Connection
 from starlette.requests import Request
 
-from a2a import types
 from roost.core.access import Role
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
@@ -217,7 +217,7 @@ class Handler(RequestHandler):
                 principal = call.caller.principal
                 rows, answer.total_size = a2a.tasks(connection, principal, *asked, before, size + 1)
                 for row in rows[:size]:
-                    task = _task(TaskView.read(connection, row), params)
+                    task = _task(TaskView.read(connection, row, params.include_artifacts), params)
                     if not params.include_artifacts:
                         task.ClearField("artifacts")
                     answer.tasks.append(task)

@@ -4,12 +4,12 @@ import base64
 import json
 from dataclasses import replace
 
+from a2a import types
 from a2a.utils.errors import UnsupportedOperationError
 from google.protobuf.json_format import MessageToDict
 from pydantic import Field
 from sqlalchemy import Connection
 
-from a2a import types
 from roost.core.base import Body
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError

@@ -54,9 +54,9 @@ class TaskView:
         self._deltas: list[str] = []
 
     @classmethod
-    def read(cls, connection: Connection, run: AnyRow) -> "TaskView":
+    def read(cls, connection: Connection, run: AnyRow, artifacts: bool = True) -> "TaskView":
         view, until = cls(run), events.last_id(connection, run.number)
-        view.add(a2a.outline(connection, run.number, until), until)
+        view.add(a2a.outline(connection, run.number, until, artifacts), until)
         # A decision is stored a moment before the run logs it, and holds from then.
         for approval_id in list(view.pending):
             if (row := approvals.find(connection, approval_id)).decision:
