@@ -86,6 +86,6 @@ function breakdown({ rows, budgets }) {
     card("Spend by model", null, models.length ? shareBars(models) : hint("Nothing yet.")));
 }
 
-const card = (title, aside, content) => h("section.card.panel", { "aria-label": title }, h("header", h("h2", title), h("span.muted", aside)), content);
+const card = (title, aside, content) => h("section.card.figure", { "aria-label": title }, h("header", h("h2", title), h("span.muted", aside)), content);
 
 const hint = (...text) => h("p.hint", h("span", text));
