@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,12 +23,14 @@ from roost.engine.attaching import attach_tools
 from roost.engine.directory import Directory
 from roost.engine.engine import Engine
 from roost.engine.github import GitHubTools
+from roost.engine.inbox import Inboxes
 from roost.engine.log import LogWriter
 from roost.engine.notifications import Outbox
 from roost.engine.operations.root import root_tools
 from roost.engine.operations.tasks import task_tools
 from roost.engine.packs import Packs
 from roost.engine.parts import Parts
+from roost.engine.peers import Duty, Peers
 from roost.engine.queue import Queue
 from roost.engine.recovery import StoreLedger
 from roost.engine.remote import Remotes
@@ -49,6 +51,7 @@ from roost.runtimes.package_agents import Roster
 from roost.sandbox import backends, placeholders
 from roost.sandbox.launcher import Launcher
 from roost.store.checkpoints import Checkpoints
+from roost.store.database import Database
 from roost.store.opening import open_database
 
 if TYPE_CHECKING:
@@ -112,7 +115,8 @@ class Node:
             key = NodeKey.open(self.home)
             database = open_database(self.home, self.resolved.config.database, key.fingerprint)
             stack.callback(database.close)
-            writer = LogWriter(database)
+            peers, make_engine = _mode(self.resolved.config.database, database)
+            writer = LogWriter(database, peers)
             stack.push_async_callback(writer.close)
             launcher = Launcher(f"{self.home.resolve()}/server")
             await launcher.end_survivors()
@@ -123,7 +127,7 @@ class Node:
             stack.push_async_callback(self._models.close)
             toolbox = Toolbox(launcher)
             stack.push_async_callback(toolbox.close)
-            hosts = Hosts(self.home, StoreLedger(database))
+            hosts = Hosts(self.home, StoreLedger(database), peers.host_lease)
             stack.push_async_callback(hosts.close)
             await hosts.start()
             places = Places(self.home, lambda: parts.resolved, lambda *key: parts.secrets.get(*key))
@@ -140,17 +144,19 @@ class Node:
                 packages=PackageRuntime(launcher, self._models, places),
                 roster=Roster(self.home),
                 hosts=hosts,
-                remotes=Remotes(database),
+                remotes=Remotes(database, peers),
                 key=key,
-                directory=Directory(database),
-                setup=Setup(self.resolved, database, key, self._configure),
+                directory=Directory(database, peers),
+                setup=Setup(self.resolved, database, key, peers, self._configure),
                 alarm=Alarm(self._clock),
                 outbox=Outbox(database, key, lambda: parts.configured.config, self._clock),
+                peers=peers,
+                inboxes=Inboxes(peers),
             )
             await parts.directory.load(self._namespaces())
             await parts.remotes.load()
             parts.absences.append(parts.remotes.is_away)
-            self._set_engine(Engine(parts))
+            self._set_engine(make_engine(parts))
             parts.tool_sources += [
                 partial(root_tools, self.engine),
                 partial(task_tools, self.engine),
@@ -162,6 +168,7 @@ class Node:
             parts.tool_sources.append(Packs(launcher, places).tools)
             parts.absences.append(parts.inboxes.is_away)
             parts.after_end.append(partial(inbox_messages.after_end, parts))
+            parts.after_end.append(partial(scheduler.note_end, parts))
             if tracing := self.resolved.config.tracing:
                 tracer = _tracer(parts, tracing.endpoint)
                 parts.after_end.append(tracer.after_end)
@@ -169,15 +176,13 @@ class Node:
             stack.callback(self._set_engine, None)
             stack.push_async_callback(self.engine.close)
             await parts.setup.load(self.resolved)
+            await self.engine.open()
             await schedules.follow_configuration(parts, lasting)
             if lasting:
                 self.tokens.append(owner_token(self.home))
                 await self.engine.recover()
-                stack.push_async_callback(_cancel, asyncio.create_task(parts.outbox.serve()))
-                stack.push_async_callback(_cancel, asyncio.create_task(pushes.serve(parts)))
-                firing = scheduler.serve(self.engine)
-                stack.push_async_callback(_cancel, asyncio.create_task(firing))
-                stack.push_async_callback(_cancel, asyncio.create_task(telegram.serve(self.engine)))
+                for duty in _once_per_cluster(self.engine):
+                    stack.push_async_callback(_cancel, asyncio.create_task(peers.lead(duty)))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
                 stack.push_async_callback(_cancel, asyncio.create_task(retention.serve(parts)))
                 edits = self._follow_edits(parts.setup)
@@ -268,6 +273,27 @@ def _tracer(parts: Parts, endpoint: str) -> "Tracer":
         message = "`tracing` needs OpenTelemetry. Install it with: pip install 'roost[otel]'"
         raise RoostError(message, "missing_extra") from None
     return Tracer(parts, endpoint)
+
+
+def _once_per_cluster(engine: Engine) -> list[Duty]:
+    """Background work that only the leader does. Each runs until cancelled, and may start again."""
+    return [
+        engine.parts.outbox.serve,
+        partial(pushes.serve, engine.parts),
+        partial(scheduler.serve, engine),
+        partial(telegram.serve, engine),
+    ]
+
+
+def _mode(url: str | None, database: Database) -> tuple[Peers, Callable[[Parts], Engine]]:
+    """A node on PostgreSQL is a replica of a cluster, even when it is the only one."""
+    if not url:
+        return Peers(), Engine
+    from roost.engine.cluster.engine import ClusterEngine
+    from roost.engine.cluster.replica import Replica
+
+    replica = Replica(url, database)
+    return replica, partial(ClusterEngine, replica=replica)
 
 
 def _refuse_reload(why: str) -> None:

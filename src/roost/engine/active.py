@@ -40,9 +40,8 @@ MAX_UNCOMMITTED = 2000
 class ActiveRun:
     def __init__(self, parts: Parts, run: AnyRow, recovered: Recovered | None = None) -> None:
         self.run = run
-        self.log = RunLog(
-            parts.writer, run.number, run.attempt, recovered.last_id if recovered else 0
-        )
+        self.log = RunLog(parts.writer, run, recovered.last_id if recovered else 0)
+        self.log.on_superseded = self.abandon
         self._parts = parts
         self._is_recovered = recovered is not None
         self._crashed = recovered is not None and recovered.crashed
@@ -75,18 +74,23 @@ class ActiveRun:
         else:
             self._interrupt()
 
+    def abandon(self) -> None:
+        """Another replica has the run, and whatever a joined host has of it."""
+        self.log.is_superseded = True
+        self._interrupt()
+
     def notify(self, approval_id: str) -> None:
         if self._context:
             self._context.approvals.notify(approval_id)
 
     @property
-    def _host(self) -> str | None:
+    def host(self) -> str | None:
         host: str | None = (self._context or self.run).host
         return host
 
     def _works_elsewhere(self) -> bool:
         found = self._parts.resolved.agents.get(self.run.performer)
-        return bool(self._host or self._is_pulled() or (found and found.agent.a2a))
+        return bool(self.host or self._is_pulled() or (found and found.agent.a2a))
 
     def _is_pulled(self) -> bool:
         """Its worker is another program, which does not depend on this process staying up."""
@@ -101,7 +105,7 @@ class ActiveRun:
     def _interrupt(self) -> None:
         if not self._work.cancelling():
             if self._context:
-                self._context.leaving = not self._cancelled
+                self._context.leaving = self.log.is_superseded or not self._cancelled
             self._work.cancel()
 
     async def _perform(self) -> None:
@@ -118,7 +122,7 @@ class ActiveRun:
                 "It had not started when its time to live ran out.", "expired"
             ) from None
         seconds = self._parts.agent(self.run.agent_id).agent.timeout_seconds
-        if self.log.last_id and not self._host:
+        if self.log.last_id and not self.host:
             self._recorder.record(Resumed(message="Roost restarted, and the run carries on."))
         while True:
             self._report.start(self.run)
@@ -179,7 +183,7 @@ class ActiveRun:
             found = parts.ready_agent(performer) if self._is_recovered else parts.agent(performer)
         except RoostError as error:
             return f"{performer}: {error}" if self._is_recovered else None
-        is_away = not self._host and not self._is_pulled() and parts.is_away(found)
+        is_away = not self.host and not self._is_pulled() and not parts.is_here(found)
         return f"{performer} is offline." if is_away else None
 
     async def _attempt(self) -> None:
@@ -227,6 +231,8 @@ class ActiveRun:
         try:
             await asyncio.wait([self._work])
             await self._parts.launcher.end(self.run.id)
+            if self.log.is_superseded:
+                raise Superseded
             if self._work.cancelled() and self._stopping and not self._cancelled:
                 self._recorder.stop_clock()
                 self._recorder.save(working=False)
@@ -235,7 +241,7 @@ class ActiveRun:
                 await self._end(*self._outcome())
                 self._release_host()
         except Superseded:
-            logger.warning("Run %s was taken over by a later attempt", self.run.id)
+            logger.warning("Run %s was taken over", self.run.id)
         except Exception:
             logger.exception(
                 "The end of run %s was not stored. A restart takes it up.", self.run.id
@@ -265,7 +271,7 @@ class ActiveRun:
             )
         if state != "completed":
             await a2a_agents.abandon(self._parts, run, self.log, self._recorder)
-        if self._has_waited or self._host or state != "completed":
+        if self._has_waited or self.host or state != "completed":
             for approval in await self.log.commit(lambda c: approvals.withdraw(c, run.id)):
                 approvals.log_decision(self.log, approval)
         if self._context and state == "completed":
@@ -279,7 +285,7 @@ class ActiveRun:
         self._report.end(self.aftermath.run, self._recorder.progress)
 
     def _release_host(self) -> None:
-        if host := self._host:
+        if host := self.host:
             cursor = self._context.cursor if self._context else self.run.host_cursor
             hosts = self._parts.remotes if host.startswith(JOINED) else self._parts.hosts
             hosts.release(host, attempt_key(self.run.id, self.run.attempt), cursor)

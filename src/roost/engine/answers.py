@@ -30,6 +30,7 @@ def aftermath(connection: Connection, parts: Parts, run_id: str) -> Aftermath:
     A sender that is still at work may yet ask for the answer, so it is woken only after its end.
     """
     run = runs.find(connection, run_id)
+    parts.peers.vacate(connection, run)
     senders = [run] if run.has_children else []
     is_cut = run.has_children and run.state != "completed"
     cancelled = trees.request_cancel_below(connection, run) if is_cut else []

@@ -6,10 +6,16 @@ from contextlib import contextmanager
 
 class Bell:
     def __init__(self) -> None:
+        self.echo: Callable[[str], None] = lambda _: None
+        """Passes a ring on to the other replicas."""
         self._listeners: dict[str | None, list[Callable[[], None]]] = {}
 
     def ring(self, session_id: str) -> None:
         """Call it after the commit: a run was accepted or has ended, or a setting has changed."""
+        self.hear(session_id)
+        self.echo(session_id)
+
+    def hear(self, session_id: str) -> None:
         for listener in [*self._listeners.get(session_id, ()), *self._listeners.get(None, ())]:
             listener()
 

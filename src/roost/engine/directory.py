@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TypeVar
+from weakref import WeakSet
 
 from sqlalchemy import Connection
 
@@ -12,6 +13,7 @@ from roost.core.access import OWNER, SYSTEM, THE_OWNER, Principal
 from roost.core.agent import DEFAULT_NAMESPACE
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
+from roost.engine.peers import Peers
 from roost.identity.passwords import Throttle
 from roost.store import people, tokens
 from roost.store.database import Database, Job
@@ -26,7 +28,7 @@ class Unauthorized(RoostError):
 
 
 class Directory:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, peers: Peers) -> None:
         self.user_budgets: dict[str, Budget] = {}
         self.namespace_budgets: dict[str, Budget] = {}
         self.guesses_at_user = Throttle(5)
@@ -34,6 +36,9 @@ class Directory:
         self.hashing = asyncio.Semaphore(2)
         """A password's hash takes 64 MiB."""
         self._database = database
+        self._peers = peers
+        self._askers: WeakSet[asyncio.Task[object]] = WeakSet()
+        self._refreshing = asyncio.Lock()
         self._known: dict[str, Principal] = {}
         self._watches: dict[asyncio.Timeout, tuple[str, Principal, object]] = {}
 
@@ -49,7 +54,22 @@ class Directory:
 
     async def change(self, job: Job[T]) -> T:
         """Write to users, namespaces, members or tokens. It holds everywhere on return."""
-        return await asyncio.shield(self._change(job, asyncio.current_task()))
+        if asker := asyncio.current_task():
+            self._askers.add(asker)
+        return await asyncio.shield(self._change(job))
+
+    async def refresh(self) -> None:
+        """After a change, here or at another replica."""
+        async with self._refreshing:
+            self.user_budgets, self.namespace_budgets = await self._database.read(_budgets)
+            self._known = {}
+            watched = {hashed for hashed, _, _ in self._watches.values()}
+            now = await self._database.read(lambda c: {h: _principal(c, h) for h in watched})
+        for watch, (hashed, before, task) in self._watches.items():
+            # The request that made the change, such as a sign-out, still gets its answer.
+            is_cut = hashed in now and task not in self._askers and _has_less(now[hashed], before)
+            if is_cut and not watch.expired():
+                watch.reschedule(0)
 
     async def principal(self, token: str, kind: str = "user") -> Principal:
         """A host's token is only for the link and an inbox. No other token opens the link."""
@@ -88,21 +108,19 @@ class Directory:
         finally:
             self._watches.pop(watch, None)
 
-    async def _change(self, job: Job[T], asker: object) -> T:
-        def write(connection: Connection) -> tuple[T, dict[str, Budget], dict[str, Budget]]:
-            result = job(connection)
-            return result, people.budgets(connection, users), people.budgets(connection, namespaces)
+    async def _change(self, job: Job[T]) -> T:
+        def write(connection: Connection) -> T:
+            self._peers.changed(connection, "directory")
+            return job(connection)
 
-        result, self.user_budgets, self.namespace_budgets = await self._database.write(write)
+        result = await self._database.write(write)
         self._known = {}
-        watched = {hashed for hashed, _, _ in self._watches.values()}
-        now = await self._database.read(lambda c: {h: _principal(c, h) for h in watched})
-        for watch, (hashed, before, task) in self._watches.items():
-            # The request that made the change, such as a sign-out, still gets its answer.
-            is_cut = hashed in now and task is not asker and _has_less(now[hashed], before)
-            if is_cut and not watch.expired():
-                watch.reschedule(0)
+        await self.refresh()
         return result
+
+
+def _budgets(connection: Connection) -> tuple[dict[str, Budget], dict[str, Budget]]:
+    return people.budgets(connection, users), people.budgets(connection, namespaces)
 
 
 def _has_less(now: Principal | None, before: Principal) -> bool:

@@ -5,13 +5,14 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
+from functools import partial
 
 from sqlalchemy import Connection
 
 from roost.core.access import Principal
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
-from roost.core.events import Logged
+from roost.core.events import Event, Logged
 from roost.core.messages import Text
 from roost.core.run import UNFINISHED, Decision, Run, RunOptions, RunRequest
 from roost.engine import approvals, reach, recovery
@@ -34,7 +35,15 @@ class Stopping(RoostError):
         super().__init__(message, "shutting_down", 503)
 
 
+class QueueFull(RoostError):
+    def __init__(self) -> None:
+        message = "The queue is full. Try again later, or raise server.maxQueued."
+        super().__init__(message, "queue_full", 429)
+
+
 class Engine:
+    """Of a single node, which performs every run itself. `engine.cluster` extends it."""
+
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self._started = time.monotonic()
@@ -66,6 +75,9 @@ class Engine:
     def configure(self, resolved: ResolvedConfig) -> None:
         self.parts.resolved = resolved
         self.parts.queue.resize(resolved.config.server.max_running)
+
+    async def open(self) -> None:
+        """Call it once the configuration is loaded, before any other call."""
 
     async def recover(self, session_id: str | None = None) -> None:
         """Take up the unfinished runs of earlier processes: all of them, or one session's."""
@@ -159,12 +171,15 @@ class Engine:
         run = await self.parts.database.read(lambda c: runs.view(c, runs.find(c, run_id)))
         if not (wait and active and run.state in ("queued", "running")):
             return run
+        await self._wait_for_person(active.run, seen, wait)
+        return await self.get(run_id)
+
+    async def _wait_for_person(self, run: AnyRow, after: int, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(wait), aclosing(self.follow(active.run, seen)) as batches:
+            async with asyncio.timeout(seconds), aclosing(self.follow(run, after)) as batches:
                 async for batch in batches:
                     if any(event.type == "approval" for event in batch):
                         break
-        return await self.get(run_id)
 
     async def outcome(self, run_id: str) -> Run:
         """Wait for the run to end, however long it takes."""
@@ -249,21 +264,29 @@ class Engine:
             if earlier := submission.earlier(connection):
                 return earlier, False
             if full:
-                message = "The queue is full. Try again later, or raise server.maxQueued."
-                raise RoostError(message, "queue_full", 429)
+                raise QueueFull
             return submission.store(connection, self.parts), True
 
         run, is_new = await self.parts.database.write(store)
         if is_new and not self._stopping:
-            self._watch(ActiveRun(self.parts, run))
+            self._take(run)
         return run
+
+    def _take(self, run: AnyRow) -> None:
+        """It has just been stored."""
+        self._watch(ActiveRun(self.parts, run))
 
     def _watch(self, active: ActiveRun) -> None:
         self._active[active.run.id] = active
         if above := trees.steps(active.run.lineage):
-            active.log.above = lambda: [self._active[id].log for id in above if id in self._active]
+            active.log.pass_up = partial(self._pass_up, active, above)
         active.task.add_done_callback(lambda _: self._forget(active))
         self.parts.bell.ring(active.run.session_id)
+
+    def _pass_up(self, active: ActiveRun, above: list[str], event: Event) -> None:
+        for run_id in above:
+            if (found := self._active.get(run_id)) and found.log.last_id:
+                found.log.append(event)
 
     def _forget(self, active: ActiveRun) -> None:
         del self._active[active.run.id]
@@ -274,7 +297,7 @@ class Engine:
             if below := self._active.get(run.id):
                 below.cancel()
         for run in [] if self._stopping else active.aftermath.woken:
-            self._watch(ActiveRun(self.parts, run))
+            self._take(run)
         for listener in self.parts.after_end:
             listener(active.aftermath.run)
 

@@ -15,6 +15,7 @@ from roost.core.run import PRIORITIES, RunOptions
 from roost.core.runtime import Context, Turn
 from roost.engine.inbox_delivery import REPLACED, Delivery
 from roost.engine.inbox_worker import Worker
+from roost.engine.peers import Peers
 from roost.store.pages import AnyRow
 
 KEEPALIVE_SECONDS = 15
@@ -106,8 +107,9 @@ class Inbox:
 
 
 class Inboxes:
-    def __init__(self) -> None:
+    def __init__(self, peers: Peers) -> None:
         self.is_closed = False
+        self._peers = peers
         self._by_address: dict[str, Inbox] = defaultdict(Inbox)
 
     def __getitem__(self, address: str) -> Inbox:
@@ -115,7 +117,19 @@ class Inboxes:
 
     def is_away(self, resolved: ResolvedAgent) -> bool:
         agent = resolved.agent
-        return agent.runtime == INBOX and not self[agent.address].worker.is_online
+        if agent.runtime != INBOX:
+            return False
+        if (online := self._peers.pulled_elsewhere()) is not None:
+            return agent.address not in online
+        return not self[agent.address].worker.is_online
+
+    def online(self) -> list[str]:
+        return [address for address, inbox in self._by_address.items() if inbox.worker.is_online]
+
+    def change_hands(self) -> None:
+        """This replica has become the leader, or is it no longer."""
+        for inbox in self._by_address.values():
+            inbox.worker.start_afresh()
 
     def forget(self, run: AnyRow) -> Delivery | None:
         inbox = self._by_address.get(run.performer)

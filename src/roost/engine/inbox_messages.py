@@ -1,6 +1,7 @@
 """What an inbox holds besides tasks: others' messages, and word that a task is over."""
 
 import asyncio
+import json
 
 from roost.engine.parts import Parts
 from roost.store import inbox, messages
@@ -10,6 +11,11 @@ ROOST = "system:roost"
 
 
 def announce(parts: Parts, address: str, sender: str) -> None:
+    hear(parts, address, sender)
+    parts.peers.tell("message", json.dumps([address, sender]))
+
+
+def hear(parts: Parts, address: str, sender: str) -> None:
     parts.inboxes[address].worker.tell({"type": "new_message", "from": sender})
 
 

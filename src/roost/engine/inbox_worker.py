@@ -68,6 +68,12 @@ class Worker:
     def leave(self) -> None:
         self._is_here = False
 
+    def start_afresh(self) -> None:
+        """Another replica may have heard from it meanwhile."""
+        self.resume_id, self._is_here, self._heard = None, False, time.monotonic()
+        if self.stream:
+            self.stream.end()
+
     def introduce(self, resume_id: str) -> None:
         """The newer process wins, so that the older one's exit does not count for both."""
         if resume_id == self.resume_id:

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from roost.core.events import Event, Logged
+from roost.engine.peers import Peers
 from roost.store import events
 from roost.store.database import Database, Job, StorageUnavailable
+from roost.store.pages import AnyRow
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ RECENT_BATCHES = 8
 
 
 class Superseded(Exception):
-    """A later attempt has the run, so this one may write no more."""
+    """A later attempt or another replica has the run, so this one may write no more."""
 
 
 @dataclass
@@ -37,14 +39,17 @@ class _Batch:
 class RunLog:
     """What is added with no `await` in between is committed together, or not at all."""
 
-    def __init__(self, writer: "LogWriter", number: int, attempt: int, last_id: int) -> None:
-        self.number = number
-        self.attempt = attempt
+    def __init__(self, writer: "LogWriter", run: AnyRow, last_id: int) -> None:
+        self.number: int = run.number
+        self.attempt: int = run.attempt
+        self.job: int | None = run.job
         self.last_id = last_id
         self.committed_id = last_id
         self.closed = False
-        self.above: Callable[[], Iterable[RunLog]] = tuple
-        """The open logs of the runs that this one is a task of."""
+        self.is_superseded = False
+        self.on_superseded: Callable[[], None] = lambda: None
+        self.pass_up: Callable[[Event], None] = lambda _: None
+        """To the logs of the runs that this one is a task of."""
         self._last_type = ""
         self._writer = writer
         self._batch = _Batch()
@@ -62,9 +67,7 @@ class RunLog:
     def announce(self, event: Event) -> None:
         """Also to the runs above, since their listeners are the ones who can decide."""
         self.append(event)
-        for log in self.above():
-            if log.last_id:
-                log.append(event)
+        self.pass_up(event)
 
     def defer(self, job: Job[Any]) -> None:
         self._batch.jobs.append(job)
@@ -118,6 +121,10 @@ class RunLog:
         return batch
 
     def _publish(self, batch: _Batch, results: list[Any] | Exception) -> None:
+        if self.is_superseded:
+            results = Superseded()
+        elif isinstance(results, Superseded):
+            self.on_superseded()
         for position, waiter in batch.waiters.items():
             if waiter.done():
                 continue
@@ -137,9 +144,10 @@ class RunLog:
 class LogWriter:
     """Commits the batches of all logs in one transaction."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, peers: Peers) -> None:
         self.is_stalled = False
         self._database = database
+        self._peers = peers
         self._dirty: dict[RunLog, None] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -175,7 +183,7 @@ class LogWriter:
         alone = any(batch.jobs for batch in batches.values())
         while results is None:
             try:
-                results = await self._database.write(lambda c: _write(c, batches), alone)
+                results = await self._database.write(lambda c: self._write(c, batches), alone)
             except StorageUnavailable as error:
                 # Runs stall at their next checkpoint and carry on when there is room again.
                 if not self.is_stalled:
@@ -190,12 +198,18 @@ class LogWriter:
                 logger.exception("A run's log could not be written")
                 results = dict.fromkeys(batches, error)
         self.is_stalled = False
+        await self._peers.confirm()
         for log, batch in batches.items():
             log._publish(batch, results[log] if log in results else Superseded())
 
-
-def _write(connection: Connection, batches: dict[RunLog, _Batch]) -> dict[RunLog, list[Any]]:
-    attempts = events.attempts(connection, [log.number for log in batches])
-    current = {log: b for log, b in batches.items() if attempts.get(log.number) == log.attempt}
-    events.append(connection, {log.number: batch.events for log, batch in current.items()})
-    return {log: [job(connection) for job in batch.jobs] for log, batch in current.items()}
+    def _write(self, connection: Connection, batches: dict[RunLog, _Batch]) -> dict[RunLog, Any]:
+        stored = events.attempts(connection, [log.number for log in batches])
+        current = {
+            log: batch
+            for log, batch in batches.items()
+            if stored.get(log.number) == (log.attempt, log.job)
+        }
+        logs = {log.number: batch.events for log, batch in current.items() if batch.events}
+        events.append(connection, logs)
+        self._peers.logged(connection, logs)
+        return {log: [job(connection) for job in batch.jobs] for log, batch in current.items()}

@@ -54,7 +54,7 @@ class Outbox:
         self._database = database
         self._key = key
         self._config = config
-        self._alarm = Alarm(now)
+        self.alarm = Alarm(now)
         self._sending: dict[str, asyncio.Task[None]] = {}
 
     def check(self, url: str) -> None:
@@ -75,16 +75,16 @@ class Outbox:
         """Call it in the transaction of what it tells of, and `wake` once that is committed."""
         post_id = str(uuid.uuid4())
         sealed = self._key.seal(post.model_dump_json().encode(), f"post/{post_id}")
-        values = {"id": post_id, "topic": topic, "sealed": sealed, "due_at": self._alarm.now()}
+        values = {"id": post_id, "topic": topic, "sealed": sealed, "due_at": self.alarm.now()}
         outbox.add(connection, values, MAX_IN_TOPIC)
 
     def wake(self) -> None:
-        self._alarm.ring()
+        self.alarm.ring()
 
     async def serve(self) -> None:
         """Until cancelled. A post that is cut off then is sent again by the next process."""
         try:
-            await self._alarm.repeat("Notifications", self._start_due)
+            await self.alarm.repeat("Notifications", self._start_due)
         finally:
             for task in self._sending.values():
                 task.cancel()
@@ -94,7 +94,7 @@ class Outbox:
         busy = list(self._sending)
         room = MAX_IN_FLIGHT - len(busy)
         for row in await self._database.read(lambda c: outbox.heads(c, busy, room)):
-            if row.due_at > self._alarm.now():
+            if row.due_at > self.alarm.now():
                 return float(row.due_at)
             self._sending[row.topic] = asyncio.create_task(self._deliver(row))
         return None
@@ -114,7 +114,7 @@ class Outbox:
 
     async def _settle(self, row: AnyRow, failure: _Failure | None) -> None:
         if failure and failure.may_pass and row.attempts + 1 < MAX_ATTEMPTS:
-            due_at = self._alarm.now() + min(2**row.attempts, LONGEST_PAUSE_SECONDS)
+            due_at = self.alarm.now() + min(2**row.attempts, LONGEST_PAUSE_SECONDS)
             await self._database.write(lambda c: outbox.put_off(c, row, due_at))
             if not row.attempts:
                 logger.warning("A notification of %s will be retried: %s", row.topic, failure.why)

@@ -16,6 +16,7 @@ from roost.engine.directory import Directory
 from roost.engine.inbox import Inboxes
 from roost.engine.log import LogWriter
 from roost.engine.notifications import Outbox
+from roost.engine.peers import Peers
 from roost.engine.queue import Queue
 from roost.engine.remote import Remotes
 from roost.engine.remote_agents import varied_remotely
@@ -56,19 +57,27 @@ class Parts:
     alarm: Alarm
     """The scheduler's."""
     outbox: Outbox
+    peers: Peers
+    inboxes: Inboxes
     bell: Bell = field(default_factory=Bell)
     pushes: Alarm = field(default_factory=Alarm)
     """That of A2A's push notifications."""
-    inboxes: Inboxes = field(default_factory=Inboxes)
     tallies: Tallies = field(default_factory=Tallies)
     tool_sources: list[ToolSource] = field(default_factory=list)
     absences: list[Callable[[ResolvedAgent], bool]] = field(default_factory=list)
     """Each can say that an agent is away. Its runs then wait in the queue."""
     after_end: list[Callable[[AnyRow], None]] = field(default_factory=list)
-    """Called with each run once its end is committed."""
+    """Called with each run once its end is committed, in the one process that ended it."""
 
     def is_away(self, resolved: ResolvedAgent) -> bool:
         return any(is_away(resolved) for is_away in self.absences)
+
+    def is_here(self, resolved: ResolvedAgent) -> bool:
+        """It is not away, nor on a host that is connected to another replica."""
+        agent = resolved.agent
+        if isinstance(agent, RemoteAgent) and not self.remotes.host(agent.host).link:
+            return False
+        return not self.is_away(resolved)
 
     @property
     def resolved(self) -> ResolvedConfig:

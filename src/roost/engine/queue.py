@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 
 from roost.core.run import PRIORITIES
 
@@ -17,6 +18,8 @@ class Place:
 
 class Queue:
     def __init__(self, slots: int) -> None:
+        self.on_room: Callable[[], None] = lambda: None
+        """Called when a slot comes free where none was."""
         self._slots = slots
         self._sessions: dict[str, deque[Place]] = {}
         # By priority, the highest first. The dictionaries are sets that keep their order.
@@ -33,6 +36,10 @@ class Queue:
     @property
     def working(self) -> int:
         return len(self._working)
+
+    @property
+    def room(self) -> int:
+        return self._slots - len(self._working)
 
     def holds(self, session_id: str) -> bool:
         return session_id in self._sessions
@@ -64,6 +71,8 @@ class Queue:
         self._ready[place.priority].pop(place, None)
         self._working.discard(place)
         self._dispatch()
+        if self.room == 1:
+            self.on_room()
 
     def leave(self, place: Place) -> None:
         line = self._sessions[place.session_id]

@@ -23,16 +23,16 @@ class Recovered(NamedTuple):
 def claim(
     connection: Connection, session_id: str | None, ours: set[str]
 ) -> list[tuple[AnyRow, Recovered]]:
-    claimed = []
-    for run in runs.unfinished(connection, **({"session_id": session_id} if session_id else {})):
-        if run.id in ours:
-            continue
-        # An attempt that a host has did not depend on the server, and simply goes on.
-        crashed = run.host is None and run.working and run.state == "running"
-        if run.host is None and run.state != "queued":
-            run = runs.next_attempt(connection, run.id, crashed)
-        claimed.append((run, Recovered(events.last_id(connection, run.number), crashed)))
-    return claimed
+    found = runs.unfinished(connection, **({"session_id": session_id} if session_id else {}))
+    return [take_up(connection, run) for run in found if run.id not in ours]
+
+
+def take_up(connection: Connection, run: AnyRow) -> tuple[AnyRow, Recovered]:
+    # An attempt that a host has did not depend on the server, and simply goes on.
+    crashed = run.host is None and run.working and run.state == "running"
+    if run.host is None and run.state != "queued":
+        run = runs.next_attempt(connection, run.id, crashed)
+    return run, Recovered(events.last_id(connection, run.number), crashed)
 
 
 class StoreLedger:
@@ -44,6 +44,7 @@ class StoreLedger:
             run = await self._database.read(lambda c: runs.find(c, run_id))
             if run.attempt == attempt:
                 return run.state in UNFINISHED, run.host_cursor
+            return False, (run.given_up or {}).get(str(attempt))
         return False, None
 
     async def charge(self, run_id: str, charges: list[Charge]) -> None:

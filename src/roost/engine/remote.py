@@ -5,10 +5,13 @@ import time
 from collections.abc import Container
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from roost.core.config import ResolvedAgent, ResolvedConfig
 from roost.core.remote import Offer, RemoteAgent
 from roost.core.runtime import Turn
 from roost.engine import remote_agents
+from roost.engine.peers import Peers
 from roost.host.follower import LinkContext
 from roost.host.joined import JOINED, JoinedFollower, JoinedHost, Waiting
 from roost.host.protocol import Order
@@ -17,17 +20,26 @@ from roost.store.database import Database
 
 
 class Remotes:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, peers: Peers) -> None:
         self.joining = asyncio.Lock()
         """Held while a host joins or is forgotten, so that two cannot claim one id."""
         self._database = database
+        self._peers = peers
+        self._loading = asyncio.Lock()
         self._hosts: dict[str, JoinedHost] = {}
         self._agents: dict[str, dict[str, ResolvedAgent]] = {}
         self._last: tuple[ResolvedConfig, ResolvedConfig] | None = None
 
     async def load(self) -> None:
-        for row in await self._database.read(hosts.every):
-            self._set(row.name, row.namespace, [Offer.model_validate(one) for one in row.offers])
+        async with self._loading:
+            rows = await self._database.read(hosts.every)
+            self._agents = {
+                row.name: remote_agents.agents_of(
+                    row.name, row.namespace, [Offer.model_validate(one) for one in row.offers]
+                )
+                for row in rows
+            }
+            self._last = None
 
     def complete(self, resolved: ResolvedConfig) -> ResolvedConfig:
         """With the hosts' agents. Where both have an id, the node's own agent keeps it."""
@@ -46,8 +58,11 @@ class Remotes:
             self._hosts[name] = JoinedHost(name)
         return self._hosts[name]
 
+    def is_online(self, name: str) -> bool:
+        return bool(self.host(name).link) or self._peers.is_linked_elsewhere(name)
+
     def is_away(self, found: ResolvedAgent) -> bool:
-        return isinstance(found.agent, RemoteAgent) and not self.host(found.agent.host).link
+        return isinstance(found.agent, RemoteAgent) and not self.is_online(found.agent.host)
 
     async def take_offers(
         self, name: str, offers: list[Offer], taken: Container[str]
@@ -58,16 +73,17 @@ class Remotes:
         if not admitted:
             return [], refused
         stored = [offer.model_dump(mode="json") for offer in admitted]
-        await self._database.write(lambda c: hosts.change(c, name, offers=stored))
-        self._set(name, namespace, admitted)
-        return list(self._agents[name]), refused
+
+        def store(connection: Connection) -> None:
+            hosts.change(connection, name, offers=stored)
+            self._peers.changed(connection, "remotes")
+
+        await self._database.write(store)
+        await self.load()
+        return list(self._agents.get(name, ())), refused
 
     async def note_contact(self, name: str) -> None:
         await self._database.write(lambda c: hosts.change(c, name, seen_at=time.time()))
-
-    def forget(self, name: str) -> None:
-        self._agents.pop(name, None)
-        self._last = None
 
     def has(self, turn: Turn, context: LinkContext) -> bool:
         """Whether the attempt is a joined host's."""
@@ -85,10 +101,6 @@ class Remotes:
         """The attempt's end is stored. A host that is away learns that when it is back."""
         if link := self.host(host.removeprefix(JOINED)).link:
             link.send(Order(message="drop", key=key, cursor=cursor))
-
-    def _set(self, name: str, namespace: str, offers: list[Offer]) -> None:
-        self._agents[name] = remote_agents.agents_of(name, namespace, offers)
-        self._last = None
 
 
 def _among(found: ResolvedAgent, siblings: Container[str]) -> ResolvedAgent:

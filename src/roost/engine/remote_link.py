@@ -20,6 +20,7 @@ from roost.host.protocol import FROM_HOST, Late, Order
 from roost.host.screen import Screen
 from roost.host.wire import BEAT_SECONDS, SILENT_SECONDS, Breach, Wire
 from roost.store import runs
+from roost.store.database import StorageUnavailable
 from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ MAX_LATE_CHARGES = 10_000
 REVOKED = Farewell(reason="The hub no longer accepts this host's token.", is_final=True)
 
 
-def _replaced(name: str) -> Farewell:
+def replaced(name: str) -> Farewell:
     return Farewell(
         reason=f"A newer process has joined as the host {name}, so this one stops. "
         "To run both, give each a host token of its own.",
@@ -48,6 +49,9 @@ async def converse(parts: Parts, token: str, wire: Wire) -> None:
                 farewell = await _Conversation(parts, principal.name, wire).hold()
         except Breach as breach:
             farewell = farewell_for(breach)
+        except StorageUnavailable as error:
+            logger.warning("The host %s has to dial again: %s", principal.name, error)
+            farewell = None
         if farewell:
             logger.warning("The link of host %s is closed. %s", principal.name, farewell.reason)
     with contextlib.suppress(OSError):
@@ -80,6 +84,7 @@ class _Conversation:
                 listening.result()
         finally:
             link.end()
+            await asyncio.shield(self._parts.peers.unlink(link))
         logger.info("The link of host %s has ended", self._name)
         await self._parts.remotes.note_contact(self._name)
         return link.ended.result()
@@ -99,7 +104,9 @@ class _Conversation:
             other = host.link
             is_copy = other is not None and other.instance != link.instance
             if other and is_copy and other.started > link.started:
-                return _replaced(name)
+                return replaced(name)
+            if not await self._parts.peers.link(name, link):
+                return replaced(name)
             taken = {
                 address
                 for address, found in self._parts.resolved.agents.items()
@@ -109,7 +116,7 @@ class _Conversation:
             if not agents:
                 return Farewell(reason=" ".join(refused), is_final=True)
             if other:
-                other.end(_replaced(name) if is_copy else None)
+                other.end(replaced(name) if is_copy else None)
             link.send(Welcome(name=name, agents=agents, refused=refused))
             host.arrive(link)
         logger.info("Host %s has joined, with %s", name, ", ".join(agents))

@@ -20,10 +20,16 @@ class Alarm:
         self.now = now
         self.lock = asyncio.Lock()
         """For work that must not interleave with what is due."""
+        self.echo: Callable[[], None] = lambda: None
+        """Passes a ring on to the other replicas, of which the leader does the work."""
         self._rung = asyncio.Event()
 
     def ring(self) -> None:
         """Something may be due sooner than was thought."""
+        self.hear()
+        self.echo()
+
+    def hear(self) -> None:
         self._rung.set()
 
     async def repeat(self, what: str, work: Callable[[], Awaitable[float | None]]) -> None:

@@ -40,16 +40,14 @@ STILL_RUNNING = "The run of the last firing has not ended."
 
 async def serve(engine: Engine) -> None:
     """Until cancelled."""
-    alarm = engine.parts.alarm
-
-    def note_end(run: AnyRow) -> None:
-        if (run.idempotency_key or "").startswith(KEY):
-            alarm.ring()
-
     for problem in problems(engine.parts):
         logger.warning("%s", problem)
-    engine.parts.after_end.append(note_end)
-    await alarm.repeat("Schedules", partial(tick, engine))
+    await engine.parts.alarm.repeat("Schedules", partial(tick, engine))
+
+
+def note_end(parts: Parts, run: AnyRow) -> None:
+    if (run.idempotency_key or "").startswith(KEY):
+        parts.alarm.ring()
 
 
 def problems(parts: Parts) -> Iterator[str]:
@@ -133,6 +131,9 @@ async def _fire(engine: Engine, schedule_id: str) -> None:
     following = Timing.model_construct(**row.timing).after(now)
 
     def advance(connection: Connection) -> None:
+        stored = schedules.get(connection, row.id)
+        if stored is None or stored.next_run_at != row.next_run_at:
+            return  # Another replica has deleted it, or has fired it.
         owner = people.get(connection, users, row.owner)
         is_gone = owner is None or owner.removed
         schedules.change(connection, row.id, next_run_at=None if is_gone else following)
@@ -147,16 +148,23 @@ async def _start(engine: Engine, row: AnyRow, key: str) -> AnyRow:
     parts, orders = engine.parts, orders_of(engine.parts, row)
     owner = await parts.directory.of_user(row.owner)
     request = RunRequest(message=orders.message, session_id=orders.session_id)
-    if (bounds := orders.bounds) is None:
-        return await engine.submit(owner, row.agent_id, request, False, key)
     resolved = reach.agent(parts, owner, row.agent_id, "member")
+
+    def guard(connection: Connection) -> None:
+        """The alarm's lock does not keep another replica from deleting it."""
+        if schedules.get(connection, row.id) is None:
+            raise NotFound("schedule")
+
+    if (bounds := orders.bounds) is None:
+        submission = from_request(resolved, owner, request, False, key)
+        return await engine.accept(replace(submission, guard=guard))
     check_maker(parts, owner, bounds.maker, resolved.agent)
     given = await parts.database.read(lambda c: _mode(c, resolved.agent, orders.session_id))
     mode = bounds.mode if is_stricter(bounds.mode, given) else given
     request = request.model_copy(update={"permission_mode": mode, "budget": bounds.budget})
     submission = from_request(resolved, owner, request, False, key)
     columns = submission.columns | {"sender": row.created_by, "via": bounds.via}
-    return await engine.accept(replace(submission, columns=columns))
+    return await engine.accept(replace(submission, columns=columns, guard=guard))
 
 
 def _mode(connection: Connection, agent: Agent, session_id: str | None) -> Mode:

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
+from sqlalchemy import Connection
+
 from roost.config.defined import Definitions, with_defined
 from roost.config.secrets import with_secrets
 from roost.core.config import ResolvedConfig
+from roost.engine.peers import Peers
 from roost.engine.secrets import Secrets
 from roost.identity.key import NodeKey
 from roost.store import agents, secrets
@@ -21,6 +24,7 @@ class Setup:
         loaded: ResolvedConfig,
         database: Database,
         key: NodeKey,
+        peers: Peers,
         apply: Callable[[ResolvedConfig], None],
     ) -> None:
         self.loaded = loaded
@@ -30,12 +34,14 @@ class Setup:
         """Set when a first file takes the starter agent's place."""
         self._database = database
         self._key = key
+        self._peers = peers
         self._apply = apply
         self._lock = asyncio.Lock()
+        self._changing = asyncio.Lock()
 
     async def load(self, loaded: ResolvedConfig) -> None:
         self.loaded = loaded
-        await self.change(lambda _: None)
+        await asyncio.shield(self.refresh())
 
     async def adopt(self, loaded: ResolvedConfig) -> None:
         await self.load(loaded)
@@ -48,12 +54,21 @@ class Setup:
         """Write to secrets or agents. It holds for every run that starts afterwards."""
         return await asyncio.shield(self._change(job))
 
-    async def _change(self, job: Job[T]) -> T:
+    async def refresh(self) -> None:
+        """After a change, here or at another replica."""
         async with self._lock:
-            result = await self._database.write(job)
             self.secrets.values = await self._database.read(lambda c: secrets.values(c, self._key))
             self.definitions = await self._database.read(lambda c: agents.definitions(c, self._key))
             self._apply(await asyncio.to_thread(self._compose))
+
+    async def _change(self, job: Job[T]) -> T:
+        def write(connection: Connection) -> T:
+            self._peers.changed(connection, "setup")
+            return job(connection)
+
+        async with self._changing:  # A job checks itself against what the last one left.
+            result = await self._database.write(write)
+            await self.refresh()
         return result
 
     def _compose(self) -> ResolvedConfig:

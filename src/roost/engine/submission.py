@@ -58,7 +58,7 @@ class Submission:
         """Refuse what is not allowed, or could only fail later. Gives the session, if it exists."""
         agent, session = self.resolved.agent, None
         if self.session_id is not None or self.session_name or agent.shared_session or agent.root:
-            session = await parts.database.read(self._session)
+            session = await parts.database.read(self.session)
         changes = session.changes if session else {}
         given = changes.get("permission_mode", agent.permission_mode)
         reach.mode(parts, self.sender, agent, given, self.options.permission_mode)
@@ -102,7 +102,7 @@ class Submission:
             place["trace"] = traces.place_of_root(run_id, self.traceparent)
         start = self._start(parts)
         summary = " ".join(start[:SUMMARY_CHARACTERS].split())
-        if session := self._session(connection):
+        if session := self.session(connection):
             session_id = session.id
             # One that was opened with no message begins now.
             first = {} if session.summary else {"summary": summary, "created_at": now}
@@ -134,13 +134,14 @@ class Submission:
         )
         parts.checkpoints.add_message(connection, session_id, run_id, self.message)
         spend.count_run(connection, run, agent.model or "")
+        parts.peers.place(connection, run)
         return run
 
     @property
     def _chain(self) -> str:
         return str(self.parent.chain) if self.parent else self.chain
 
-    def _session(self, connection: Connection) -> AnyRow | None:
+    def session(self, connection: Connection) -> AnyRow | None:
         agent, session_id = self.resolved.agent, self.session_id
         if name := self.session_name:
             session_id = runs.named_session(connection, self.sender.name, agent.address, name)

@@ -17,23 +17,31 @@ from roost.sandbox import files
 from roost.sandbox.confine import confine
 from roost.sandbox.launcher import Launcher
 
+# In ROOST_HOME. The replicas of a cluster share them, so each may be a link.
+FOLDERS = ("workspaces", "clones", "homes")
+
 
 class Workspaces:
     def __init__(self, home: Path, launcher: Launcher) -> None:
         self._home = home
         self._launcher = launcher
+        # Through a link, each replica would have a path of its own for one folder.
+        self.folders = [
+            path.resolve() if path.is_symlink() else path for path in map(home.joinpath, FOLDERS)
+        ]
+        self._workspaces, self.clones, self._homes = self.folders
 
     def agent_home(self, agent: Agent, owner: str) -> Path:
-        return self._home / "homes" / agent.namespace / owner / agent.id
+        return self._homes / agent.namespace / owner / agent.id
 
     def path(self, agent: Agent, owner: str, session_id: str) -> Path:
         if isinstance(agent, RemoteAgent):
             return agent.place
         if agent.workspace == "clone":
-            return self._home / "clones" / session_id
+            return self.clones / session_id
         if agent.cwd:
             return Path(agent.cwd)
-        return self._home / "workspaces" / agent.namespace / owner / agent.id
+        return self._workspaces / agent.namespace / owner / agent.id
 
     async def prepare(
         self, node: ResolvedConfig, agent: Agent, owner: str, session_id: str, run_id: str
@@ -52,14 +60,14 @@ class Workspaces:
     def hand_over(self, session_id: str, heir: str) -> None:
         """Give its clone, if it has one, to another session."""
         with suppress(FileNotFoundError):
-            (self._home / "clones" / session_id).rename(self._home / "clones" / heir)
+            (self.clones / session_id).rename(self.clones / heir)
 
     async def remove(self, owner: str, session_id: str) -> None:
         """The session's clone, and what it has in the home of any agent that worked in it."""
 
         def remove_all() -> None:
-            files.remove_folders(self._home, self._home / "clones", session_id)
-            for home in self._home.glob(f"homes/*/{owner}/*"):
+            files.remove_folders(self.clones.parent, self.clones, session_id)
+            for home in self._homes.glob(f"*/{owner}/*"):
                 belongings.remove(home, session_id)
 
         await asyncio.to_thread(remove_all)

@@ -40,6 +40,7 @@ class Job(NamedTuple):
     budgeted: bool
     secrets: list[str]
     run: Callable[[Context], AsyncGenerator[Event, None]]
+    in_step: bool = False
 
 
 @lru_cache(maxsize=16)
@@ -55,6 +56,8 @@ class HostedAttempt:
         self._sent: int | None = None
         self._acknowledged = 0
         self._budgeted = True
+        self._in_step = False
+        self._stored = asyncio.Event()
         self._ids = itertools.count(1)
         self._asked: dict[int, tuple[Asked, asyncio.Future[Reply]]] = {}
         self._interruption: Interruption | None = None
@@ -69,6 +72,7 @@ class HostedAttempt:
 
     def start(self, job: Job) -> None:
         self._budgeted, self._has_ended = job.budgeted, False
+        self._in_step = job.in_step
         self._redactor = redactor_of(*job.secrets)
         self._task = asyncio.create_task(self._perform(job))
         self._task.add_done_callback(lambda task: self._end(task, job.agent_id))
@@ -87,6 +91,7 @@ class HostedAttempt:
 
     def attach(self, cursor: int) -> None:
         self._sent = self._acknowledged = cursor
+        self._stored.set()
         for asked, _ in self._asked.values():
             self._write(asked)
         self._on_news()
@@ -96,6 +101,7 @@ class HostedAttempt:
 
     def acknowledge(self, cursor: int) -> None:
         self._acknowledged = cursor
+        self._stored.set()
         self._on_news()
 
     def unsent(self) -> Frames | None:
@@ -121,6 +127,12 @@ class HostedAttempt:
         emitted = [Emitted.of(shown) for event in events for shown in self._events.feed(event)]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
         await self.spool.caught_up.wait()
+        end = self.spool.size
+        while self._in_step and self.is_working and not self._interruption:
+            if self._acknowledged >= end:
+                return
+            self._stored.clear()
+            await self._stored.wait()
 
     def record(self, event: Event) -> None:
         for shown in self._events.feed(event):

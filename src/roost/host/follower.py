@@ -60,8 +60,11 @@ class Reachable(Protocol):
 
 
 class Follower:
-    def __init__(self, host: Reachable, turn: Turn, context: LinkContext) -> None:
+    def __init__(
+        self, host: Reachable, turn: Turn, context: LinkContext, in_step: bool = False
+    ) -> None:
         self._host = host
+        self._in_step = in_step
         self._turn = turn
         self._context = context
         self._key = attempt_key(turn.run_id, turn.attempt)
@@ -96,7 +99,7 @@ class Follower:
         return CANCEL_SECONDS
 
     def _opening(self) -> Record:
-        return Start(key=self._key, turn=self._turn)
+        return Start(key=self._key, turn=self._turn, in_step=self._in_step)
 
     async def _connect(self) -> Connection:
         return await self._host.connect()

@@ -24,7 +24,7 @@ class Ledger(Protocol):
     """What the store says of a host's attempts."""
 
     async def standing(self, run_id: str, attempt: int) -> tuple[bool, int | None]:
-        """Whether the attempt is still wanted, and its cursor if the run has had no later one."""
+        """Whether the attempt is still wanted, and its cursor if that is known."""
 
     async def charge(self, run_id: str, charges: list[Charge]) -> None: ...
 
@@ -32,7 +32,9 @@ class Ledger(Protocol):
 class Hosts:
     """Each release has a host of its own, so an upgrade interrupts no run."""
 
-    def __init__(self, home: Path, ledger: Ledger) -> None:
+    def __init__(self, home: Path, ledger: Ledger, lease: float | None) -> None:
+        """There is a `lease` in a cluster, where other replicas may take the runs after it."""
+        self._lease = lease
         self._home = home.resolve()
         self._ledger = ledger
         self._current = version("roost")
@@ -52,24 +54,29 @@ class Hosts:
     async def perform(self, turn: Turn, context: LinkContext) -> None:
         """Raises `RunFailed` or `HostLost` unless the attempt completes."""
         await self._listen()
-        await Follower(self._host(context.host or self._current), turn, context).perform()
+        host = self._host(context.host or self._current)
+        await Follower(host, turn, context, in_step=self._lease is not None).perform()
 
     def release(self, host: str, key: str, cursor: int | None) -> None:
         """The attempt's end is stored. A host that is away learns that when it is back."""
         if connection := self._host(host).connection:
             connection.send(Order(message="drop", key=key, cursor=cursor))
 
-    async def close(self) -> None:
-        self._closing = True
-        for host in self._hosts.values():
+    async def review(self) -> None:
+        """Each host dials again, and hears which of its attempts are no longer wanted."""
+        for host in list(self._hosts.values()):
             if host.connection:
                 await host.connection.close()
+
+    async def close(self) -> None:
+        self._closing = True
+        await self.review()
         if self._runner:
             await self._runner.cleanup()
 
     def _host(self, name: str) -> LocalHost:
         if name not in self._hosts:
-            self._hosts[name] = LocalHost(self._home / "hosts" / name)
+            self._hosts[name] = LocalHost(self._home / "hosts" / name, self._lease)
         return self._hosts[name]
 
     async def _listen(self) -> None:
@@ -84,7 +91,10 @@ class Hosts:
 
     async def _converse(self, request: web.BaseRequest) -> web.StreamResponse:
         socket = web.WebSocketResponse(heartbeat=HEARTBEAT_SECONDS, max_msg_size=0, timeout=1)
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:  # The host gave up while this process was frozen.
+            return web.Response()
         first = await socket.receive()
         if first.type is not WSMsgType.TEXT:
             return socket

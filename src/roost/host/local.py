@@ -25,7 +25,8 @@ INHERITED = re.compile(
 
 
 class LocalHost:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, lease: float | None) -> None:
+        self._env = {"ROOST_LEASE_SECONDS": str(lease)} if lease else {}
         self.folder = folder
         self.name = folder.name
         self.connection: Connection | None = None
@@ -70,7 +71,7 @@ class LocalHost:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "roost.host", self.folder, str(lock)],
                     cwd=self.folder,
-                    env={k: v for k, v in os.environ.items() if INHERITED.fullmatch(k)},
+                    env={k: v for k, v in os.environ.items() if INHERITED.fullmatch(k)} | self._env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

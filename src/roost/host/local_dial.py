@@ -21,13 +21,15 @@ REDIAL_SECONDS = 0.2
 async def serve_locally(host: Host, job_for: Callable[[Turn], Job]) -> None:
     """Returns when there is no server and no work, or when the lease on the work lapses."""
     contact = time.monotonic()
+    # A frozen server must be noticed well within the lease.
+    heartbeat = min(HEARTBEAT_SECONDS, max(2, lease_seconds() / 8))
     connector = aiohttp.UnixConnector(link_address(host.folder.parent))
     async with aiohttp.ClientSession(connector=connector) as session:
         while time.monotonic() - contact < lease_seconds():
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 async with asyncio.timeout(min(HEARTBEAT_SECONDS, lease_seconds())):
                     socket = await session.ws_connect(
-                        "http://server/link", heartbeat=HEARTBEAT_SECONDS, max_msg_size=0
+                        "http://server/link", heartbeat=heartbeat, max_msg_size=0
                     )
                 try:
                     await _converse(host, socket, job_for)
@@ -50,7 +52,9 @@ async def _converse(
                     continue
                 match message := FROM_SERVER.validate_json(received.data):
                     case Start():
-                        host.start(message.key, job_for(message.turn))
+                        host.start(
+                            message.key, job_for(message.turn)._replace(in_step=message.in_step)
+                        )
                     case Retire():
                         host.retire()
                     case _:

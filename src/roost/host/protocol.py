@@ -123,6 +123,8 @@ class Start(Record):
     message: Literal["start"] = "start"
     key: str
     turn: Turn
+    in_step: bool = False
+    """Wait until each checkpoint is stored, since another replica may go on without the spool."""
 
 
 class Order(Record):

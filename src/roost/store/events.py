@@ -12,7 +12,7 @@ PAGE_CHARACTERS = 2**18
 PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
 _ATTEMPTS = (
-    select(runs.c.number, runs.c.attempt)
+    select(runs.c.number, runs.c.attempt, runs.c.job)
     .where(runs.c.number.in_(bindparam("numbers", expanding=True)))
     .with_for_update(read=True, nowait=True)
 )
@@ -21,9 +21,10 @@ _AFTER = _LOGGED.where(events.c.run == bindparam("run"), events.c.id > bindparam
 _AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
 
 
-def attempts(connection: Connection, numbers: list[int]) -> dict[int, int]:
-    """No other replica can change these runs until the transaction ends."""
-    return dict(connection.execute(_ATTEMPTS, {"numbers": numbers}).all())
+def attempts(connection: Connection, numbers: list[int]) -> dict[int, tuple[int, int | None]]:
+    """Each with its job. No other replica can change these runs until the transaction ends."""
+    rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
+    return {number: (attempt, job) for number, attempt, job in rows}
 
 
 def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:

@@ -70,9 +70,9 @@ async def _git(parts: Parts, session: AnyRow, home: Path, tag: str) -> str:
         cwd=path,
         home=home,  # not the agent's, where it could have left settings for git
         env={
-            "IS_CLONE": "1" if path.parent == parts.home / "clones" else "",
+            "IS_CLONE": "1" if path.parent == parts.workspaces.clones else "",
             "GIT_OPTIONAL_LOCKS": "0",
-            "GIT_CEILING_DIRECTORIES": str(parts.home),
+            "GIT_CEILING_DIRECTORIES": os.pathsep.join(map(str, _own_folders(parts))),
         },
         confinement=await asyncio.to_thread(_confinement, parts, session, home),
     )
@@ -89,12 +89,17 @@ async def _git(parts: Parts, session: AnyRow, home: Path, tag: str) -> str:
     return output
 
 
+def _own_folders(parts: Parts) -> list[Path]:
+    return [parts.home, *parts.workspaces.folders]
+
+
 def _confinement(parts: Parts, session: AnyRow, home: Path) -> Confinement | None:
     """A repository's settings make git run commands, so whoever can write it is that git."""
     node, path, agent = parts.resolved, Path(session.cwd), parts.agent(session.agent_id).agent
     is_exposed = is_sandboxed(node.config, agent) or is_open_to_a_sandbox(node, path)
     # In a folder that Roost made, a sandboxed agent may have worked under earlier settings.
-    is_roosts = path.is_relative_to(parts.home) and not backends.problem(node.config.sandbox)
+    is_inside = any(map(path.is_relative_to, _own_folders(parts)))
+    is_roosts = is_inside and not backends.problem(node.config.sandbox)
     if is_exposed or is_roosts or agent.sandbox_mode == "required":
         return confine(node, parts.home, writable=[home], readable=[path])
     return None

@@ -29,7 +29,7 @@ async def list_hosts(caller: Caller) -> list[HostStatus]:
         HostStatus(
             name=row.name,
             namespace=row.namespace,
-            online=caller.parts.remotes.host(row.name).link is not None,
+            online=caller.parts.remotes.is_online(row.name),
             agents=[address_of(row.namespace, offer["id"]) for offer in row.offers],
             seen_at=row.seen_at,
         )
@@ -46,6 +46,7 @@ async def forget_host(caller: Caller, host: str) -> Json:
     def remove(connection: Connection) -> None:
         namespace = hosts.find(connection, host).namespace
         hosts.remove(connection, host)
+        parts.peers.changed(connection, "remotes")
         audit.add(connection, caller.principal.name, "forget_host", host, namespace)
 
     # First, so that a host that is connected still hears of it, and a crash leaves no orphan.
@@ -55,6 +56,6 @@ async def forget_host(caller: Caller, host: str) -> Json:
             await caller.engine.cancel_all(performer=address)
     async with parts.remotes.joining:
         await parts.directory.change(remove)
-        parts.remotes.forget(host)
+        await parts.remotes.load()
     await caller.engine.cancel_all(host=JOINED + host)
     return {"ok": True}

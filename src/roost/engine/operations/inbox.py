@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -20,6 +21,7 @@ from roost.engine.inbox import PRIORITY_NAMES, Inbox
 from roost.engine.inbox_delivery import Reply
 from roost.engine.operations import tasks
 from roost.engine.operations.base import Caller, operation
+from roost.engine.operations.leader import at_leader, stream_at_leader
 from roost.engine.recap import recap
 from roost.store import hosts, runs
 from roost.store import inbox as stored
@@ -31,6 +33,7 @@ MESSAGE_ID = re.compile(r"m(\d{1,18})-\d+")
 
 
 @operation("reach")
+@at_leader
 async def report_status(
     caller: Caller,
     status: tasks.Status,
@@ -53,6 +56,7 @@ async def report_status(
 
 
 @operation("reach", reads_only=True)
+@at_leader
 async def get_inbox(
     caller: Caller, alias: Alias, limit: Annotated[int, Field(ge=1, le=100)] = 10
 ) -> Json:
@@ -81,6 +85,7 @@ async def get_inbox(
 
 
 @operation("reach")
+@at_leader
 async def ack_inbox(caller: Caller, alias: Alias, message_id: Id) -> Json:
     """As an inbox agent's worker, take a task, or mark a message as read.
 
@@ -109,6 +114,7 @@ async def ack_inbox(caller: Caller, alias: Alias, message_id: Id) -> Json:
 
 
 @operation("reach")
+@at_leader
 async def send_reply(
     caller: Caller,
     in_reply_to: Id,
@@ -143,6 +149,11 @@ OPERATIONS = [report_status, get_inbox, ack_inbox, send_reply]
 
 async def delegate(caller: Caller, parent_task_id: str | None, name: str, given: Json) -> Outcome:
     """Use one of the delegation tools as the agent, within a task that its worker has."""
+    return Outcome(**await _delegate(caller, parent_task_id=parent_task_id, name=name, given=given))
+
+
+@partial(at_leader, is_repeatable=False)
+async def _delegate(caller: Caller, parent_task_id: str | None, name: str, given: Json) -> Json:
     if parent_task_id:
         agent = caller.parts.agent((await _own_task(caller, parent_task_id)).performer).agent
     else:
@@ -154,13 +165,20 @@ async def delegate(caller: Caller, parent_task_id: str | None, name: str, given:
         raise Forbidden("A worker can use this tool only in a task that it has acknowledged.")
     if len(held) > 1:
         raise RoostError("You have several tasks. Name the one this is for in parent_task_id.")
-    return await held[0].call(name, given)
+    return (await held[0].call(name, given)).model_dump()
 
 
 async def listen(caller: Caller, alias: str) -> AsyncGenerator[list[Json], None]:
     agent = await worked_as(caller, alias)
     greeting = {"type": "connected", "session": alias, "network_id": agent.namespace}
-    return caller.parts.inboxes[agent.address].hints(greeting)
+    return _hints(caller, address=agent.address, greeting=greeting)
+
+
+@stream_at_leader
+async def _hints(caller: Caller, address: str, greeting: Json) -> AsyncGenerator[list[Json], None]:
+    async with aclosing(caller.parts.inboxes[address].hints(greeting)) as batches:
+        async for batch in batches:
+            yield batch
 
 
 async def workable(caller: Caller) -> list[str]:

@@ -31,6 +31,7 @@ class Journal:
         self.context = context
         self._tab: Tab | None = None
         self.state = State(**last) if last.get("runtime") == runtime else State(runtime=runtime)
+        self.last_run = self.state.run
         self.is_resumed = self.state.run == turn.run_id
         if not self.is_resumed:
             self.state = State(runtime=runtime, conversation=self.state.conversation)

@@ -19,13 +19,14 @@ class Pool:
         self._seconds = _idle_seconds()
 
     async def take(
-        self, session_id: str, settings: object, resume: str | None
+        self, session_id: str, settings: object, resume: str | None, last_run: str | None
     ) -> AgentProcess | None:
         """The session's process, if it still fits. Otherwise the session has none afterwards."""
         if session_id in self._idle:
             process = self._remove(session_id)
             fits = process.settings == settings and process.conversation.id == resume
-            if fits and process.is_alive:
+            # In a cluster, the conversation may have gone on at another replica.
+            if fits and last_run in (None, *process.runs) and process.is_alive:
                 return process
             self._stop(process)
         await self._stopped(session_id)

@@ -43,6 +43,8 @@ class AgentProcess:
         self.settings = settings_of(turn, skills)
         self.profile = profile_of(turn.agent)
         self.line: Line | None = None
+        self.runs: set[str] = set()
+        """Those that it has served."""
         self.is_reusable = False
         """It is between prompts, and nothing has gone wrong."""
         self._skills = skills

@@ -39,8 +39,10 @@ class AcpRuntime:
         await recovery.settle_open_calls(journal)
         skills, warnings = await find_skills(turn) if turn.policy.offers("Skill") else ([], [])
         resume = journal.state.conversation
-        warm = await self._pool.take(turn.session_id, settings_of(turn, skills), resume)
+        settings = settings_of(turn, skills)
+        warm = await self._pool.take(turn.session_id, settings, resume, journal.last_run)
         process = warm or AgentProcess(turn, skills, self._launcher)
+        process.runs.add(turn.run_id)
         try:
             with ExitStack() as stack:
                 if not warm:

@@ -11,6 +11,7 @@ from roost.store.tables.chat import (
     telegram_sessions,
     telegram_turns,
 )
+from roost.store.tables.cluster import errand_answers, errands, links, relays, replicas
 from roost.store.tables.completions import completions
 from roost.store.tables.people import (
     agents,
@@ -48,10 +49,13 @@ __all__ = [
     "completions",
     "deliveries",
     "denials",
+    "errand_answers",
+    "errands",
     "events",
     "facts",
     "hosts",
     "letters",
+    "links",
     "members",
     "messages",
     "metadata",
@@ -59,6 +63,8 @@ __all__ = [
     "outbox",
     "pairings",
     "pushes",
+    "relays",
+    "replicas",
     "runs",
     "schedules",
     "seals",

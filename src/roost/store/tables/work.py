@@ -94,6 +94,11 @@ runs = Table(
     # The host that has this attempt, and how far the log has its frames.
     Column("host", Text),
     Column("host_cursor", BigInteger, nullable=False),
+    # In a cluster: the job by which its session is held, and the replica that last had it.
+    Column("job", BigInteger),
+    Column("replica", Text),
+    # By attempt, the cursors of local hosts that were lost with their replicas.
+    Column("given_up", JSON),
     Column("crashes", Integer, nullable=False),
     Column("cancel_requested", Boolean, nullable=False),
     Column("progress", Text, nullable=False),

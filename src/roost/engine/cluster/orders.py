@@ -1,0 +1,58 @@
+"""What the database holds for one replica's runs: new ones, cancels, decisions, relayed events."""
+
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select
+
+from roost.core.events import Event
+from roost.engine import recovery
+from roost.engine.cluster import jobs
+from roost.engine.cluster.placement import IS_OPEN
+from roost.store import runs
+from roost.store.pages import AnyRow
+from roost.store.tables import approvals, relays
+from roost.store.tables import runs as table
+
+
+class Orders(NamedTuple):
+    claimed: list[tuple[AnyRow, recovery.Recovered]]
+    cancelled: list[str]
+    decided: Sequence[AnyRow]
+    relayed: Sequence[AnyRow]
+
+
+def collect(
+    connection: Connection, name: str, worker: int, known: set[str], shut: Container[str] | None
+) -> Orders:
+    """Claims the runs that are not `known`, but none in a `shut` session, or none at all."""
+    is_held = IS_OPEN & table.c.job.in_(jobs.held_by(worker))
+    columns = table.c["id", "session_id", "cancel_requested", "has_children"]
+    held = connection.execute(select(*columns).where(is_held).order_by(table.c.number)).all()
+    claimed = []
+    for row in held:
+        if row.id not in known and shut is not None and row.session_id not in shut:
+            runs.change(connection, row.id, replica=name)
+            claimed.append(recovery.take_up(connection, runs.find(connection, row.id)))
+    decided: Sequence[AnyRow] = []
+    if known:
+        unheard = approvals.c.decision.is_not(None) & ~approvals.c.logged
+        query = select(approvals.c.id, approvals.c.run_id).join(table).where(is_held, unheard)
+        decided = connection.execute(query).all()
+    relayed: Sequence[AnyRow] = []
+    if any(row.has_children for row in held):
+        query = select(relays).join(table).where(is_held).order_by(relays.c.number)
+        relayed = connection.execute(query).all()
+    return Orders(claimed, [row.id for row in held if row.cancel_requested], decided, relayed)
+
+
+def relay(connection: Connection, above: Iterable[str], event: Event) -> None:
+    for run_id in connection.scalars(
+        select(table.c.id).where(table.c.id.in_(above), IS_OPEN)
+    ).all():
+        values = {"run_id": run_id, "type": event.type, "data": event.model_dump_json()}
+        connection.execute(insert(relays).values(values))
+
+
+def remove_relayed(connection: Connection, number: int) -> None:
+    connection.execute(delete(relays).filter_by(number=number))

@@ -1,0 +1,96 @@
+"""What the others do when a replica dies or freezes, and when PostgreSQL goes away."""
+
+import itertools
+import json
+
+import pytest
+
+from support.cluster import frozen
+from support.fake_agent import script
+from support.model import call
+from support.server import assert_whole, is_alive, notices, tool_results, until
+
+
+@pytest.fixture
+def cluster(hasty):
+    return hasty
+
+
+def test_a_dead_replicas_runs_are_taken_over_and_no_call_runs_again(cluster, pair, gate):
+    one, other = pair
+    waiting = one.submit("asks", call("Bash", command="echo allowed"))
+    approval = one.approval(waiting)
+    in_tool, command = gate(), gate()
+    working, hosted = one.submit("a", in_tool.call), one.submit("sh", command.command)
+    behind = other.submit("a", "[[count]]", sessionId=working["sessionId"])
+    pids = [in_tool.reached(), command.reached()]
+    stream = other.follow(working)
+    one.kill()
+    assert other.decide(approval, "allow_once").status == 200
+    assert_whole(other, working, heard := list(stream))
+    assert "outcome unknown" in tool_results(heard)[0]["output"]
+    assert other.wait(behind)["text"] == "count=2"
+    assert "allowed" in other.wait(waiting)["text"]
+    assert "outcome unknown" in other.wait(hosted)["error"]
+    until(lambda: not is_alive(pids[1]) and not one.hosts())
+    one.start()
+    assert not is_alive(pids[0])
+    assert in_tool.starts + command.starts == pids
+
+
+def test_a_frozen_replica_that_thaws_writes_nothing_and_starts_no_tool(cluster, pair, gate):
+    one, other = pair
+    first, second = gate(), gate()
+    second.open()
+    working = one.submit("a", first.call + second.call + "[[say over]]")
+    streaming = one.submit("a", "[[stream 200 10]]")
+    first.reached()
+    stream = other.follow(streaming)
+    heard = list(itertools.islice(stream, 10))
+    runs = [working, streaming]
+    with frozen(one):
+        first.open()  # So all that it lacks for the next call is to run again.
+        assert other.wait(working)["text"] == "over"
+        assert_whole(other, streaming, [*heard, *stream])
+        logs = [other.events(run) for run in runs]
+    until(lambda: cluster.serving() == [other, one])
+    assert cluster.holder(one.run("a", "hi")) is one
+    assert [one.events(run) for run in runs] == logs
+    assert (len(first.starts), len(second.starts)) == (1, 1)
+    assert len(notices(logs[1], "resumed")) == 1
+
+
+def test_a_coding_agent_goes_on_elsewhere_and_its_stale_process_is_ended(cluster, pair):
+    one, other = pair
+    asked = {"toolCallId": "t", "title": "Deploy", "kind": "execute", "rawInput": {"command": "x"}}
+    run = one.submit("acp", script(["ask", [asked], ["allow_once", "reject_once"], True]))
+    one.decide(one.approval(run), "allow_once")
+    workspace = cluster.folder / "shared/workspaces/default/owner/acp"
+    until(lambda: "id-allow_once" in (workspace / "heard.jsonl").read_text())
+    [host] = one.hosts()
+    with frozen(one):
+        told = json.loads(other.wait(run)["text"])
+        until(lambda: not is_alive(host))
+    assert "had started. Its outcome is unknown" in told[-1]
+    until(lambda: cluster.serving() == [other, one])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_restart_of_postgresql_delays_and_loses_nothing(cluster, pair, postgres, gate, crash):
+    one, other = pair
+    held = gate()
+    root = one.submit("a", call("send_task", alias="b", task=held.call + "[[say below]]"))
+    held.reached()
+    run = one.submit("a", "[[stream 200 10]]")
+    stream = other.follow(run)
+    heard = list(itertools.islice(stream, 10))
+    complaints = other.output.count("has to wait")
+    postgres.stop(crash)
+    assert other.post("/v1/agents/a/runs", {"message": "hi"}).status == 503
+    until(lambda: other.output.count("has to wait") > complaints)
+    held.open()
+    postgres.start()
+    assert_whole(one, run, [*heard, *stream])
+    assert "below" in other.wait(root)["text"]
+    assert notices(other.events(run), "resumed") == []
+    assert cluster.serving() == pair
