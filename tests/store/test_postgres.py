@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import insert, select, text, update
 
 from roost import RoostError
+from roost.store.database import outlasts_outages
 from roost.store.opening import open_database
 from roost.store.postgres import WRITE_LOCK
 from roost.store.tables import facts
@@ -135,8 +136,17 @@ async def test_a_restart_is_an_outage_that_ends_by_itself(replica, postgres):
         with pytest.raises(RoostError) as caught:
             await call
         assert (caught.value.code, caught.value.status) == ("storage_unavailable", 503)
-    postgres.start()
-    assert await database.write(count) == 2
+
+    @outlasts_outages
+    async def as_a_run():
+        return await database.write(count)
+
+    patient = asyncio.create_task(as_a_run())
+    await asyncio.sleep(0)
+    with pytest.raises(RoostError):  # It is queued behind that one, which has so been refused too.
+        await database.write(count)
+    await asyncio.to_thread(postgres.start)
+    assert await patient == 2
     postgres.restart()
     assert (await database.read(counted), await database.write(count)) == (2, 3)
 

@@ -28,6 +28,7 @@ from roost.host.joined import JOINED
 from roost.host.protocol import attempt_key
 from roost.runtimes.routing import route, routed
 from roost.store import runs, trees
+from roost.store.database import outlasts_outages
 from roost.store.pages import AnyRow
 
 logger = logging.getLogger(__name__)
@@ -108,6 +109,7 @@ class ActiveRun:
                 self._context.leaving = self.log.is_superseded or not self._cancelled
             self._work.cancel()
 
+    @outlasts_outages
     async def _perform(self) -> None:
         expiry = self.run.expires_at if self.run.state == "queued" else None
         try:

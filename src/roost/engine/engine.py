@@ -104,7 +104,9 @@ class Engine:
         if tasks := [active.task for active in self._active.values()]:
             # A runtime that ignores its cancellation is left as a crash would leave it.
             await asyncio.wait(tasks, timeout=grace + GRACE_SECONDS)
-        await asyncio.gather(*self._accepting, return_exceptions=True)
+        with suppress(TimeoutError):  # The database may be away.
+            accepted = asyncio.gather(*self._accepting, return_exceptions=True)
+            await asyncio.wait_for(accepted, GRACE_SECONDS)
         self._heartbeat.cancel()
 
     async def submit(

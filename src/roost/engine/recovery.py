@@ -10,7 +10,7 @@ from roost.core.errors import NotFound
 from roost.core.progress import Progress
 from roost.core.run import UNFINISHED
 from roost.store import events, runs, spend
-from roost.store.database import Database
+from roost.store.database import Database, outlasts_outages
 from roost.store.pages import AnyRow
 
 
@@ -39,6 +39,7 @@ class StoreLedger:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    @outlasts_outages
     async def standing(self, run_id: str, attempt: int) -> tuple[bool, int | None]:
         with contextlib.suppress(NotFound):
             run = await self._database.read(lambda c: runs.find(c, run_id))
@@ -47,6 +48,7 @@ class StoreLedger:
             return False, (run.given_up or {}).get(str(attempt))
         return False, None
 
+    @outlasts_outages
     async def charge(self, run_id: str, charges: list[Charge]) -> None:
         def write(connection: Connection) -> None:
             run = runs.find(connection, run_id)

@@ -3,15 +3,35 @@
 import asyncio
 import queue
 import threading
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec
 
 from roost.store.backend import Backend, InDoubt, Job, StorageUnavailable, T
 
-__all__ = ["Database", "Job", "StorageUnavailable"]
+__all__ = ["Database", "Job", "StorageUnavailable", "outlasts_outages"]
 
+P = ParamSpec("P")
+_Async = Callable[P, Coroutine[Any, Any, T]]
 READERS = 2
-SETTLE_SECONDS = 0.2
+RETRY_SECONDS = 0.2
+_is_patient = ContextVar("is_patient", default=False)
+
+
+def outlasts_outages(function: _Async[P, T]) -> _Async[P, T]:
+    """Within it, and in the tasks that it starts, reads and writes wait for the database."""
+
+    @wraps(function)
+    async def patient(*args: P.args, **kwargs: P.kwargs) -> T:
+        before = _is_patient.set(True)
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            _is_patient.reset(before)
+
+    return patient
 
 
 class _Entry(NamedTuple):
@@ -41,12 +61,11 @@ class Database:
         A job that is not `alone` may overlap another replica's. It must lock the rows that it
         relies on with NOWAIT, and is run again alone when one of them is taken.
         """
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Entry(job, future, alone))
-        return future
+        return self._call(partial(self._enqueue, job, alone))
 
     def read(self, job: Job[T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._readers, self._backend.read, job)
+        loop = asyncio.get_running_loop()
+        return self._call(partial(loop.run_in_executor, self._readers, self._backend.read, job))
 
     def close(self) -> None:
         self._closing.set()
@@ -54,6 +73,25 @@ class Database:
         self._writer.join()
         self._readers.shutdown()
         self._backend.close()
+
+    def _call(self, start: Callable[[], asyncio.Future[T]]) -> asyncio.Future[T]:
+        async def outlast(call: asyncio.Future[T]) -> T:
+            while True:
+                try:
+                    return await call
+                except StorageUnavailable as error:
+                    if error.is_outage:
+                        await asyncio.sleep(RETRY_SECONDS)
+                    if not error.is_outage or self._closing.is_set():
+                        raise
+                call = start()
+
+        return asyncio.create_task(outlast(start())) if _is_patient.get() else start()
+
+    def _enqueue(self, job: Job[T], alone: bool) -> asyncio.Future[T]:
+        future = asyncio.get_running_loop().create_future()
+        self._jobs.put(_Entry(job, future, alone))
+        return future
 
     def _write_all(self) -> None:
         while not (self._closing.is_set() and self._jobs.empty()):
@@ -87,7 +125,7 @@ class Database:
             except StorageUnavailable as error:
                 if refused := self._waiting():
                     _answer(refused, [error] * len(refused))
-            if self._closing.wait(SETTLE_SECONDS):
+            if self._closing.wait(RETRY_SECONDS):
                 return [doubt] * len(doubt.result)
 
 
