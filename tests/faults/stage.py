@@ -9,6 +9,7 @@ import psutil
 
 from faults import work
 from support.agents import kill
+from support.cluster import Cluster
 from support.fake_agent import launch
 from support.hosts import Joined, Relay, host_token
 from support.server import Server, is_alive
@@ -23,8 +24,6 @@ class Stage:
         self.link = _relay(self._dial_a_replica)
         self.provider = _relay(lambda: _dial(int(model.url.rpartition(":")[2])))
         if database:
-            from support.cluster import Cluster
-
             cluster = Cluster(folder, database, takeover=4)
             self.replicas = [cluster.add() for _ in range(count)]
         else:

@@ -50,7 +50,7 @@ def copy(
 def _copy_table(table: Table, old: Connection, new: Connection) -> int:
     query = select(table).order_by(*table.primary_key).execution_options(yield_per=BATCH_ROWS)
     for rows in old.execute(query).mappings().partitions():
-        new.execute(insert(table), rows)
+        new.execute(insert(table), [dict(row) for row in rows])
     counted = select(func.count()).select_from(table)
     expected, found = old.execute(counted).scalar_one(), new.execute(counted).scalar_one()
     if found != expected:
