@@ -133,9 +133,10 @@ def test_a_reload_and_a_crash_in_mid_stream_lose_nothing(serve, visit):
     visit.tolerate("net::ERR_")
     page = visit(server, "/chat")
     answer, box = page.locator(".markdown"), page.get_by_label("Message", exact=True)
-    send(page, ENDLESS)
+    box.fill(ENDLESS)
+    page.keyboard.press("Enter")
+    page.keyboard.type("half a thought")  # While the page moves to the new session.
     expect(answer).to_contain_text("w0 w1 w2 ")
-    box.fill("half a thought")
     page.reload()
     expect(answer).to_contain_text(" ".join(f"w{n}" for n in range(30)))
     expect(box).to_have_value("half a thought")

@@ -68,7 +68,7 @@ export function composer({ agentId, session, signal, onSent }) {
     clear();
     fill(panel);
     onSent?.();
-    enter(started.sessionId);
+    enter((sessionId = started.sessionId));
   }
 
   async function run(command, onAccepted) {

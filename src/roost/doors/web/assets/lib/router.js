@@ -4,7 +4,7 @@
 import { path, withQuery } from "./api.js";
 import { fill } from "./dom.js";
 import { unlessExpected } from "./live.js";
-import { empty, failure, loading, page } from "./ui.js";
+import { empty, failure, page } from "./ui.js";
 
 const ROUTES = {
   "/": "overview",
@@ -23,7 +23,6 @@ const ROUTES = {
   "/admin/:tab": "admin",
   "/setup": "setup",
 };
-const PATIENCE_MS = 150;
 
 /** Says "shown" when a view is in place. */
 export const router = new EventTarget();
@@ -53,14 +52,14 @@ export function start(element, user) {
 export async function refresh() {
   visit?.abort();
   const { signal } = (visit = new AbortController());
-  const slow = setTimeout(() => signal.aborted || fill(outlet, loading()), PATIENCE_MS);
+  // The old view stays meanwhile, so that someone who is typing keeps the focus.
+  outlet.ariaBusy = "true";
   const view = await load(signal).catch((error) => {
     unlessExpected(error);
     return page({ title: "Roost" }, failure(error, refresh));
   });
-  clearTimeout(slow);
   if (signal.aborted) return;
-  fill(outlet, view);
+  fill(outlet, view).ariaBusy = null;
   router.dispatchEvent(new Event("shown"));
 }
 

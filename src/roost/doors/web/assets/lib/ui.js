@@ -112,8 +112,6 @@ export function empty(iconName, title, text, ...actions) {
   return h("div.empty", h("div.empty-icon", icon(iconName)), h("h2", title), h("p", text), h("div.row", actions));
 }
 
-export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span.spinner"));
-
 export function failure(error, retry) {
   const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "That did not load";
   return empty("alert", title, error.message, retry && button("Try again", { icon: "retry", onclick: retry }));

@@ -14,7 +14,7 @@ const OUTCOMES = {
   allow_once: ["Allowed", "ok"], allow_always: ["Allowed for the session", "ok"], deny: ["Refused", "danger"],
   expired: ["Expired", "warn"], cancelled: ["Withdrawn"],
 };
-const LINE_KINDS = { "+": "added", "-": "removed", "@": "hunk" };
+const LINE_KINDS = { "+": "added", "-": "removed", "@": "hunk", "\\": "hunk" };
 const FOLDED_LINES = 24;
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
