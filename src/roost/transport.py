@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -68,11 +68,13 @@ class Transport:
         body = {"decision": decision, "answer": answer}
         await self.request("POST", f"/v1/approvals/{segment(approval_id)}", body)
 
-    async def submit(self, agent_id: str, request: RunRequest, key: str | None = None) -> str:
+    async def submit(
+        self, agent_id: str, request: RunRequest, key: str | None = None, attended: bool = False
+    ) -> str:
         """Gives the run's id. A request that may have arrived is sent again, under the same key."""
         path = f"/v1/agents/{segment(agent_id)}/runs"
-        # Not `background`, which would make a run wait for approvals that nobody may see.
-        body = request.model_dump(exclude_none=True) | {"stream": "block"}
+        # A run in the `background` waits for approvals, so someone has to be there to see them.
+        body = request.model_dump(exclude_none=True) | {"stream": "block", "background": attended}
         headers = {"Idempotency-Key": key or str(uuid.uuid4())}
         deadline = None
         while True:
@@ -91,13 +93,11 @@ class Transport:
         path, last, heard = f"/v1/runs/{segment(run_id)}/events?stream={mode}", 0, time.monotonic()
         while True:
             try:
-                async with self._open("GET", path, None, {"Last-Event-ID": str(last)}) as answer:
-                    while frame := await answer.content.readuntil(
-                        b"\n\n", max_size=MAX_EVENT_BYTES
-                    ):
+                async with aclosing(self.frames(path, str(last))) as frames:
+                    async for frame in frames:
                         heard = time.monotonic()
-                        if frame.endswith(b"\n\n") and not frame.startswith(b":"):
-                            event = _parse(frame)
+                        if "data" in frame:
+                            event = Logged(int(frame["id"]), frame["event"], frame["data"]).parse()
                             last = event.id
                             yield event
                             if event.type == "done":
@@ -108,6 +108,13 @@ class Transport:
             if time.monotonic() - heard > RECONNECT_SECONDS:
                 raise Unreachable(f"The server went away. Run {run_id} carries on when it is back.")
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def frames(self, path: str, last_id: str) -> AsyncGenerator[dict[str, str], None]:
+        """The fields of each whole frame of one connection to a stream."""
+        async with self._open("GET", path, None, {"Last-Event-ID": last_id}) as answer:
+            while frame := await answer.content.readuntil(b"\n\n", max_size=MAX_EVENT_BYTES):
+                if frame.endswith(b"\n\n"):
+                    yield dict(line.split(": ", 1) for line in frame.decode().strip().split("\n"))
 
     @asynccontextmanager
     async def _open(
@@ -147,11 +154,6 @@ def segment(value: str) -> str:
     if value in ("", ".", ".."):  # These would name another route.
         raise RoostError(f"Invalid request: {value!r} is not an id")
     return quote(value, safe="", errors="replace")
-
-
-def _parse(frame: bytes) -> Event:
-    fields = dict(line.split(": ", 1) for line in frame.decode().strip().split("\n"))
-    return Logged(int(fields["id"]), fields["event"], fields["data"]).parse()
 
 
 async def _refusal(answer: aiohttp.ClientResponse) -> RoostError:

@@ -31,8 +31,8 @@ def either(request, serve, configure):
 def terminal():
     opened = []
 
-    def terminal(*arguments):
-        opened.append(Terminal(*arguments))
+    def terminal(*arguments, **size):
+        opened.append(Terminal(*arguments, **size))
         return opened[-1]
 
     yield terminal

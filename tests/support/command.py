@@ -31,12 +31,17 @@ def _in_foreground():
 class Terminal:
     """A pty, and an emulator that shows what a person would see on it."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, rows=None):
+        """With `rows`, it is for a program that fills the screen, and keeps no scrollback."""
         self._master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", ROWS, COLUMNS, 0, 0))
-        self.screen = pyte.HistoryScreen(COLUMNS, ROWS, history=10_000)
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", rows or ROWS, COLUMNS, 0, 0))
+        self.screen = (
+            pyte.Screen(COLUMNS, rows)
+            if rows
+            else pyte.HistoryScreen(COLUMNS, ROWS, history=10_000)
+        )
         self._stream = pyte.ByteStream(self.screen)
-        self.raw = b""
+        self.raw, self._text = b"", ""
         env = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")}
         self.process = subprocess.Popen(
             [ROOST, *arguments],
@@ -52,11 +57,15 @@ class Terminal:
     @property
     def text(self):
         """The scrollback and the screen."""
+        known = len(self.raw)
         while select.select([self._master], [], [], 0)[0] and (chunk := self._read()):
             self.raw += chunk
             self._stream.feed(chunk)
-        above = ["".join(row[x].data for x in range(COLUMNS)) for row in self.screen.history.top]
-        return "\n".join(row.rstrip() for row in above + self.screen.display).rstrip()
+        if len(self.raw) > known:
+            top = self.screen.history.top if hasattr(self.screen, "history") else []
+            above = ["".join(row[x].data for x in range(COLUMNS)) for row in top]
+            self._text = "\n".join(row.rstrip() for row in above + self.screen.display).rstrip()
+        return self._text
 
     def expect(self, text, times=1):
         until(lambda: self.text.count(text) >= times or self.process.poll() is not None)

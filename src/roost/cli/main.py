@@ -93,6 +93,24 @@ def run(
 
 
 @app.command()
+def attach(
+    target: Annotated[
+        str, typer.Argument(metavar="AGENT_OR_SESSION", help="An agent's id, or a session's.")
+    ],
+) -> None:
+    """Watch and steer a session, in a terminal that others can share.
+
+    For an agent, that is its shared session, or else your latest, or else a new one.
+    Ctrl-] detaches and leaves the work running.
+    """
+    import asyncio
+
+    from roost.cli.attach.start import attach
+
+    asyncio.run(attach(target))
+
+
+@app.command()
 def serve(
     config: Config = None,
     host: Annotated[

@@ -19,13 +19,43 @@ from roost.cli.output import clean
 FRAME_SECONDS = 0.08
 PREVIEW_CHARACTERS = 4000
 FENCE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}(?=[^`]*$)|~{3,})")
+# With these rules on, tags such as <T>, link definitions and image addresses would vanish.
+PARSER = MarkdownIt("js-default").disable(["reference", "image"])
+
+
+def fence_after(line: str, fence: re.Match[str] | None) -> re.Match[str] | None:
+    """The code fence that is open once this line has ended."""
+    if not fence:
+        return FENCE.match(line)
+    marker, bare = fence[1], line.strip()
+    return None if bare.startswith(marker) and not bare.strip(marker[0]) else fence
+
+
+def starts_block(line: str, previous: str) -> bool:
+    """An indented line after a blank one still belongs to its list item."""
+    return bool(line[:1].strip()) and not previous.strip()
+
+
+def parsed(source: str) -> Markdown:
+    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown.parsed = PARSER.parse(clean(source))
+    return markdown
+
+
+def rows_of(console: Console, drawn: RenderableType) -> list[list[Segment]]:
+    """With no blank ones around them."""
+    # Cleaned again, since Markdown can spell a control character as an entity.
+    rows = [
+        [Segment(clean(part.text), part.style) for part in row]
+        for row in console.render_lines(drawn, pad=False)
+    ]
+    filled = [n for n, row in enumerate(rows) if any(part.text.strip() for part in row)]
+    return rows[filled[0] : filled[-1] + 1] if filled else []
 
 
 class LiveText:
     def __init__(self) -> None:
         self._console = Console(force_terminal=True, highlight=False)
-        # With these rules on, tags such as <T>, link definitions and image addresses would vanish.
-        self._parser = MarkdownIt("js-default").disable(["reference", "image"])
         self._is_thinking = False
         self._lines: list[str] = []
         self._pieces: list[str] = []
@@ -58,15 +88,9 @@ class LiveText:
         self.finish()
 
     def _add_line(self, line: str) -> None:
-        if self._fence:
-            marker, bare = self._fence[1], line.strip()
-            if bare.startswith(marker) and not bare.strip(marker[0]):
-                self._fence = None
-        else:
-            # An indented line after a blank one still belongs to its list item.
-            if line[:1].strip() and self._lines and not self._lines[-1].strip():
-                self._print_block()
-            self._fence = FENCE.match(line)
+        if not self._fence and self._lines and starts_block(line, self._lines[-1]):
+            self._print_block()
+        self._fence = fence_after(line, self._fence)
         self._lines.append(line)
 
     def _close_block(self) -> None:
@@ -98,19 +122,8 @@ class LiveText:
     def _render(self, source: str) -> list[list[Segment]]:
         if not source.strip():
             return []
-        drawn: RenderableType
-        if self._is_thinking:
-            drawn = Text(clean(source), "dim italic")
-        else:
-            drawn = markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-            markdown.parsed = self._parser.parse(clean(source))
-        # Cleaned again, since Markdown can spell a control character as an entity.
-        rows = [
-            [Segment(clean(part.text), part.style) for part in row]
-            for row in self._console.render_lines(drawn, pad=False)
-        ]
-        filled = [n for n, row in enumerate(rows) if any(part.text.strip() for part in row)]
-        rows = rows[filled[0] : filled[-1] + 1] if filled else []
+        drawn = Text(clean(source), "dim italic") if self._is_thinking else parsed(source)
+        rows = rows_of(self._console, drawn)
         return [[], *rows] if rows and self._follows_block else rows
 
     def _draw(self, rows: list[list[Segment]]) -> None:

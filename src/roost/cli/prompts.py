@@ -7,6 +7,7 @@ import termios
 
 from roost.cli.calls import in_full
 from roost.cli.output import one_line, say
+from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.events import ApprovalRequested
 from roost.core.run import Decision
@@ -26,7 +27,7 @@ def can_ask() -> bool:
 def describe(approval: ApprovalRequested) -> None:
     if approval.kind == "question":
         say(f"? {approval.input.get('question', '')}", "bold")
-        for number, option in enumerate(_options(approval), 1):
+        for number, option in enumerate(options_of(approval.input), 1):
             say(f"  {number}. {one_line(option)}")
     else:
         say(f"? {one_line(approval.tool_name)} needs your approval", "bold")
@@ -60,7 +61,7 @@ async def _permit(approval: ApprovalRequested) -> tuple[Decision, str | None]:
 
 
 async def _answer(approval: ApprovalRequested) -> tuple[Decision, str | None]:
-    options = {str(number): option for number, option in enumerate(_options(approval), 1)}
+    options = {str(number): option for number, option in enumerate(options_of(approval.input), 1)}
     several = approval.input.get("allow_multiselect")
     hint = ("numbers or text; " if several else "a number or text; ") if options else ""
     if not (line := await _read_line(f"Answer ({hint}empty to decline): ")):
@@ -71,8 +72,8 @@ async def _answer(approval: ApprovalRequested) -> tuple[Decision, str | None]:
     return "allow_once", line
 
 
-def _options(approval: ApprovalRequested) -> list[str]:
-    options = approval.input.get("options")
+def options_of(question: Json) -> list[str]:
+    options = question.get("options")
     return list(map(str, options)) if isinstance(options, list) else []
 
 

@@ -183,7 +183,10 @@ class Logged(NamedTuple):
     data: str
 
     def parse(self) -> Event:
-        """An event that this release does not know comes back as a bare `Event`."""
-        fields = json.loads(self.data) | {"type": self.type, "id": self.id}
-        subtype = fields.get("subtype") if self.type == "system" else None
-        return _KINDS.get((self.type, subtype), Event).model_validate(fields)
+        return from_fields(self.type, json.loads(self.data) | {"id": self.id})
+
+
+def from_fields(type: str, fields: Json) -> Event:
+    """An event that this release does not know comes back as a bare `Event`."""
+    subtype = fields.get("subtype") if type == "system" else None
+    return _KINDS.get((type, subtype), Event).model_validate(fields | {"type": type})

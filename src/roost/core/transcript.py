@@ -1,5 +1,6 @@
 """A session as those who watch it see it: the events of all its runs in one order."""
 
+import re
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic import Field
 from roost.core.base import CamelRecord, Json
 from roost.core.run import Approval, Session, State
 
+COMMAND = re.compile(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", re.DOTALL)
 EntryId = Annotated[str, Field(pattern=r"^[0-9]{1,18}\.[0-9]{1,9}$")]
 
 

@@ -10,16 +10,16 @@ from sqlalchemy import Connection
 
 from roost.core.errors import NotFound, RoostError
 from roost.core.events import Logged
+from roost.core.run import Approval
 from roost.core.transcript import Position, SessionStatus, Unfinished
 from roost.engine import reach
 from roost.engine.chat.commands import QUEUE_SHOWN, preview
 from roost.engine.engine import HEARTBEAT_SECONDS
 from roost.engine.operations.agents import status_of
 from roost.engine.operations.base import Caller
-from roost.store import runs, sessions, transcripts, trees
+from roost.store import approvals, runs, sessions, transcripts, trees
 from roost.store.pages import AnyRow
 
-CHANGE_STATUS = ("user", "assistant", "approval", "approval_resolved", "done")
 # However busy the session, a watcher reads its status no more often than this.
 STATUS_SECONDS = 0.1
 
@@ -82,7 +82,7 @@ class Watch:
                         if events:
                             await self._news.put(Batch(run, events))
                             after = Position(run.number, events[-1].id)
-                        if any(event.type in CHANGE_STATUS for event in events):
+                        if any(event.type != transcripts.DELTA for event in events):
                             self._is_stale.set()
             if engine.is_stopping:
                 return
@@ -128,8 +128,14 @@ class Watch:
                 for r in shown
             ],
             queued=sum(run.state == "queued" for run in unfinished),
-            approvals=runs.view(connection, shown[0]).approvals if shown else [],
+            approvals=_pending(connection, shown[0]) if shown else [],
         )
+
+
+def _pending(connection: Connection, run: AnyRow) -> list[Approval]:
+    """Whatever the run's state, which changes a moment after its log."""
+    below = approvals.pending_where(connection, trees.below(run)) if run.has_children else []
+    return approvals.pending(connection, run.id) + below
 
 
 async def _within_a_heartbeat(event: asyncio.Event) -> bool:

@@ -7,9 +7,10 @@ from functools import partial
 
 from roost.core.errors import NotFound, RoostError
 from roost.core.run import Attachment, Session
+from roost.core.transcript import COMMAND
 from roost.doors.telegram import prompts
 from roost.doors.telegram.api import Api, Refused, Unreachable, chat_of
-from roost.engine.chat.conversation import COMMAND, Conversation
+from roost.engine.chat.conversation import Conversation
 from roost.engine.chat.letters import Choice, Letter
 from roost.store import telegram
 from roost.store.telegram import Place

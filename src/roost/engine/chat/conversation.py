@@ -1,13 +1,13 @@
 """What a person's message or slash command does, at any door that keeps them in a session."""
 
 import asyncio
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roost.core.errors import RoostError
 from roost.core.run import Attachment, RunRequest, Session
+from roost.core.transcript import COMMAND
 from roost.engine import reach
 from roost.engine.chat import commands, skills
 from roost.engine.chat.letters import Choice, Letter
@@ -36,7 +36,6 @@ MENU = {
     "skills": "Pick a skill for the next message",
     "help": "These commands",
 }
-COMMAND = re.compile(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", re.DOTALL)
 TAKE_A_MESSAGE = ("plan", "build", "fresh")
 OWN_FOLDER = "-"
 

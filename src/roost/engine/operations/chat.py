@@ -7,9 +7,9 @@ from pydantic import Field
 
 from roost.core.errors import RoostError
 from roost.core.run import MAX_MESSAGE_CHARACTERS, Session
-from roost.core.transcript import CommandReply
+from roost.core.transcript import COMMAND, CommandReply
 from roost.engine import reach
-from roost.engine.chat.conversation import COMMAND, MENU, Conversation
+from roost.engine.chat.conversation import MENU, Conversation
 from roost.engine.chat.opening import open_session
 from roost.engine.operations.base import Caller, operation
 from roost.store import sessions

@@ -1,0 +1,1 @@
+"""`roost attach`: the shared terminal."""

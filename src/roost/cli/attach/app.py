@@ -1,0 +1,257 @@
+"""The screen, and what its keys do."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from textual.app import App, ComposeResult
+from textual.containers import HorizontalGroup
+from textual.widgets import Static
+
+from roost.cli.attach import status
+from roost.cli.attach.blocks import Diff, Note, Turn
+from roost.cli.attach.card import Card
+from roost.cli.attach.composer import Composer
+from roost.cli.attach.feed import Feed
+from roost.cli.attach.menu import Menu, Option
+from roost.cli.attach.pane import Lines, Pane
+from roost.cli.attach.text import Line
+from roost.cli.commands import route
+from roost.core.errors import RoostError
+from roost.core.run import Approval, Decision
+from roost.core.transcript import COMMAND, CommandReply
+from roost.transport import Transport
+
+FRAME_SECONDS = 0.04
+AWAY = " The server is away. Reconnecting… "
+KEYS = """
+
+Enter sends. Ctrl-J starts a new line. Up and Down recall what you sent.
+Tab leads to an approval. Esc stops the run. Ctrl-O unfolds and folds.
+PgUp and PgDn scroll. Ctrl-] detaches, and the work goes on."""
+
+
+class Attached(App[RoostError]):
+    """It exits with the refusal that ended it, if one did."""
+
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+
+    def __init__(
+        self, transport: Transport, session_id: str, me: str, commands: dict[str, str]
+    ) -> None:
+        super().__init__()
+        self.theme = "ansi-dark"  # The terminal's own colours, light or dark.
+        self.feed = Feed(transport, session_id, me)
+        self._transport = transport
+        self._me = me
+        self._commands = commands
+        self._pane = Pane("conversation")
+        self._composer = Composer(self._takes_key)
+        self._card = Card(self._composer, self._decide)
+        self._activity = Lines()
+        self._choices = Lines()
+        self._settings = Lines()
+        self._prompt = HorizontalGroup(Static("›", id="mark"), self._composer, id="prompt")  # noqa: RUF001
+        self._menu: Menu | None = None
+        self._completing = ""
+        self._is_stale = asyncio.Event()
+        self._in_order = asyncio.Lock()
+        self._is_paging = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._pane, self._card, self._activity, self._prompt)
+        yield from (self._choices, self._settings)
+
+    def on_mount(self) -> None:
+        self._prompt.border_subtitle = " Ctrl-O unfolds · Ctrl-] detaches "
+        self._composer.focus()
+        self.run_worker(self._paint_always())
+        self.run_worker(self._follow(self.feed), group="feed", exclusive=True)
+        self.set_interval(status.SPIN_SECONDS, self._spin)
+
+    def on_pane_moved(self) -> None:
+        self._is_stale.set()
+
+    def on_text_area_changed(self) -> None:
+        self._complete()
+        self._is_stale.set()
+
+    async def _follow(self, feed: Feed) -> None:
+        try:
+            self._composer.sent[:0] = await feed.open()
+            self._pane.show(feed.timeline.blocks)
+            await feed.follow(self._is_stale.set)
+        except RoostError as error:
+            self.exit(error)
+
+    async def _paint_always(self) -> None:
+        """However fast the events come, most of the time is left for the keyboard."""
+        while True:
+            self._is_stale.clear()
+            start = time.monotonic()
+            self._paint()
+            await asyncio.sleep(max(FRAME_SECONDS, 2 * (time.monotonic() - start)))
+            await self._is_stale.wait()
+
+    def _paint(self) -> None:
+        feed, now = self.feed, self.feed.status
+        self._pane.lay_out()
+        if self._pane.is_near_start and feed.older and feed.is_connected and not self._is_paging:
+            self._is_paging = True
+            self.run_worker(self._page_back())
+        can_send = now is None or now.can_send
+        self._card.ask(now.approvals if now else [])
+        self._card.paint(can_send)
+        self._spin()
+        self._choices.display, self._settings.display = bool(self._menu), not self._menu
+        if self._menu:
+            self._choices.put(self._menu.drawn())
+        elif now:
+            self._settings.put(status.settings(now, self.size.width - 2))
+        hints = {"deny": "Say why not", "allow_once": "Your answer"}
+        usual = (
+            "Send a message, or / for commands"
+            if can_send
+            else "You are a viewer here, so you can only watch"
+        )
+        self._composer.placeholder = hints.get(self._card.writing or "", usual)
+        below = f" ↓ {self._pane.below:,} more lines " if self._pane.below else ""
+        title = below if feed.is_connected else AWAY
+        if title != (self._prompt.border_title or ""):
+            self._prompt.border_title = title
+        self._prompt.set_class(not feed.is_connected, "away")
+
+    def _spin(self) -> None:
+        if now := self.feed.status:
+            self._activity.put(status.activity(now, self._me))
+
+    async def _page_back(self) -> None:
+        try:
+            await self.feed.fetch_page()
+        except RoostError:  # The stream tells of it, and ends or reconnects.
+            await asyncio.sleep(1)
+        self._is_paging = False
+        self._is_stale.set()
+
+    def _takes_key(self, key: str) -> bool:
+        self._is_stale.set()
+        if key == "ctrl+right_square_bracket" or (
+            key in ("ctrl+c", "ctrl+d") and not self._composer.text
+        ):
+            self.exit()
+            return True
+        self._complete()  # Keys can come faster than the news of what they changed.
+        if self._menu and self._menu_takes(self._menu, key):
+            return True
+        now = self.feed.status
+        if now and now.can_send and self._card.takes_key(key):
+            return True
+        actions: dict[str, Callable[[], object]] = {
+            "enter": self._send,
+            "escape": self._stop,
+            "ctrl+c": self._composer.take,
+            "ctrl+o": lambda: self.feed.timeline.unfold(not self.feed.timeline.is_open),
+            "pageup": partial(self._pane.turn_page, -1),
+            "pagedown": partial(self._pane.turn_page, 1),
+            "ctrl+end": partial(self._pane.show, self._pane.blocks),
+        }
+        if action := actions.get(key):
+            action()
+        return action is not None
+
+    def _menu_takes(self, menu: Menu, key: str) -> bool:
+        if key in ("up", "down"):
+            menu.move(1 if key == "down" else -1)
+            return True
+        if key == "tab" and self._completing:
+            self._composer.put(f"{menu.options[menu.at or 0].label} ")
+        elif key == "enter":
+            menu.pick()
+        elif self._completing and key != "escape":
+            return False
+        self._menu = None
+        return key in ("tab", "enter", "escape")
+
+    def _complete(self) -> None:
+        text = self._composer.text
+        is_name = re.fullmatch(r"/\w*", text) and not (
+            self._card.writing or self._composer.is_recalled
+        )
+        if (typed := text if is_name else "") == self._completing:
+            return
+        self._completing = typed
+        names = [name for name in self._commands if typed and name.startswith(typed[1:].lower())]
+        names.sort(key=lambda name: name != typed[1:])
+        options = [Option(f"/{n}", partial(self._send, f"/{n}"), self._commands[n]) for n in names]
+        self._menu = Menu(options) if options else None
+
+    def _send(self, completed: str = "") -> None:
+        if completed:
+            self._composer.put(completed)
+        if (text := self._composer.take()).strip():
+            self._pane.show(self._pane.blocks)
+            self._attempt(partial(self._deliver, text.rstrip()), text)
+
+    async def _deliver(self, text: str) -> None:
+        await (self._command if COMMAND.fullmatch(text) else self.feed.send)(text)
+
+    async def _command(self, text: str) -> None:
+        feed = self.feed
+        path = route("/v1/sessions/{}/commands", feed.session_id)
+        reply = CommandReply.model_validate(
+            await self._transport.request("POST", path, {"text": text})
+        )
+        if reply.session_id != feed.session_id:
+            self.feed = Feed(self._transport, reply.session_id, self._me)
+            self.run_worker(self._follow(self.feed), group="feed", exclusive=True)
+        elif reply.text:
+            self._show(text, reply)
+        if reply.draft and not self._composer.text:
+            self._composer.put(reply.draft)
+
+    def _show(self, command: str, reply: CommandReply) -> None:
+        options = [
+            Option(one["label"], partial(self._attempt, partial(self._command, one["command"])))
+            for one in reply.choices
+        ]
+        # A picker must not take the Enter of something that was typed meanwhile.
+        if options and not self._composer.text:
+            current = (n for n, option in enumerate(options) if option.label.startswith("✓"))
+            self._completing, self._menu = "", Menu(options, next(current, None))
+            if "\n" not in reply.text:
+                self._menu.title = reply.text
+                return
+        self.feed.timeline.add(Turn(command, "", "blue"))
+        self._note((reply.text + KEYS * (command == "/help"), None), is_apart=False)
+        if reply.code:
+            self.feed.timeline.add(Diff(reply.code, most=400))
+
+    def _stop(self) -> None:
+        if (now := self.feed.status) and now.runs and now.can_send:
+            self._attempt(partial(self._transport.cancel, now.runs[0].run_id))
+
+    def _decide(self, approval: Approval, decision: Decision, answer: str | None) -> None:
+        self._attempt(partial(self._transport.decide, approval.approval_id, decision, answer))
+
+    def _attempt(self, work: Callable[[], Awaitable[object]], typed: str = "") -> None:
+        """One after another, so that messages keep their order. What is refused is not lost."""
+
+        async def attempt() -> None:
+            try:
+                async with self._in_order:
+                    await work()
+            except RoostError as error:
+                if error.code != "run_ended":
+                    self._note((str(error), "red"))
+                if typed and not self._composer.text:
+                    self._composer.put(typed)
+            self._is_stale.set()
+
+        self.run_worker(attempt())
+
+    def _note(self, words: Line, is_apart: bool = True) -> None:
+        self.feed.timeline.add(Note([words], is_apart))

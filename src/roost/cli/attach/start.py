@@ -1,0 +1,74 @@
+"""Finding the session, and what is said on leaving it."""
+
+import os
+import shlex
+import sys
+
+from roost.cli.commands import route
+from roost.cli.output import is_terminal, say
+from roost.core.access import EVERYONE
+from roost.core.base import Json
+from roost.core.errors import RoostError
+from roost.transport import Transport, find_server
+
+
+async def attach(target: str) -> None:
+    if not (sys.stdin.isatty() and is_terminal(sys.stdout) and is_terminal(sys.stderr)):
+        raise RoostError("`roost attach` needs a terminal. In a pipe or a script, use `roost run`.")
+    transport = Transport(find_server)
+    try:
+        me = (await transport.request("GET", "/v1/me"))["name"]
+        session_id = await _session_of(transport, target, me)
+        listed = await transport.request("GET", "/v1/commands")
+
+        from roost.cli.attach.app import Attached
+
+        app = Attached(transport, session_id, me, {c["name"]: c["description"] for c in listed})
+        if refusal := await app.run_async():
+            raise refusal
+    except RoostError as error:
+        if error.code == "unauthorized":
+            raise RoostError(f"{error}. Set ROOST_TOKEN to a token of that server.") from None
+        raise
+    finally:
+        await transport.aclose()
+    if app.return_code:
+        sys.exit(app.return_code)
+    is_busy = app.feed.status and app.feed.status.runs
+    url = os.environ.get("ROOST_URL", "").strip()
+    where = f"ROOST_URL={shlex.quote(url)} " if url else ""
+    say(f"Detached.{' The work goes on.' if is_busy else ''} To attach again:")
+    say(f"  {where}roost attach {app.feed.session_id}", "bold")
+
+
+async def _session_of(transport: Transport, target: str, me: str) -> str:
+    agents = {one["id"]: one for one in await transport.request("GET", "/v1/agents?all=true")}
+    if agent := agents.get(target.removeprefix("default:")):
+        return await _latest(transport, agent, me)
+    try:
+        await transport.request("GET", route("/v1/sessions/{}", target, messages=False))
+    except RoostError as error:
+        if error.status != 404:
+            raise
+        known = f"The agents are: {', '.join(agents)}." if agents else "You reach no agent."
+        raise RoostError(f"There is no agent or session {target}. {known}") from None
+    return target
+
+
+async def _latest(transport: Transport, agent: Json, me: str) -> str:
+    """The agent's shared session, or else the person's own latest, or else a new one."""
+    owner = EVERYONE if agent["sharedSession"] else me
+    path: str | None = route("/v1/sessions", agentId=agent["id"])
+    while path:
+        sessions, path = await transport.page(path)
+        if found := next((one["id"] for one in sessions if one["owner"] == owner), None):
+            return str(found)
+    try:
+        return str(
+            (await transport.request("POST", "/v1/sessions", {"agentId": agent["id"]}))["id"]
+        )
+    except RoostError as error:
+        if error.status != 403:
+            raise
+        problem = f"{agent['id']} has no session for you to watch, and a viewer cannot start one."
+        raise RoostError(f"{problem} {error}") from None
