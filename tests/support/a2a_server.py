@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 
 import uvicorn
+from a2a import types
 from a2a.helpers import new_data_part, new_task_from_user_message, new_text_message
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
@@ -15,7 +16,6 @@ from starlette.applications import Starlette
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 
-from a2a import types
 from support.server import until
 
 TOKEN = "plain-agent-credential"

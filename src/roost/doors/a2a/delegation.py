@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from a2a import types
 from google.protobuf.json_format import MessageToDict
 
-from a2a import types
 from roost.core.a2a import DELEGATION, Bounds
 from roost.core.policy import is_stricter
 from roost.engine.operations.base import Caller

@@ -5,12 +5,12 @@ from contextlib import aclosing, suppress
 from typing import Any, Self, cast
 
 import httpx2
+from a2a import types
 from a2a.client import ClientCallContext, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
 from a2a.extensions.common import HTTP_EXTENSION_HEADER
 from a2a.utils.signing import SignatureVerificationError, create_signature_verifier
 
-from a2a import types
 from roost.core.a2a import DELEGATION, A2AServer
 from roost.identity.did import public_key
 from roost.runtimes.a2a.wire import Trouble, elsewhere, origin, troubles

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from a2a import types
 from roost.core.base import Json
 from roost.core.events import Artifact, Assistant, Delta, Event, PartialMessage
 from roost.core.messages import JSON, Block, File, Message, Text

@@ -8,9 +8,9 @@ from contextlib import aclosing, suppress
 from typing import TypeVar
 
 import httpx2
+from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from a2a import types
 from roost.core.a2a import A2A, DELEGATION, Bill, Bounds
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed
