@@ -3,13 +3,17 @@
 import itertools
 import json
 import re
+from contextlib import closing
 
 import pytest
+from a2a.types import TaskPushNotificationConfig
 
+from support import a2a_client
 from support.cluster import name_of
 from support.fake_agent import script
 from support.hosts import Joined, Relay, host_token, presence
 from support.model import call
+from support.receiver import Receiver
 from support.server import assert_whole, is_alive, notices, of_type, tool_results, until
 from support.worker import Worker, use
 
@@ -301,3 +305,24 @@ def test_a_replica_that_does_not_share_what_it_must_is_refused(
     assert refused.returncode
     assert advice in " ".join(refused.stderr.split())
     assert cluster.serving() == pair
+
+
+async def test_an_a2a_task_is_followed_answered_and_pushed_once_from_any_replica(pair):
+    one, other = pair
+    run = one.submit("asks", call("AskUserQuestion", question="Go on?") + "[[say done]]")
+    one.approval(run)
+    task_id = run["runId"]
+    with closing(Receiver()) as receiver:
+
+        def pushed():
+            return [body["task"]["status"]["state"] for body in receiver.taken]
+
+        async with a2a_client.connect(other, "asks") as client:
+            config = TaskPushNotificationConfig(task_id=task_id, url=receiver.url)
+            await client.create_task_push_notification_config(config)
+            until(pushed)
+            events = await a2a_client.stream(client, "yes", taskId=task_id)
+        assert (a2a_client.states(events)[-1], a2a_client.answer(events)) == ("COMPLETED", "done")
+        until(lambda: "TASK_STATE_COMPLETED" in pushed())
+        settled = [name for name in pushed() if name != "TASK_STATE_WORKING"]
+    assert settled == ["TASK_STATE_INPUT_REQUIRED", "TASK_STATE_COMPLETED"]

@@ -41,7 +41,9 @@ def outline(connection: Connection, run: int, until: int, artifacts: bool) -> Se
     """The log from its start, less the deltas that a whole message has replaced."""
     said = select(func.max(events.c.id)).filter_by(run=run, type="assistant")
     last_said = connection.scalar(said.where(events.c.id <= until)) or 0
-    is_needed = (events.c.type != "partial_message") | (events.c.id > last_said)
+    is_needed: ColumnElement[bool] = (events.c.type != "partial_message") | (
+        events.c.id > last_said
+    )
     if not artifacts:
         is_needed = events.c.type.not_in(("partial_message", "artifact"))
     return connection.execute(_entries(run, until).where(is_needed)).all()
