@@ -21,6 +21,7 @@ class Stage:
     def __init__(self, folder, model, database, count):
         self.folder, self._model = folder, model
         self.joined = None
+        self._starter, self._restarts = ThreadPoolExecutor(8), {}
         self.link = _relay(self._dial_a_replica)
         self.provider = _relay(lambda: _dial(int(model.url.rpartition(":")[2])))
         if database:
@@ -36,11 +37,22 @@ class Stage:
         config = self._model.config(*work.BUILTIN_AGENTS, providers=providers, runtimes=runtimes)
         config["agents"].append(work.LOCAL_ACP)
         self.replicas[0].configure(config | {"budget": {"dayUsd": 1_000_000}})
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(Server.start, self.replicas))
+        list(self._starter.map(Server.start, self.replicas))
         token = host_token(self.replicas[0], "laptop")
         self.joined = Joined(self.folder / "laptop", token, "--hub", self.link.url)
         self.joined.configure({"runtimes": runtimes, "agents": [work.JOINED_ACP]}).start()
+
+    def kill_and_restart(self, which):
+        """The test goes on meanwhile, so faults overlap."""
+        if which in self._restarts:
+            self._restarts[which].result()
+        which.process.kill()
+        which.process.wait()
+        self._restarts[which] = self._starter.submit(which.start)
+
+    def wait_for_restarts(self):
+        for restart in self._restarts.values():
+            restart.result()
 
     def replica_above(self, pid):
         above = {process.pid for process in psutil.Process(pid).parents()}
@@ -68,6 +80,7 @@ class Stage:
         return [*(each.output for each in (*self.replicas, self.joined)), *hosts]
 
     def close(self):
+        self._starter.shutdown()
         kill(self.processes())
         for each in (*self.replicas, self.joined):
             if getattr(each, "process", None):

@@ -1,4 +1,4 @@
-"""The faults. Each is given a victim that is at work, and returns once all is mended."""
+"""The faults. Each is given a victim that is at work."""
 
 import signal
 
@@ -6,7 +6,7 @@ import psutil
 
 from support.server import until
 
-KILLS = ["server", "host", "agent", "joined host", "server", "agent"]
+KILLS = ["server", "host", "agent", "joined host", "agent", "server", "agent"]
 # The agent whose run each fault hits.
 VICTIMS = {
     "server": "open",
@@ -37,9 +37,7 @@ class Strikes:
         getattr(self, f"_{run.victim_of.replace(' ', '_')}")(run, pid)
 
     def _server(self, run, pid):
-        replica = self._stage.replica_above(pid)
-        replica.kill()
-        replica.start()
+        self._stage.kill_and_restart(self._stage.replica_above(pid))
 
     def _host(self, run, pid):
         host = psutil.Process(pid).parent()
@@ -50,10 +48,7 @@ class Strikes:
         psutil.Process(pid).kill()
 
     def _joined_host(self, run, pid):
-        joined = self._stage.joined
-        joined.process.kill()
-        joined.process.wait()
-        joined.start()
+        self._stage.kill_and_restart(self._stage.joined)
 
     def _link(self, run, pid):
         self._cut(self._stage.link, run)
@@ -69,6 +64,7 @@ class Strikes:
         relay.mend()
 
     def _freeze(self, run, pid):
+        self._stage.wait_for_restarts()
         replica = self._stage.replica_above(pid)
         attempt = f"SELECT attempt FROM runs WHERE idempotency_key = '{run.name}'"
         before = replica.sql(attempt)
@@ -79,6 +75,7 @@ class Strikes:
             replica.process.send_signal(signal.SIGCONT)
 
     def _postgresql(self, run, pid):
+        self._stage.wait_for_restarts()
         self._postgres.stop(crash=True)
         self._work.gate(run).touch()
         for replica in self._stage.replicas:
