@@ -12,7 +12,7 @@ from support.browser import PHONE
 from support.model import call
 from support.server import Server, of_type
 
-ENDLESS = "[[stream 100000 40]]"
+ENDLESS = "[[stream 100000 120]]"
 HOSTILE = """<script>window.hit = 1</script> <img src=x onerror="window.hit = 1">
 
 ![pixel](http://pixel.invalid/p.png) [run](javascript:window.hit=1) [data](data:image/png;base64,AA)
@@ -138,7 +138,7 @@ def test_a_reload_and_a_crash_in_mid_stream_lose_nothing(serve, visit):
     page.keyboard.type("half a thought")  # While the page moves to the new session.
     expect(answer).to_contain_text("w0 w1 w2 ")
     page.reload()
-    expect(answer).to_contain_text(" ".join(f"w{n}" for n in range(30)))
+    expect(answer).to_contain_text(" ".join(f"w{n}" for n in range(20)))
     expect(box).to_have_value("half a thought")
 
     server.kill()

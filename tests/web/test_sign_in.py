@@ -92,11 +92,13 @@ def test_a_link_a_token_and_a_password_sign_in_for_as_long_as_they_hold(serve, v
     )
     assert "Secure" in behind_tls.headers["Set-Cookie"]
     _, alices = sign_in(server, user="alice", password="correct horse")
-    assert who(server, owners) == "owner"
+    passed_on = secret_of(server.post("/v1/sign-in-links", None, owners).body["url"])
+    _, second = sign_in(server, link=passed_on)
+    assert who(server, owners) == who(server, second) == "owner"
     server.kill()
     server.env["ROOST_OWNER_TOKEN"] = "another-owner-token"
     server.start()
-    assert (who(server, owners), who(server, alices)) == (401, "alice")
+    assert [who(server, held) for held in (owners, second, alices)] == [401, 401, "alice"]
 
 
 def test_with_no_provider_the_first_screen_sets_one_up(serve, visit, model):

@@ -41,18 +41,16 @@ async def by_link(parts: Parts, secret: str, owner_token: str) -> str:
         link = tokens.take_link(connection, secret)
         if link is None:
             raise Unauthorized("this link was used or has expired. `roost web` gives another")
-        if link.token_id is None:
-            return _for_owner(connection, owner_token)
-        return _from_token(connection, link.token_id)
+        return _mint(connection, link.token_id, owner_token)
 
     return await parts.directory.change(use)
 
 
 async def by_token(parts: Parts, token: str, owner_tokens: list[str]) -> str:
     if any(hmac.compare_digest(token.encode(), own.encode()) for own in owner_tokens):
-        return await parts.directory.change(lambda c: _for_owner(c, token))
+        return await parts.directory.change(lambda c: _mint(c, None, token))
     token_id = (await parts.directory.principal(token)).token_id
-    return await parts.directory.change(lambda c: _from_token(c, token_id or ""))
+    return await parts.directory.change(lambda c: _mint(c, token_id, owner_tokens[0]))
 
 
 async def signed_in(parts: Parts, token: str, owner_tokens: list[str]) -> tuple[str, Principal]:
@@ -66,23 +64,17 @@ async def signed_in(parts: Parts, token: str, owner_tokens: list[str]) -> tuple[
     raise Unauthorized("this sign-in has ended")
 
 
-def _for_owner(connection: Connection, owner_token: str) -> str:
-    """What is stored depends on the owner's token, so a change of that ends the sign-in."""
-    token = f"{OWNER}_{secrets.token_urlsafe(32)}"
-    _add(connection, token + owner_token, OWNER, None, None)
-    return token
-
-
-def _from_token(connection: Connection, token_id: str) -> str:
-    proof, token = tokens.find(connection, token_id), new_token()
-    _add(connection, token, proof.user, proof.id, proof.expires_at)
-    return token
-
-
-def _add(
-    connection: Connection, stored: str, user: str, parent_id: str | None, limit: float | None
-) -> None:
-    expiry = min(time.time() + LOGIN_SECONDS, limit or float("inf"))
+def _mint(connection: Connection, parent_id: str | None, owner_token: str) -> str:
+    """With no parent, the proof was one of the owner's tokens that the store does not hold."""
+    user, expiry = OWNER, time.time() + LOGIN_SECONDS
+    if parent_id:
+        parent = tokens.find(connection, parent_id)
+        user, expiry = parent.user, min(expiry, parent.expires_at or expiry)
+    token = stored = new_token()
+    if user == OWNER:  # What is stored depends on the owner's token, so a new one ends it.
+        token = OWNER + token
+        stored = token + owner_token
     facts = {"user": user, "label": "Sign-in", "parent_id": parent_id, "expires_at": expiry}
     row = tokens.add(connection, stored, by_password=False, **facts)
     audit.add(connection, user, "log_in", user, tokenId=row.id)
+    return token

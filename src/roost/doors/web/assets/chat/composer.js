@@ -168,7 +168,7 @@ const SETTINGS = {
 const PERMISSIONS = {
   plan: "Only reads",
   dontAsk: "Refuses what it would ask for",
-  default: "Asks before anything but reading",
+  default: "Reads, and asks for the rest",
   acceptEdits: "Edits files without asking",
   auto: "Asks only without a sandbox",
   bypassPermissions: "Never asks",

@@ -21,7 +21,7 @@ export default async function view({ signal }) {
     fill(details,
       !preset && field("API", select("api", apis)),
       !preset && field("Base URL", input("baseUrl", { type: "url", required: true, placeholder: "https://llm.example.com/v1" }), "With /v1 for openai, and without for anthropic."),
-      preset?.needsKey !== false && field("Key", input("key", { type: "password", required: Boolean(preset) }), "Stored encrypted. Nobody can read it back, and agents never hold it."),
+      preset?.needsKey !== false && field("Key", input("key", { type: "password", required: Boolean(preset) }), "Stored encrypted, and never shown again."),
       field("Model", input("model", { required: true, value: preset?.model ?? "" })));
   };
   const provider = select("provider", [...presets.map(({ name }) => name), [CUSTOM, "Another address…"]], { onchange: draw, autofocus: true });
