@@ -184,7 +184,6 @@ class Node:
                 for duty in _once_per_cluster(self.engine):
                     stack.push_async_callback(_cancel, asyncio.create_task(peers.lead(duty)))
                 stack.push_async_callback(_cancel, asyncio.create_task(self._warm_up()))
-                stack.push_async_callback(_cancel, asyncio.create_task(retention.serve(parts)))
                 edits = self._follow_edits(parts.setup)
                 stack.push_async_callback(_cancel, asyncio.create_task(edits))
             self._stack = stack.pop_all()
@@ -282,6 +281,7 @@ def _once_per_cluster(engine: Engine) -> list[Duty]:
         partial(pushes.serve, engine.parts),
         partial(scheduler.serve, engine),
         partial(telegram.serve, engine),
+        partial(retention.serve, engine.parts),
     ]
 
 

@@ -66,6 +66,8 @@ def test_idle_sessions_go_with_their_files_and_unfinished_work_and_spend_stay(se
         {"id": "lead", "delegates": ["cloned"]},
     ]
     server = serve(*agents, retention={"sessionsDays": 30, "deltasDays": SOON})
+    (tmp_path / "shared").mkdir()  # An operator may keep them on another disk.
+    (server.home / "clones").symlink_to(tmp_path / "shared")
     old = server.run("cloned", "[[stream 1200 0]]")
     for _ in range(6):
         server.run("cloned", "more", sessionId=old["sessionId"])

@@ -23,7 +23,7 @@ PAUSE_SECONDS = 0.02
 
 
 async def serve(parts: Parts) -> None:
-    """Until cancelled. One for a cluster is enough, and two at once do no harm."""
+    """Until cancelled. Two at once, as when a cluster changes its leader, do no harm."""
     while True:
         settings, now = parts.configured.config.retention, time.time()
         deltas = (settings.deltas_days or 0) * DAY_SECONDS

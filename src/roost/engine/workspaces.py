@@ -66,7 +66,7 @@ class Workspaces:
         """The session's clone, and what it has in the home of any agent that worked in it."""
 
         def remove_all() -> None:
-            files.remove_folders(self.clones.parent, self.clones, session_id)
+            files.remove_folders(self.clones, self.clones, session_id)
             for home in self._homes.glob(f"*/{owner}/*"):
                 belongings.remove(home, session_id)
 
