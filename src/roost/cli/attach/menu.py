@@ -36,7 +36,7 @@ class Menu:
     def drawn(self, style: str | None = None) -> Text:
         first = max(0, min((self.at or 0) - ROWS // 2, len(self.options) - ROWS))
         width = max(len(option.label) for option in self.options)
-        rows = [line((f"  {self.title}", "bold"))] if self.title else []
+        rows = [line((f"  {self.title}", "bold"), ("  ↑↓ Enter", "dim"))] if self.title else []
         for number, option in enumerate(self.options[first : first + ROWS], first):
             label = "✓ " * (number in self.ticked) + option.label
             label = label.ljust(width + 2) if option.about else label
