@@ -1,8 +1,5 @@
 """Searching runs, and the lists of what passes between agents."""
 
-import sqlite3
-from contextlib import closing
-
 from support.model import call
 
 
@@ -52,8 +49,10 @@ def test_runs_and_messages_are_found_and_paged_within_reach(serve):
     assert found("RELEASE+plan") == found(run["runId"][:13]) == [["lead"]]
     assert found("release+nonesuch") == found("release", other) == found("Pl%25n") == [[]]
     # With 50,000 newer runs, a search reaches this one on its second page.
-    with closing(sqlite3.connect(owner.home / "roost.db")) as database, database:
-        database.execute("UPDATE sqlite_sequence SET seq = seq + 50000 WHERE name = 'runs'")
+    if owner.database:
+        owner.sql("SELECT setval('runs_number_seq', 50002)")
+    else:
+        owner.sql("UPDATE sqlite_sequence SET seq = 50002 WHERE name = 'runs'")
     member.run("idle", "release notes")
     assert found("release") == [["idle"], ["lead"]]
 

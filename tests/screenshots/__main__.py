@@ -51,7 +51,8 @@ def main():
         visit = Visitor(browser)
         if folder is None:
             for theme in THEMES:
-                shoot(visit(server, color_scheme=theme), IMAGES / f"overview-{theme}.png")
+                page = visit(server, color_scheme=theme, viewport={"width": 1360, "height": 904})
+                shoot(page, IMAGES / f"overview-{theme}.png")
         else:
             devices = {"desktop": DESKTOP, "phone": PHONE}
             for device, theme in itertools.product(devices, THEMES):

@@ -1,8 +1,6 @@
 """The overview, runs, sessions, schedules, packages and administration, in a real browser."""
 
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -89,8 +87,7 @@ def test_a_delegation_is_followed_from_the_overview_to_a_verified_record(server,
         press(page, "Export")
     record = server.request("GET", f"/v1/sessions/{parent['sessionId']}/record").body
     assert saved.value.path().read_bytes() == record
-    with closing(sqlite3.connect(server.home / "roost.db")) as database, database:
-        database.execute("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
+    server.sql("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
     press(page, "Verify")
     expect(page.locator(".record")).to_contain_text("does not verify")
     press(page, "Delete")
@@ -101,12 +98,15 @@ def test_a_delegation_is_followed_from_the_overview_to_a_verified_record(server,
 
 def test_a_run_is_found_cancelled_retried_and_reassigned(server, visit):
     server.run("writer", "Something else")
+    for number in range(50):
+        server.run("writer", f"Filler {number}")
     page = visit(server, "/runs?agent=writer")
+    expect(page.locator("tbody tr")).to_have_count(50)
+    press(page, "Show more")
     expect(row(page, "Something else")).to_be_visible()
     page.get_by_role("searchbox").fill("endless")
     expect(page.get_by_text("No run matches")).to_be_visible()
-    page.reload()
-    expect(page.get_by_role("searchbox")).to_have_value("endless")
+    expect(page).to_have_url(re.compile(r"#/runs\?agent=writer&search=endless$"))
     first = server.submit("writer", "An endless story [[stream 10000 1000]]")
     page.get_by_role("link", name="An endless story").click()
 

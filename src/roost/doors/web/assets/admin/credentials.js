@@ -79,5 +79,5 @@ export async function pairings({ signal }) {
       { title: "Acts as", cell: ({ user }) => (user ? who(user) : badge("Has a code", "warn")) },
       { title: "", class: "actions", cell: ({ account }) => removeButton("Unpair", account, "It becomes a stranger again, and what waits to be sent to it is dropped.", () => remove(path`v1/pairings/${account}`)) },
     ], rows)
-    : empty("send", "No paired accounts", "Send your bot a message, and enter the code that it answers with."));
+    : empty("chat", "No paired accounts", "Message your bot, and enter the code from its answer."));
 }

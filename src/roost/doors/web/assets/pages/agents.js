@@ -1,11 +1,11 @@
 // The agents and hosts of the overview.
 
+import { protectionNotices, protections } from "../chat/protections.js";
 import { path, remove, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { plural } from "../lib/format.js";
 import { confirm, dialog } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
-import { badge, button, facts, notice, status, table, time } from "../lib/ui.js";
+import { button, facts, notice, status, table, time } from "../lib/ui.js";
 import { has, isOwner, who } from "./parts.js";
 
 const presence = (agent) => status(agent.problem ? "unavailable" : agent.presence);
@@ -17,13 +17,8 @@ export function agentTable(agents, me) {
     { title: "Status", cell: presence },
     { title: "Doing", class: "grow wide", cell: (agent) => agent.task ?? h("span.faint", agent.problem ?? agent.description) },
     { title: "Runs on", class: "wide muted", cell: (agent) => [agent.runtime, agent.model, agent.host].filter(Boolean).join(" · ") },
-    { title: "Protection", cell: protection },
+    { title: "Protection", cell: protections },
   ], agents));
-}
-
-function protection({ sandboxed, caveats }) {
-  const sandbox = sandboxed ? badge([icon("shield"), "Sandboxed"]) : badge([icon("unshielded"), "No sandbox"], "warn");
-  return h("div.badges", sandbox, caveats.length > 0 && badge(plural(caveats.length, "caveat"), "warn"));
 }
 
 function describe(agent, me) {
@@ -31,8 +26,7 @@ function describe(agent, me) {
   dialog(agent.name,
     agent.description && h("p.muted", agent.description),
     agent.problem && notice("danger", agent.problem),
-    !agent.sandboxed && notice("warn", "It has no sandbox, so a command that it runs can do all that the user who started it can."),
-    agent.caveats.map((caveat) => notice("warn", caveat)),
+    protectionNotices(agent),
     facts([
       ["Status", presence(agent)], ["Runtime", agent.runtime], ["Model", agent.model], ["Provider", agent.provider],
       ["Permission mode", agent.permissionMode], ["Namespace", agent.namespace], ["Host", agent.host],

@@ -13,6 +13,8 @@ export const isOwner = (me) => me.name === "owner";
 /** It only decides what is offered. The engine decides what is allowed. */
 export const has = (me, role, namespace) => isOwner(me) || ROLES.indexOf(me.roles[namespace]) >= ROLES.indexOf(role);
 
+export const administers = (me) => isOwner(me) || Object.values(me.roles).includes("admin");
+
 export const namespaceOf = (agentId) => (agentId.includes(":") ? agentId.split(":")[0] : "default");
 
 export const isUnfinished = (run) => ["queued", "running", "waiting"].includes(run.state);

@@ -71,7 +71,7 @@ function plot(days, dayLimit, width) {
     });
     return [pieces, unpriced > 0 && svg("circle.unpriced", { cx: x(index), cy: y(usd) - 6, r: Math.min(2.5, step / 3) })];
   };
-  const every = Math.ceil(64 / step);
+  const every = Math.ceil(68 / step);
   const date = ({ day }, index) => (days.length - 1 - index) % every === 0
     && svg("text", { x: Math.min(x(index), width - 20), y: PLOT.height - 4, "text-anchor": "middle" }, dayName(day));
   const band = svg("rect.band", { y: 0, width: step, height: floor, rx: 3, visibility: "hidden" });

@@ -3,17 +3,16 @@ import { pairings, secrets, tokens } from "../admin/credentials.js";
 import { namespaces, users } from "../admin/people.js";
 import { h } from "../lib/dom.js";
 import { empty, page, tabs } from "../lib/ui.js";
-import { isOwner } from "../pages/parts.js";
+import { administers, isOwner } from "../pages/parts.js";
 
 export default async function admin({ params, query, me, signal }) {
-  const isAdmin = isOwner(me) || Object.values(me.roles).includes("admin");
   const offered = [
     isOwner(me) && ["users", "Users", users],
     ["namespaces", "Namespaces", namespaces],
     ["tokens", "Tokens", tokens],
-    isAdmin && ["secrets", "Secrets", secrets],
+    administers(me) && ["secrets", "Secrets", secrets],
     isOwner(me) && ["pairings", "Telegram", pairings],
-    isAdmin && ["audit", "Audit log", audit],
+    administers(me) && ["audit", "Audit log", audit],
   ].filter(Boolean);
   const current = params.tab ?? offered[0][0];
   const draw = offered.find(([name]) => name === current)?.[2];

@@ -7,6 +7,7 @@ import { go } from "../lib/router.js";
 import { empty, page, section } from "../lib/ui.js";
 import { agentTable, hostTable } from "../pages/agents.js";
 import { graph } from "../pages/graph.js";
+import { administers } from "../pages/parts.js";
 import { amount, budgetBars, dailyChart, daysAgo, shareBars, shares, total } from "../pages/spend.js";
 import { region, watch } from "../pages/watch.js";
 
@@ -61,8 +62,7 @@ export default async function overview({ query, me, signal }) {
 
 /** The daily budget that covers all that this person's chart shows, if there is one. */
 function dayLimit(budgets, me) {
-  const isAdmin = me.name === "owner" || Object.values(me.roles).includes("admin");
-  const covers = ({ agentId, namespace, user }) => !agentId && !namespace && (isAdmin ? !user : user === me.name);
+  const covers = ({ agentId, namespace, user }) => !agentId && !namespace && (administers(me) ? !user : user === me.name);
   return budgets.find((budget) => budget.key === "dayUsd" && covers(budget))?.limitUsd;
 }
 

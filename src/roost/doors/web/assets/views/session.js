@@ -22,7 +22,7 @@ export default async function session({ params: { id }, me, signal }) {
     ["Permission mode", found.permissionMode], ["Started", time(found.createdAt)],
     ["Runs", h("a", { href: withQuery("#/runs", { session: id }) }, "List them")],
   ]));
-  return page({ title: shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
+  return page({ title: found.summary || shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
     h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, signal })));
 }
 
@@ -40,7 +40,7 @@ function verdict({ intact, problem, runs, events, signers, node }, fileName) {
   if (intact == null) return notice("", "No run has ended yet, so nothing is signed.");
   if (!intact) return notice("danger", h("b", "The record does not verify. "), problem);
   return [
-    notice("ok", h("b", "The record is intact. "), `${plural(runs, "run")} and ${plural(events, "event")}.`),
+    notice("ok", h("b", "The record is intact."), h("br"), `${plural(runs, "run")} and ${plural(events, "event")}.`),
     h("div.facts-list", facts(signers.map(({ agentId, did }) => [`Signed by ${agentId}`, h("code", did)]))),
     h("p.muted", "That is this server's word. To check it elsewhere, export it and run:"),
     codeBlock(`roost verify ${fileName} --did ${node}`),
