@@ -37,7 +37,7 @@ from roost.store.tables.work import (
     spend,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 __all__ = [
     "REVISION",
