@@ -65,7 +65,7 @@ def test_the_migrations_make_the_schema_that_a_new_home_gets(home, request):
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "roost.store:migrations")
         command.upgrade(settings, "head")
-        ours = {"include_name": lambda name, *_: name != COMMITS}
+        ours = {"include_name": lambda name, *_: not str(name).startswith((COMMITS, "procrast"))}
         context = MigrationContext.configure(connection, opts=ours)
         assert compare_metadata(context, metadata) == []
         assert context.get_current_revision() == REVISION
