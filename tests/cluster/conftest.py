@@ -1,3 +1,4 @@
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -12,6 +13,7 @@ AGENTS = [
     {"id": "a", "delegates": "*", **OPEN},
     {"id": "b", "delegates": "*", **OPEN},
     {"id": "asks"},
+    {"id": "metered", "runtime": "command", "command": sys.executable, **OPEN},
     {"id": "payer", "provider": "priced", "model": "m", "budget": {"dayUsd": 0.7}},
 ]
 WITHOUT_MODEL = [
@@ -22,7 +24,7 @@ WITHOUT_MODEL = [
 
 
 @contextmanager
-def started(folder, postgres, model, takeover, **more):
+def started(folder, postgres, model, takeover):
     """Two replicas with two slots each."""
     config = model.config(
         *AGENTS,
@@ -30,7 +32,6 @@ def started(folder, postgres, model, takeover, **more):
         runtimes={"fake": fake_agent.launch()},
         server={"maxRunning": 2, "maxQueued": 6},
         privateAddresses=["127.0.0.1"],
-        **more,
     )
     config["agents"] += WITHOUT_MODEL
     cluster = Cluster(folder, postgres.create(), takeover)
@@ -51,7 +52,7 @@ def patient(tmp_path_factory, postgres, scripted_model):
 
 @pytest.fixture(scope="module")
 def hasty(tmp_path_factory, postgres, scripted_model):
-    with started(tmp_path_factory.mktemp("hasty"), postgres, scripted_model, 4) as cluster:
+    with started(tmp_path_factory.mktemp("hasty"), postgres, scripted_model, 6) as cluster:
         yield cluster
 
 

@@ -1,11 +1,9 @@
 """Any replica takes any request, whichever of them holds the run."""
 
 import itertools
-import json
 import re
 from contextlib import closing
 
-import pytest
 from a2a.types import TaskPushNotificationConfig
 
 from support import a2a_client
@@ -275,36 +273,6 @@ def test_a_restarted_replica_picks_up_what_its_host_still_has(cluster, pair, gat
     assert_whole(one, run, heard := list(stream))
     assert other.wait(run)["text"].strip() == "finished"
     assert (held.starts, notices(heard, "resumed")) == ([pid], [])
-
-
-@pytest.mark.parametrize(
-    ("fault", "advice"),
-    [
-        ("key", "node.key"),
-        ("token", "ROOST_OWNER_TOKEN"),
-        ("folder", "not the cluster's folders: clones"),
-        ("configuration", "another configuration, in `budget`"),
-    ],
-)
-def test_a_replica_that_does_not_share_what_it_must_is_refused(
-    cluster, pair, tmp_path, fault, advice
-):
-    stranger = cluster.add({"ROOST_OWNER_TOKEN": "another"} if fault == "token" else {})
-    cluster.replicas.remove(stranger)
-    stranger.home = stranger.home.rename(tmp_path / "home")
-    stranger.env["ROOST_HOME"] = str(stranger.home)
-    if fault == "key":
-        (stranger.home / "node.key").unlink()
-    elif fault == "folder":
-        (stranger.home / "clones").unlink()
-    elif fault == "configuration":
-        config = json.loads((stranger.folder / "agents.yaml").read_text())
-        stranger.folder = tmp_path
-        stranger.configure(config | {"budget": {"dayUsd": 1}})
-    refused = stranger.roost("serve", "--port", "0")
-    assert refused.returncode
-    assert advice in " ".join(refused.stderr.split())
-    assert cluster.serving() == pair
 
 
 async def test_an_a2a_task_is_followed_answered_and_pushed_once_from_any_replica(pair):

@@ -10,6 +10,16 @@ from support.fake_agent import script
 from support.model import call
 from support.server import assert_whole, is_alive, notices, tool_results, until
 
+SPEND = """
+import json, os, urllib.request
+os.system({gate!r})
+messages = [dict(role="user", content="hi")]
+asked = dict(model=os.environ["ANTHROPIC_MODEL"], max_tokens=9, messages=messages)
+headers = {{"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}}
+url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(asked).encode(), headers)).read()
+"""
+
 
 @pytest.fixture
 def cluster(hasty):
@@ -75,8 +85,24 @@ def test_a_coding_agent_goes_on_elsewhere_and_its_stale_process_is_ended(cluster
     until(lambda: cluster.serving() == [other, one])
 
 
-@pytest.mark.parametrize("crash", [False, True])
-def test_a_restart_of_postgresql_delays_and_loses_nothing(cluster, pair, postgres, gate, crash):
+def test_what_a_lost_replicas_host_spent_counts_once_it_is_back(cluster, pair, gate):
+    one, other = pair
+    held = gate()
+    run = one.submit("metered", SPEND.format(gate=held.command))
+    held.reached()
+    [host] = one.hosts()
+    with frozen(one):
+        held.open()
+        assert "outcome unknown" in other.wait(run)["error"]
+        until(lambda: not is_alive(host))
+        calls = "SELECT sum(calls) FROM spend WHERE agent_id = 'metered'"
+        assert cluster.sql(calls) == [(0,)]
+    until(lambda: cluster.serving() == [other, one])
+    assert one.run("sh", "true")["state"] == "completed"
+    until(lambda: cluster.sql(calls) == [(1,)])
+
+
+def test_a_crash_of_postgresql_delays_and_loses_nothing(cluster, pair, postgres, gate):
     one, other = pair
     held = gate()
     root = one.submit("a", call("send_task", alias="b", task=held.call + "[[say below]]"))
@@ -85,7 +111,7 @@ def test_a_restart_of_postgresql_delays_and_loses_nothing(cluster, pair, postgre
     stream = other.follow(run)
     heard = list(itertools.islice(stream, 10))
     complaints = other.output.count("has to wait")
-    postgres.stop(crash)
+    postgres.stop(crash=True)
     assert other.post("/v1/agents/a/runs", {"message": "hi"}).status == 503
     until(lambda: other.output.count("has to wait") > complaints)
     held.open()

@@ -169,7 +169,7 @@ class ActiveRun:
         # The engine refuses this itself only when the worker is offline.
         if not self._is_recovered and parts.queue.queued > parts.resolved.config.server.max_queued:
             raise RunFailed("The queue is full. Raise server.maxQueued, or wait.", "queue_full")
-        message = await parts.database.read(
+        message = await self.log.commit(
             lambda c: parts.checkpoints.message(c, run.session_id, run.id)
         )
         # A reload may have made it an inbox agent since the run was accepted.

@@ -16,6 +16,7 @@ from roost.host.folders import host_folders, link_address
 from roost.host.follower import Follower, LinkContext
 from roost.host.local import POLL_SECONDS, LocalHost
 from roost.host.protocol import FROM_HOST, HEARTBEAT_SECONDS, Hello, Late, Order, Retire
+from roost.store.database import StorageUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -108,6 +109,8 @@ class Hosts:
             async for message in socket:
                 if message.type is WSMsgType.TEXT:
                     await self._hear(message.data, connection)
+        except StorageUnavailable:  # The host dials again.
+            await asyncio.sleep(1)
         finally:
             await connection.close()
         while host.connection is connection and not self._closing and not await host.tidy():

@@ -32,7 +32,7 @@ WEBHOOK_PATH = re.compile("/v1/webhooks/[^/]+")  # Its route checks a signature.
 WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inbox agent there.
 OPEN_PATHS = ("/health", "/v1/health", "/ready", "/v1/login", "/.well-known/did.json")
 CARD_PATH = re.compile(r"(/a2a/[^/]+(/0\.3)?)?/\.well-known/agent-card\.json")
-NEEDS_NO_STORE = ("/health", "/v1/health", "/ready")
+WITHOUT_CACHES = re.compile("(/v1)?/health|/ready|/assets/.*")  # These use nothing that is stored.
 PAGE_PATH = re.compile("/?|/assets/.*|/sign-in")
 
 
@@ -59,7 +59,7 @@ class Guard:
             is_open, limit = True, MAX_WEBHOOK_BODY_BYTES
         try:
             self._check_site(headers)
-            if path not in NEEDS_NO_STORE and (engine := scope["app"].state.engine):
+            if not WITHOUT_CACHES.fullmatch(path) and (engine := scope["app"].state.engine):
                 await engine.parts.peers.catch_up()
             if (
                 scope["type"] == "websocket"

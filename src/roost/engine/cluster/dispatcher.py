@@ -205,9 +205,10 @@ class Dispatcher:
         replica, placement = self._replica, self._placement
         self._holder.abandon()
         await self._parts.hosts.review()
+        began = time.monotonic()
         if not placement.is_leaving:
             logger.warning("This replica was silent for too long, and its runs were taken over")
-            digests, began = self._own_digests(), time.monotonic()
+            digests = self._own_digests()
             if await self._parts.database.read(self._membership.has_name):
                 # A clone of this machine has joined under the same name.
                 placement.name = admission.name_of(self._parts.home, is_taken=True)
@@ -215,14 +216,13 @@ class Dispatcher:
             replica.worker, self._pulled = await self._parts.database.write(join), []
             await replica.catch_up()
             self.ring()
-        self._note_beat(time.monotonic() if placement.is_leaving else began)
+        self._note_beat(began)
 
     def _note_beat(self, began: float) -> None:
         replica, now = self._replica, time.monotonic()
         if now - replica.beat_at > replica.takeover / 2:
             self._steady_since = now
-        replica.beat_at = began
-        replica.beaten.set()
+        replica.note_beat(began)
 
     def _own_digests(self) -> dict[str, str]:
         parts, loaded = self._parts, self._parts.setup.loaded

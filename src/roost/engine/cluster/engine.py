@@ -81,8 +81,7 @@ class ClusterEngine(Engine):
         replica.errands.wake()
         self._hints.hear("lead", "")
         retiring = asyncio.create_task(self._say(dispatcher.retire()))
-        # A link may end only after its runs are told to stop, or they would wait for it.
-        asyncio.get_running_loop().call_soon(replica.end_links)
+        replica.end_links()
         await super().close(grace)
         await retiring
         await dispatcher.stop()
@@ -91,15 +90,13 @@ class ClusterEngine(Engine):
         self._hints.wake_all()
 
     async def accept(self, submission: Submission) -> AnyRow:
-        parts, guard = self.parts, submission.guard
-        is_away = parts.is_away(submission.resolved)
+        server, guard = self.parts.resolved.config.server, submission.guard
+        is_away = self.parts.is_away(submission.resolved)
 
         def admit(connection: Connection) -> None:
-            if trees.count(connection, state="queued") >= parts.resolved.config.server.max_queued:
+            if trees.count(connection, state="queued") >= server.max_queued:
                 session = submission.session(connection)
-                if is_away or self._placement.must_queue(
-                    connection, session.id if session else None
-                ):
+                if is_away or self._placement.must_queue(connection, session):
                     raise QueueFull
             if guard:
                 guard(connection)

@@ -77,8 +77,8 @@ class Placement:
             return str(link.replica) if link else None
         return members.leader if found and found.agent.runtime == INBOX else None
 
-    def must_queue(self, connection: Connection, session_id: str | None) -> bool:
-        if session_id and runs.unfinished(connection, session_id=session_id):
+    def must_queue(self, connection: Connection, session: AnyRow | None) -> bool:
+        if session and runs.unfinished(connection, session_id=session.id):
             return True
         if self._own_if_room(connection) != jobs.ANYONE:
             return False

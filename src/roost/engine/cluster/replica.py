@@ -43,7 +43,8 @@ class Replica(Peers):
         self.worker = 0
         self.beat_at = -math.inf
         """When the last heartbeat that was stored began, on the monotonic clock."""
-        self.beaten = asyncio.Event()
+        self._beaten = asyncio.Event()
+        self._cut_off: asyncio.TimerHandle | None = None
         self._database = database
         self._versions: dict[str, str] = {}
         self._refreshing = asyncio.Lock()
@@ -84,11 +85,19 @@ class Replica(Peers):
         if versions != self._versions:
             await asyncio.shield(self._refresh())
 
+    def note_beat(self, began: float) -> None:
+        self.beat_at = began
+        self._beaten.set()
+        if self._cut_off:
+            self._cut_off.cancel()
+        # Without the database it is of no use to its hosts, and another replica may be.
+        self._cut_off = asyncio.get_running_loop().call_later(self.takeover, self.end_links)
+
     async def confirm(self) -> None:
         """What was committed before a freeze must not set a tool going after it."""
         while self._silence() > self.takeover / 2:
-            self.beaten.clear()
-            await self.beaten.wait()
+            self._beaten.clear()
+            await self._beaten.wait()
 
     async def lead(self, duty: Duty) -> None:
         with self.hints.watching("lead", "") as change:
