@@ -50,8 +50,12 @@ class Visitor:
         """Chromium logs each request that fails, such as "status of 404" or "net::ERR_"."""
         self.tolerated += texts
 
+    def take_complaints(self):
+        noted, self.complaints = self.complaints, []
+        return [c for c in noted if not any(t in c for t in self.tolerated)]
+
     def close(self):
-        complaints = [c for c in self.complaints if not any(t in c for t in self.tolerated)]
+        complaints = self.take_complaints()
         for context in self._contexts:
             context.close()
         assert not complaints, complaints

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import PHONE
+from support.browser import DESKTOP, PHONE, Visitor
 from support.model import call
 from support.packages import install, toolpack
 from support.server import Server
@@ -27,6 +27,24 @@ def server(tmp_path_factory, scripted_model):
     server.configure(scripted_model.config(*AGENTS))
     yield server.start()
     server.close()
+
+
+@pytest.fixture(scope="module")
+def tab(browser, server):
+    """The owner's. Opening one costs seconds, so the tests share it."""
+    visitor = Visitor(browser)
+    yield visitor, visitor(server, "/messages")
+    visitor.close()
+
+
+@pytest.fixture
+def page(tab):
+    visitor, page = tab
+    page.set_viewport_size(DESKTOP["viewport"])
+    yield page
+    # The last view has to stop asking before its own test ends.
+    show(page, "/nowhere", "Not found")
+    assert not visitor.take_complaints()
 
 
 def press(within, name):
@@ -56,11 +74,11 @@ def row(page, text):
     return page.get_by_role("row").filter(has_text=text)
 
 
-def test_a_delegation_is_followed_from_the_overview_to_a_verified_record(server, visit):
+def test_a_delegation_is_followed_from_the_overview_to_a_verified_record(server, page, tab):
     task = call("send_task", alias="writer", task="Draft the notes [[say pay 10]]")
     parent = server.run("lead", task)
     server.run("unpriced", "hi")
-    page = visit(server)
+    show(page, "/", "Overview")
     expect(row(page, "lead")).to_contain_text("No sandbox")
     expect(page.get_by_role("region", name="Budgets")).to_contain_text("of $5.00")
     by_model = page.get_by_role("region", name="Spend by model").get_by_role("listitem")
@@ -90,17 +108,18 @@ def test_a_delegation_is_followed_from_the_overview_to_a_verified_record(server,
     server.sql("UPDATE events SET data = replace(data, 'pay 10', 'pay 99')")
     press(page, "Verify")
     expect(page.locator(".record")).to_contain_text("does not verify")
+    tab[0].tolerate(f"{parent['sessionId']}/events")  # Its stream may outlast it for a moment.
     press(page, "Delete")
     submit(page, "Delete")
     expect(page).to_have_url(re.compile("#/sessions$"))
     assert server.request("GET", f"/v1/runs/{parent['runId']}").status == 404
 
 
-def test_a_run_is_found_cancelled_retried_and_reassigned(server, visit):
+def test_a_run_is_found_cancelled_retried_and_reassigned(server, page):
     server.run("writer", "Something else")
     for number in range(50):
         server.run("writer", f"Filler {number}")
-    page = visit(server, "/runs?agent=writer")
+    show(page, "/runs?agent=writer", "Runs")
     expect(page.locator("tbody tr")).to_have_count(50)
     press(page, "Show more")
     expect(row(page, "Something else")).to_be_visible()
@@ -125,8 +144,8 @@ def test_a_run_is_found_cancelled_retried_and_reassigned(server, visit):
     expect(fact(page, "State")).to_have_text("cancelled")
 
 
-def test_the_owner_administers_people_secrets_and_schedules(server, visit):
-    page = visit(server, "/admin")
+def test_the_owner_administers_people_secrets_and_schedules(server, page, tab):
+    show(page, "/admin", "Users")
     press(page, "New user")
     submit(page, "Create", name="editor")
     press(page, "Set the budget of editor")
@@ -150,7 +169,7 @@ def test_the_owner_administers_people_secrets_and_schedules(server, visit):
     assert editor.request("GET", "/v1/me").status == 401
 
     show(page, "/admin/secrets", "Secrets")
-    visit.tolerate("status of 400")
+    tab[0].tolerate("/secrets/API_KEY")
     press(page, "New secret")
     submit(page, "Store", name="API_KEY", value="x")
     expect(page.get_by_role("alert")).to_contain_text("A secret is text of")
@@ -170,14 +189,15 @@ def test_the_owner_administers_people_secrets_and_schedules(server, visit):
     expect(page.get_by_text("No schedules")).to_be_visible()
 
 
-def test_hostile_words_stay_text_and_fit_a_phone(server, visit, tmp_path):
+def test_hostile_words_stay_text_and_fit_a_phone(server, page, tmp_path):
     words = f"{HOSTILE} {'wide' * 30}"
     script = call("send_task", alias="writer", task=f"{words} [[say {words}]]")
     run = server.run("odd", words + call("send_message", alias="writer", message=words) + script)
     server.post("/v1/schedules", {"agentId": "odd", "message": words, "runAt": "2999-01-01"})
     server.post("/v1/tokens", {"user": "owner", "label": words})
     install(toolpack(tmp_path, "odd-pack", summary=words), "trusted", server.home)
-    page = visit(server, **PHONE)
+    page.set_viewport_size(PHONE["viewport"])
+    show(page, "/", "Overview")
     press(page, "odd")
     expect(page.get_by_role("dialog").get_by_role("heading")).to_have_text(HOSTILE)
     for path, heading in {
