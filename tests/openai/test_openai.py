@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -166,22 +167,36 @@ def test_stop_cancels_nothing_and_the_chat_goes_on_in_its_session(server, client
     assert (chat.say("[[say on]]"), chat.session) == ("on", session)
 
 
-def test_a_retry_joins_the_run_of_the_first_try(server):
-    class LosesTheFirstAnswer(httpx2.HTTPTransport):
-        def handle_request(self, request):
-            response = super().handle_request(request)
-            if request.headers["x-stainless-retry-count"] == "0":
-                response.close()
+def test_a_retry_joins_the_run_of_its_first_try_and_no_older_one(server, client):
+    def retried(prompt, first_try):
+        class Lossy(httpx2.HTTPTransport):
+            def handle_request(self, request):
+                if request.headers["x-stainless-retry-count"] != "0":
+                    return super().handle_request(request)
+                first_try(lambda: super(Lossy, self).handle_request(request))
                 raise httpx2.ReadTimeout("lost")
-            return response
 
-    lossy = client_of(server, http_client=httpx2.Client(transport=LosesTheFirstAnswer()))
-    work = call("Bash", command="echo x >> retried") + "[[say done]]"
-    assert Chat(lossy, "a").say(work) == "done"
-    assert (server.folder / "retried").read_text() == "x\n"
-    # Asking again is not a retry.
-    assert Chat(lossy, "a").say(work, stream=True) == "done"
-    assert (server.folder / "retried").read_text() == "x\nx\n"
+        chat = Chat(client_of(server, http_client=httpx2.Client(transport=Lossy())), "a")
+        chat.send(prompt, stream=True).close()
+        return chat.run
+
+    def breaks(send):
+        response = send()
+        runs.append(response.headers["x-run-id"])
+        return response
+
+    def times_out(send):
+        breaks(send).read()
+        server.sql(f"UPDATE runs SET created_at = {time.time() - 600} WHERE id = '{runs[-1]}'")
+
+    runs = []
+    assert retried(held("retried"), lambda send: breaks(send).close()) == runs[-1]
+    (server.folder / "retried.go").touch()
+    assert retried("lost on its way", times_out) == runs[-1]
+    # This first try never arrives, so the same question was last asked by someone who is served.
+    earlier = Chat(client, "a")
+    earlier.say("how is it now?")
+    assert retried("how is it now?", lambda send: None) != earlier.run
 
 
 def test_a_failed_run_is_not_retried_and_costs_the_chat_nothing(server, client):
@@ -246,6 +261,7 @@ def test_a_request_for_a_title_or_tags_starts_no_work(client, model):
         ({"messages": [user(" ")]}, 400, "invalid_request", "empty"),
         ({"messages": [user("a"), assistant("b")]}, 400, "invalid_request", "last message"),
         ({"messages": [user("x" * 1_000_001)]}, 413, "too_large", "1,000,000"),
+        ({"extra_body": {"messages": [user([0] * 20_001)]}}, 413, "too_large", "20,000"),
         (
             {"messages": [user([{"type": "image_url", "image_url": {"url": "a.png"}}])]},
             400,

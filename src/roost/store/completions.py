@@ -1,13 +1,21 @@
 """Queries on the runs that answered a chat client's history."""
 
-from sqlalchemy import Connection, insert, select, update
+import time
+
+from sqlalchemy import Connection, exists, insert, select, update
 
 from roost.core.base import Json
 from roost.core.run import UNFINISHED
 from roost.store.pages import AnyRow
-from roost.store.tables import completions, runs
+from roost.store.tables import completions, events, runs
 
 MAX_ALIKE = 20
+# The official SDKs pause for 8 seconds at most before a retry.
+PAUSE_SECONDS = 10
+# Long enough for a restart of the server.
+OWED_SECONDS = 60
+# From a request's start until its run is stored.
+ACCEPT_SECONDS = 2
 
 
 def add(connection: Connection, values: Json) -> None:
@@ -26,15 +34,24 @@ def alike(connection: Connection, asked: str, answer: str) -> list[AnyRow]:
     ]
 
 
-def repeated(
-    connection: Connection, asked: str, fingerprint: str | None, since: float
+def retried(
+    connection: Connection, asked: str, fingerprint: str | None, timeout: float
 ) -> AnyRow | None:
-    """The run of this very request. One whose answer nobody has had comes first."""
-    is_recent = (runs.c.created_at > since) | runs.c.state.in_(UNFINISHED)
+    """The run of this very request, if a client can have given up on it a moment ago.
+
+    The first try may have made no run, so an earlier one that asked the same must not count.
+    """
+    now = time.time()
+    has_news = exists().where(events.c.run == runs.c.number, events.c.at > now - OWED_SECONDS)
+    just_done = (runs.c.state == "completed") & has_news
+    is_owed = completions.c.answer.is_(None) & (runs.c.state.in_(UNFINISHED) | just_done)
+    # An answer that went into a dead connection counts as sent, and its client times out.
+    began = now - timeout
+    timed_out = runs.c.created_at.between(began - PAUSE_SECONDS, began + ACCEPT_SECONDS)
     query = select(runs).join_from(completions, runs)
-    query = query.where(completions.c.asked == asked, runs.c.fingerprint == fingerprint, is_recent)
-    is_owed = completions.c.answer.is_(None) & runs.c.state.in_((*UNFINISHED, "completed"))
-    return connection.execute(query.order_by(is_owed.desc(), runs.c.number.desc()).limit(1)).first()
+    query = query.where(completions.c.asked == asked, runs.c.fingerprint == fingerprint)
+    query = query.where(is_owed | timed_out).order_by(is_owed.desc(), runs.c.number.desc())
+    return connection.execute(query.limit(1)).first()
 
 
 def answer(connection: Connection, run_id: str, answer: str, used_tools: bool) -> None:

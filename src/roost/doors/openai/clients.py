@@ -1,13 +1,18 @@
-"""The habits of Open WebUI and LibreChat."""
+"""The habits of the official SDKs, Open WebUI and LibreChat."""
 
 import json
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 
 from roost.core.agent import Agent
 from roost.doors.openai.request import ChatMessage
 
 # What tells apart the people and chats behind one token.
 CHAT_HEADERS = ("x-chat-id", "x-openwebui-chat-id", "x-openwebui-user-id")
+# Where the Python SDK and the others tell how long they wait for an answer.
+TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout")
+SDK_TIMEOUT_SECONDS = 600
 TITLE_WORDS = 6
 _TASK = "### Task:"
 _WITH_DOCUMENTS = re.compile(rf"{_TASK}\s*Respond to the user query")
@@ -16,6 +21,16 @@ _REASONING = re.compile(
     r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL
 )
 _USER_LINE = re.compile(r"^(?:USER|User): (.*)", re.MULTILINE)
+
+
+def retry_timeout(headers: Mapping[str, str]) -> float | None:
+    """How long the try before this one would have waited. None if this is the first."""
+    if headers.get("x-stainless-retry-count", "0") == "0":
+        return None
+    for name in TIMEOUT_HEADERS:
+        with suppress(ValueError):
+            return float(headers.get(name, ""))
+    return SDK_TIMEOUT_SECONDS
 
 
 def as_typed(text: str) -> str:

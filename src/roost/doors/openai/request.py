@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from roost.core.errors import RoostError
-from roost.core.run import Attachment
+from roost.core.run import Attachment, too_large
 
-MAX_MESSAGES = 10_000
+MAX_PARTS = 20_000
 OWN_TOOLS = "an agent calls its own tools, never the client's"
 # Those that change what the answer means: the values that ask for nothing, and why no other works.
 REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -100,11 +100,23 @@ class CompletionRequest(Loose):
 
     model: str
     """An agent's id."""
-    messages: Annotated[list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: Any = None
     """Keeps apart the chats of people who share a token."""
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _count(cls, messages: object) -> object:
+        """Before they are parsed, which for a million would hold up the whole server."""
+        count = 0
+        for message in messages if isinstance(messages, list) else ():
+            content = message.get("content") if isinstance(message, dict) else None
+            count += len(content) if content and isinstance(content, list) else 1
+            if count > MAX_PARTS:
+                raise too_large(f"A history may have {MAX_PARTS:,} messages and parts at most")
+        return messages
 
     def check(self) -> None:
         given = self.model_extra or {}

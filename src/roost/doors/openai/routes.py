@@ -58,8 +58,8 @@ async def complete(
         frames = reply.chunk({"role": "assistant", "content": text}) + reply.end(Usage())
         return Response(frames, media_type="text/event-stream")
     chat = [body.user, *map(request.headers.get, clients.CHAT_HEADERS)]
-    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-    run = await sessions.submit(caller, resolved, body, chat, idempotency_key, is_retry)
+    retry_timeout = clients.retry_timeout(request.headers)
+    run = await sessions.submit(caller, resolved, body, chat, idempotency_key, retry_timeout)
     reply, headers = Reply(body, run.id, run.created_at), run_headers(run.id, run.session_id)
     if body.stream:
         stream = _stream(caller, run, reply)

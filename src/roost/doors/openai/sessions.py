@@ -1,6 +1,5 @@
 """From a request to a run, in the session that its history matches."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,9 +19,6 @@ from roost.engine.submission import Submission
 from roost.store import completions, events
 from roost.store.pages import AnyRow
 
-# The official SDKs try three times, and wait ten minutes for each.
-RETRY_SECONDS = 30 * 60
-
 
 class Taken(Exception):
     """Another request has gone on from the same answer."""
@@ -31,13 +27,13 @@ class Taken(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Completion(Submission):
     row: Json
-    is_retry: bool
+    retry_timeout: float | None
 
     def earlier(self, connection: Connection) -> AnyRow | None:
-        if self.idempotency_key or not self.is_retry:
+        if self.idempotency_key or self.retry_timeout is None:
             return super().earlier(connection)
-        since = time.time() - RETRY_SECONDS
-        return completions.repeated(connection, self.row["asked"], self.fingerprint, since)
+        asked = self.row["asked"]
+        return completions.retried(connection, asked, self.fingerprint, self.retry_timeout)
 
     def store(self, connection: Connection, parts: Parts) -> AnyRow:
         if (follows := self.row["follows"]) and not completions.take(connection, follows):
@@ -53,7 +49,7 @@ async def submit(
     body: CompletionRequest,
     chat: list[object],
     key: str | None,
-    is_retry: bool,
+    retry_timeout: float | None,
 ) -> AnyRow:
     """`chat` is whatever the client says about whose chat this is."""
     agent, dialogue, instructions = resolved.agent, body.dialogue, body.instructions
@@ -81,7 +77,7 @@ async def submit(
             fingerprint=history.digest(asked, told, dialogue[-1].text),
             title=clients.as_typed(dialogue[-1].text),
             row=row,
-            is_retry=is_retry,
+            retry_timeout=retry_timeout,
         )
         return await caller.engine.accept(completion)
 
