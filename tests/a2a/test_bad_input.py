@@ -38,6 +38,7 @@ def rpc(server, method, params, path="/a2a/coder", headers=V1):
         (sending({"raw": NOISE, "filename": "a.zip"}), -32005, "a.zip is not UTF-8 text"),
         (sending(*[{"raw": "aGk="}] * 21), -32602, "20 attachments"),
         (sending({"raw": "aGk=", "filename": "x" * 256}), -32602, "255 characters"),
+        (sending({"data": 1e999}), -32602, "infinite"),
         (sending(role="ROLE_AGENT"), -32602, "ROLE_USER"),
         (sending(contextId="a\0b"), -32602, "contextId"),
         (sending(messageId="m" * 256), -32602, "messageId"),
@@ -72,6 +73,8 @@ def test_a_bad_request_is_refused(server):
             headers = {} if path.startswith("v1") else V1
             assert server.post(f"/a2a/coder/{path}", body, headers).status == 400, (path, body)
     assert server.request("GET", "/a2a/coder/tasks?pageSize=many", headers=V1).status == 400
+    for tenant, status in (("coder", 200), ("desk", 400)):
+        assert server.request("GET", f"/a2a/coder/{tenant}/tasks", headers=V1).status == status
     assert server.request("GET", "/a2a/coder/nonesuch", headers=V1).status == 404
 
 

@@ -119,6 +119,8 @@ async def test_files_data_and_links_reach_the_model(server, model, binding):
     assert [said(task) for task in tasks] == list(parts)
     assert [request["has_image"] for request in model.requests()] == [False, False, False, True]
     assert tasks[0].history[0].parts[0].data.struct_value["order"] == 42
+    told = server.get(f"/v1/sessions/{tasks[0].context_id}")["messages"][0]["content"][0]
+    assert told["text"] == '{"note": "[[say data]]", "order": 42}'
 
 
 @every_binding
@@ -173,5 +175,6 @@ def test_an_idempotency_key_makes_one_task(server):
     headers = {"A2A-Version": "1.0", "Idempotency-Key": "once"}
     first, again = (server.post("/a2a/coder/message:send", body, headers) for _ in range(2))
     assert first.body == again.body and first.status == 200
-    body["message"]["parts"] = [{"text": "else"}]
-    assert server.post("/a2a/coder/message:send", body, headers).status == 409
+    for change in ({"parts": [{"text": "else"}]}, {"contextId": "elsewhere"}):
+        other = {"message": body["message"] | change}
+        assert server.post("/a2a/coder/message:send", other, headers).status == 409

@@ -11,6 +11,10 @@ from roost.core.policy import PermissionMode
 
 A2A = "a2a"
 DELEGATION = "urn:roost:delegation:1"
+BREAK = "\n\n"
+"""Starts each text of a message but the first, since readers join them."""
+MAX_EXACT_INTEGER = 2**53
+"""A data part holds every number as a double."""
 Did = Annotated[str, Field(pattern=r"^did:key:z6Mk[1-9A-HJ-NP-Za-km-z]{44}$")]
 
 

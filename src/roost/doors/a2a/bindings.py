@@ -39,7 +39,7 @@ class _Contexts(ServerCallContextBuilder):
 
 
 [_JSON_RPC] = create_jsonrpc_routes(Handler(), "/", _Contexts(), enable_v0_3_compat=True)
-# Less the SDK's own mount for tenants: here the agent's URL is the tenant's.
+# Less the SDK's mount for tenants, which is no route.
 _REST = [
     route
     for route in create_rest_routes(Handler(), _Contexts(), enable_v0_3_compat=True)
@@ -73,9 +73,12 @@ async def rest(request: Request, path: str) -> Response:
 
 
 def _find(method: str, path: str) -> tuple[Route, dict[str, str]]:
-    for route in _REST:
-        if method in (route.methods or ()) and (match := route.path_regex.match(path)):
-            return route, match.groupdict()
+    """A client that is given a tenant puts it before the path, even below the agent's URL."""
+    first, _, others = path[1:].partition("/")
+    for tenant, below in (("", path), (first, f"/{others}")):
+        for route in _REST:
+            if method in (route.methods or ()) and (match := route.path_regex.match(below)):
+                return route, match.groupdict() | {"tenant": tenant}
     raise HTTPException(404)
 
 

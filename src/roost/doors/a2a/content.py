@@ -5,16 +5,14 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from roost.core.a2a import BREAK, MAX_EXACT_INTEGER
 from roost.core.base import Json
 from roost.core.events import ApprovalRequested, Artifact
 from roost.core.messages import JSON, File, Message, Text
 
-# Protocol buffers hold little nesting, and every number as a double.
+# Protocol buffers hold little nesting.
 MAX_DEPTH = 24
 MAX_VALUES = 20_000
-MAX_EXACT_INTEGER = 2**53
-BREAK = "\n\n"
-"""Starts each text of a message but the first, since readers join them."""
 
 
 def is_small(value: Any, depth: int = MAX_DEPTH) -> bool:

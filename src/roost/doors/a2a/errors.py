@@ -38,7 +38,7 @@ def translated(request: Request) -> Iterator[None]:
         raise
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
+        place = ".".join(map(str, problem["loc"])) or error.title
         raise errors.InvalidParamsError(f"{place}: {problem['msg']}") from None
     except RoostError as error:
         refusal = _as_a2a(error)

@@ -118,7 +118,7 @@ def _serving(params: Any, context: ServerCallContext, role: Role = "viewer") -> 
     with translated(request):
         validate_proto_required_fields(params)
         caller = caller_of(request)
-        names = [name for name in (request.state.tenant, params.tenant) if name]
+        names = [name for name in (request.state.tenant, context.tenant, params.tenant) if name]
         if not names:
             raise RoostError("Name the agent: set `tenant`, or call /a2a/AGENT.")
         found, *others = (reach.tenant(caller.parts, caller.principal, n, role) for n in names)

@@ -6,21 +6,22 @@ from dataclasses import replace
 
 from a2a import types
 from a2a.utils.errors import UnsupportedOperationError
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, SerializeToJsonError
 from pydantic import Field
 from sqlalchemy import Connection
 
+from roost.core.a2a import BREAK
 from roost.core.base import Body
 from roost.core.config import ResolvedAgent
 from roost.core.errors import NotFound, RoostError
 from roost.core.messages import JSON, File, Message, Text
 from roost.core.run import MAX_ANSWER_CHARACTERS, Attachment, Decision, RunRequest
-from roost.doors.a2a.content import BREAK
 from roost.doors.a2a.delegation import bounded
 from roost.doors.a2a.task import TaskView
 from roost.engine import reach
 from roost.engine.operations.base import Caller
 from roost.engine.submission import as_block, from_request
+from roost.runtimes.a2a.content import value_of
 from roost.store.pages import AnyRow
 
 MAX_ID_CHARACTERS = 255
@@ -45,6 +46,10 @@ def check(message: types.Message) -> None:
         raise RoostError("The role of a message to an agent is ROLE_USER.")
     if not all(part.WhichOneof("content") for part in message.parts):
         raise RoostError("Each part needs one of text, raw, url and data.")
+    try:
+        MessageToDict(message)
+    except SerializeToJsonError:
+        raise RoostError("A number in the message is infinite or NaN.") from None
 
 
 async def start(
@@ -60,11 +65,14 @@ async def start(
         message=_joined(texts), attachments=files, session_id=context if is_session else None
     )
     submission = from_request(found, caller.principal, request, True, key)
+    name = None if is_session else context or None
     content = [*texts, *submission.message.content[1:]]
     submission = replace(
         submission,
         message=Message(id=sent.message_id, role="user", content=content),
-        session_name=None if is_session else context or None,
+        session_name=name,
+        # The same words in another context are another request.
+        fingerprint=submission.fingerprint and submission.fingerprint + (name or ""),
     )
     return await caller.engine.accept(await bounded(caller, submission, sent))
 
@@ -96,7 +104,7 @@ def _decision(view: TaskView, sent: types.Message) -> Decided:
         raise RoostError("An answer takes text and data only.", "unsupported_attachment", 415)
     words = Message(role="user", content=blocks).text.strip() or None
     if decisions:
-        return Decided.model_validate({"answer": words} | MessageToDict(decisions[0].data))
+        return Decided.model_validate({"answer": words} | value_of(decisions[0]))
     asked = next(iter(view.pending.values()))
     if asked.kind == "tool":
         how = HOW_TO_DECIDE % asked.approval_id
@@ -122,7 +130,7 @@ def _texts(message: types.Message) -> list[Text]:
             case "text" if part.text:
                 texts.append(Text(text=start + part.text))
             case "data":
-                data = json.dumps(MessageToDict(part.data), ensure_ascii=False)
+                data = json.dumps(value_of(part), ensure_ascii=False)
                 texts.append(Text(text=start + data, media_type=JSON))
             case "url":
                 label = " ".join(filter(None, ("Linked file", part.filename, part.media_type)))

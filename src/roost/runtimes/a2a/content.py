@@ -5,16 +5,17 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
+from roost.core.a2a import BREAK, MAX_EXACT_INTEGER
 from roost.core.base import Json
 from roost.core.events import Artifact, Assistant, Delta, Event, PartialMessage
 from roost.core.messages import JSON, Block, File, Message, Text
 from roost.core.runtime import Call, Verdict
 
-BREAK = "\n\n"
 MAX_NAME_CHARACTERS = 200
 
 
@@ -35,6 +36,16 @@ def _part(block: Text | File) -> types.Part:
 def _data(value: object) -> types.Part:
     part: types.Part = ParseDict({"data": value, "mediaType": JSON}, types.Part())
     return part
+
+
+def value_of(part: types.Part) -> Any:
+    """Protocol buffers turn 7 into 7.0, and order keys differently in each process."""
+    return json.loads(json.dumps(MessageToDict(part.data), sort_keys=True), parse_float=_number)
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number
 
 
 def text_of(parts: Iterable[types.Part]) -> str:
@@ -74,7 +85,7 @@ def reply_to(status: types.TaskStatus, verdict: Verdict, is_roost: bool) -> list
 def _approval(status: types.TaskStatus) -> Json | None:
     for part in status.message.parts:
         if "approvalId" in part.data.struct_value.fields:
-            return dict(MessageToDict(part.data.struct_value))
+            return dict(value_of(part))
     return None
 
 
@@ -133,13 +144,13 @@ def _said(text: str) -> Assistant:
 
 def _in_words(part: types.Part) -> str:
     if part.HasField("data"):
-        return json.dumps(MessageToDict(part.data), ensure_ascii=False)
+        return json.dumps(value_of(part), ensure_ascii=False)
     return part.url or (f"[file {part.filename}]" if part.raw else "")
 
 
 def _artifact(part: types.Part) -> Artifact:
     if part.HasField("data"):
-        return Artifact(kind="data", data={"value": MessageToDict(part.data)})
+        return Artifact(kind="data", data={"value": value_of(part)})
     named = {"name": part.filename, "media_type": part.media_type}
     if part.HasField("url"):
         return Artifact(kind="link", data=named | {"url": part.url})
