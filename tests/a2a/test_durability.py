@@ -76,7 +76,7 @@ async def test_tasks_and_their_pushes_carry_on_after_a_kill(server, receiver):
     assert posts[-1].body["task"]["artifacts"][0]["parts"] == [{"text": "done"}]
     assert posts[-1].headers["Authorization"] == "Bearer the-push-key"
     assert posts[-1].headers["X-A2A-Notification-Token"] == "the-push-token"
-    assert not any(b"the-push-key" in file.read_bytes() for file in server.home.glob("roost.db*"))
+    assert b"the-push-key" not in server.stored()
 
 
 async def test_a_caller_of_the_old_version_is_pushed_its_shapes(server, receiver):

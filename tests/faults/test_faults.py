@@ -17,7 +17,7 @@ from support.databases import on_both
 from support.server import until
 
 # A wave of runs is sent before each fault. It has ended this many faults later.
-WAVES_AT_ONCE = 2
+WAVES_AT_ONCE = 3
 SHORT, LONG = {"runs": 40, "kills": 4, "replicas": 2}, {"runs": 2000, "kills": 200, "replicas": 3}
 
 

@@ -73,7 +73,7 @@ class Work:
     def _run(self, agent, kind, victim_of=None):
         run = Run(f"run-{len(self.runs)}", agent, kind, "", victim_of=victim_of)
         self.runs.append(run)
-        words, seconds = self._random.randint(5, 40), round(self._random.uniform(0, 0.3), 2)
+        words, seconds = self._random.randint(4, 20), round(self._random.uniform(0, 0.3), 2)
         stream = f"[[stream {words} 10]]"
         run.text = "".join(f"w{n} " for n in range(words))
         wait = f"until [ -e {self.gate(run)} ]; do sleep 0.1; done"

@@ -135,7 +135,7 @@ def test_attachments_reach_the_model_and_stay_out_of_the_log(serve, model):
     assert model.requests()[0]["has_image"]
     assert of_type(events, "assistant")[0]["message"]["content"][0]["text"] == "read"
     assert files[0]["data"] not in json.dumps(events)
-    stored = b"".join(path.read_bytes() for path in server.home.glob("roost.db*"))
+    stored = server.stored()
     assert files[0]["data"].encode() not in stored
 
 

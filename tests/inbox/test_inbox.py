@@ -332,7 +332,8 @@ def test_work_outlives_a_kill_and_a_silent_worker_strands_nothing(tmp_path, mode
         until(gone.inbox)
         use(server, "send_message", alias="w", message="note")
         server.submit("w", "last")
-        assert server.run("w", "too many")["code"] == "queue_full"
+        too_many = {"message": "too many", "stream": False}
+        assert server.post("/v1/agents/w/runs", too_many).body["code"] == "queue_full"
 
         server.kill()
         server.start()

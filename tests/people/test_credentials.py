@@ -57,7 +57,7 @@ def test_a_password_gives_a_token_and_neither_is_stored(serve):
     assert alice.request("DELETE", f"/v1/tokens/{alice.get('/v1/me')['tokenId']}").status == 200
     assert alice.request("GET", "/v1/me").status == 401
 
-    stored = b"".join(file.read_bytes() for file in owner.home.glob("roost.db*"))
+    stored = owner.stored()
     assert b"$argon2id$" in stored
     assert not any(text.encode() in stored for text in (alice.token, "correct horse"))
     assert [log_in("mallory", "guess").status for _ in range(6)] == [401] * 5 + [429]

@@ -1,11 +1,13 @@
 """The node's own agent."""
 
+from support.databases import on_sqlite
 from support.model import call
 from support.server import of_type, tool_results
 
 ROOT = {"id": "root", "root": True}
 
 
+@on_sqlite  # It has a command work with no server.
 def test_it_creates_a_user_when_asked_and_remembers_after_a_restart(serve):
     server = serve(ROOT, {"id": "plain", "permissionMode": "bypass"})
     run = server.submit("root", call("create_user", name="alice"))

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from record.second_verifier import check
 from support.command import roost
+from support.databases import on_sqlite
 from support.model import call
 from support.server import Server, until
 
@@ -37,6 +38,7 @@ def verify(server, data, *options, code=0):
     return done.stdout + done.stderr
 
 
+@on_sqlite  # It has a command work with no server.
 def test_a_record_holds_what_happened_and_both_verifiers_accept_it(serve):
     server = serve(ASKS)
     first = server.submit("a", TOUCH + "[[stream 5 0]]")

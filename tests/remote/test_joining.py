@@ -75,7 +75,7 @@ def test_the_hub_learns_no_key_variable_prompt_or_path(hub, box):
     broken = hub.get("/v1/agents/broken")
     assert (broken["status"], "private-missing" in box.output) == ("unavailable", True)
     assert of_type(hub.events(run), "system")[0]["cwd"] == "host:box"
-    stored = b"".join(path.read_bytes() for path in hub.home.glob("roost.db*"))
+    stored = hub.stored()
     for private in (SECRET, "sk-test-key", "Be hushed", "private-", str(box.folder)):
         assert private.encode() not in stored
 

@@ -5,6 +5,7 @@ import pytest
 from roost.core.errors import RoostError
 from roost.engine.operations import namespaces, schedules, users
 from roost.engine.operations.base import Caller
+from support.databases import on_sqlite
 from support.model import call
 
 START = "2027-01-01T08:00:30Z"
@@ -43,6 +44,7 @@ async def test_a_daily_schedule_fires_once_a_day_as_the_clocks_change(clocked, s
     assert fired == expected
 
 
+@on_sqlite  # It has a command work with no server.
 async def test_missed_firings_are_one_run_and_a_commands_node_fires_none(clocked):
     written = [hourly(message=BASH), hourly(id="past", cron=None, runAt="2026-01-01")]
     await clocked.start(START, schedules=written)

@@ -55,7 +55,7 @@ def test_people_and_the_file_each_keep_their_own_schedules(serve, model):
     assert alice.roost("schedules", "run", own).stdout.strip() == "1"
     until(lambda: alice.get(f"/v1/schedules/{own}")["lastFiring"]["outcome"] == "completed")
     assert "completed" in alice.roost("schedules", "show", own).stdout
-    assert not [p for p in server.home.glob("roost.db*") if SECRET.encode() in p.read_bytes()]
+    assert SECRET.encode() not in server.stored()
 
     others = bob.run("a", "hi")["sessionId"]
     for fields, words in [

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from roost.identity.key import NodeKey
 from roost.identity.redaction import MASK
-from roost.store.tables import metadata
 from support.model import call
 from support.server import TOKEN, of_type, tool_results, until
 
@@ -69,9 +68,8 @@ def assert_nowhere(server, *shown):
             places[path] = path.read_bytes()
         except OSError:
             continue  # A folder, a socket, or a spool that has just gone.
-    for table in metadata.tables if server.database else ():
-        places[table] = repr(server.sql(f"SELECT * FROM {table}")).encode()
-    assert server.home / "roost.db" in places or "events" in places
+    places["database"] = server.stored()
+    assert places["database"]
     for secret in SECRETS:
         assert [place for place, data in places.items() if secret[4:].encode() in data] == []
 
@@ -96,7 +94,7 @@ def test_a_secret_cut_at_any_delta_boundary_is_nowhere_in_the_clear(server, agen
     heard += [check(secret, []) for secret in SECRETS]
     anywhere()
     assert not [one for one in SECRETS if one[4:] in json.dumps(heard)]
-    files = b"".join(p.read_bytes() for p in server.home.glob("roost.db*")) + server.output.encode()
+    files = server.stored() + server.output.encode()
     assert not [one for one in SECRETS if one.encode() in files]
 
 

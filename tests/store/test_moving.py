@@ -36,6 +36,7 @@ def test_a_node_moves_whole_and_comes_back_from_a_backup(serve, model, postgres_
     execute(None, postgres_url, "DROP TABLE theirs")
     moved = roost("migrate-db")
     assert ("Runs: 2." in moved.stdout, moved.stderr) == (True, "")
+    assert "need a server" in roost("run", "hi", code=1).stderr
 
     server.start()
     assert ([server.get(path) for path in PATHS], server.events(ended)) == before

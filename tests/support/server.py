@@ -166,6 +166,13 @@ class Server:
     def sql(self, statement):
         return execute(self.home, self.database, statement)
 
+    def stored(self):
+        """The database's bytes, in which to look for what must not be there."""
+        if not self.database:
+            return b"".join(path.read_bytes() for path in self.home.glob("roost.db*"))
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return repr([self.sql(f"SELECT * FROM {table}") for (table,) in tables]).encode()
+
     def holding(self, token):
         """The same server, as whoever has this token."""
         other = copy.copy(self)

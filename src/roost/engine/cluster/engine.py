@@ -10,6 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from roost.core.agent import INBOX
 from roost.core.errors import NotFound, RoostError
 from roost.core.events import Event, Logged
 from roost.core.run import UNFINISHED, Run
@@ -91,12 +92,14 @@ class ClusterEngine(Engine):
 
     async def accept(self, submission: Submission) -> AnyRow:
         server, guard = self.parts.resolved.config.server, submission.guard
-        is_away = self.parts.is_away(submission.resolved)
+        # A task for an inbox agent stays queued until its worker acknowledges it.
+        resolved = submission.resolved
+        will_wait = resolved.agent.runtime == INBOX or self.parts.is_away(resolved)
 
         def admit(connection: Connection) -> None:
             if trees.count(connection, state="queued") >= server.max_queued:
                 session = submission.session(connection)
-                if is_away or self._placement.must_queue(connection, session):
+                if will_wait or self._placement.must_queue(connection, session):
                     raise QueueFull
             if guard:
                 guard(connection)
