@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from roost.identity.key import NodeKey
 from roost.identity.redaction import MASK
+from support.databases import on_sqlite
 from support.model import call
 from support.server import TOKEN, of_type, tool_results, until
 
@@ -130,6 +131,7 @@ def test_the_model_gets_an_answer_exactly_and_the_log_does_not(server):
     assert f"{STORED}!" in history(server, run["sessionId"])
 
 
+@on_sqlite  # In a cluster, a host starts nothing until the server has stored that it will.
 def test_a_host_keeps_nothing_in_the_clear_while_the_server_is_down(server, tmp_path):
     go, done = tmp_path / "go", tmp_path / "done"
     script = f"printf 'a\\n{STORED[:9]}'; until [ -e {go} ]; do sleep 0.05; done; "

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Container, Iterable
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, delete
+from sqlalchemy import Connection, delete, select
 
 from roost.core.access import Principal
 from roost.core.base import Json
@@ -25,7 +25,7 @@ from roost.engine.remote_link import replaced
 from roost.host.joined import Link
 from roost.store.database import Database, StorageUnavailable
 from roost.store.pages import AnyRow
-from roost.store.tables import links
+from roost.store.tables import links, replicas
 
 logger = logging.getLogger(__name__)
 TAKEOVER_SECONDS = 20
@@ -116,6 +116,8 @@ class Replica(Peers):
         def add(connection: Connection) -> int | None:
             if self.placement.is_leaving:
                 raise StorageUnavailable("This replica is stopping.")
+            if not connection.scalar(select(replicas.c.worker).filter_by(name=self.placement.name)):
+                raise StorageUnavailable("This replica was given up, and has yet to join again.")
             self.changed(connection, "members")
             return members.add_link(connection, host, self.placement.name, link)
 
