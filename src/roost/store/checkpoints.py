@@ -9,9 +9,10 @@ from roost.core.base import Json
 from roost.core.messages import Message
 from roost.core.runtime import Outcome
 from roost.identity.key import NodeKey
+from roost.store.statements import write
 from roost.store.tables import checkpoints
 
-_INSERT = insert(checkpoints)
+_INSERT = insert(checkpoints).inline()
 _OF_KIND = (
     checkpoints.c.session_id == bindparam("session"),
     checkpoints.c.kind == bindparam("kind"),
@@ -59,8 +60,10 @@ class Checkpoints:
 
     def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
         sealed = self._key.seal(data, session)
-        connection.execute(
-            _INSERT, {"session_id": session, "run_id": run, "kind": kind, "data": sealed}
+        write(
+            connection,
+            _INSERT,
+            {"session_id": session, "run_id": run, "kind": kind, "data": sealed},
         )
 
 

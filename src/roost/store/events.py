@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from sqlalchemy import Connection, bindparam, func, insert, select
 
 from roost.core.events import Logged
+from roost.store.statements import write
 from roost.store.tables import events, runs
 
 PAGE_CHARACTERS = 2**18
@@ -35,7 +36,7 @@ def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
         for id, type, data in log
     ]
     if rows:
-        connection.execute(_INSERT, rows)
+        write(connection, _INSERT, *rows)
 
 
 def last_id(connection: Connection, run: int) -> int:

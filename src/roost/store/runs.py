@@ -12,6 +12,7 @@ from roost.core.run import UNFINISHED, Run
 from roost.store import approvals, trees
 from roost.store.pages import AnyRow, Page, page
 from roost.store.reach import seen_runs, shares
+from roost.store.statements import write
 from roost.store.tables import runs, sessions
 from roost.store.tables.work import LISTED_RUN
 
@@ -66,7 +67,7 @@ def named_session(connection: Connection, owner: str, agent_id: str, name: str) 
 
 
 def change(connection: Connection, run_id: str, **values: object) -> None:
-    connection.execute(_UPDATE, {"run": run_id, **values})
+    write(connection, _UPDATE, {"run": run_id, **values})
 
 
 def progress_columns(progress: Progress) -> Json:

@@ -6,9 +6,10 @@ from sqlalchemy import Connection, bindparam, insert, select
 
 from roost.store.events import PAGE_EVENTS
 from roost.store.pages import AnyRow
+from roost.store.statements import write
 from roost.store.tables import events, seals
 
-_INSERT = insert(seals)
+_INSERT = insert(seals).inline()
 _OF_SESSION = seals.c.session_id == bindparam("session")
 _HEAD = select(seals.c.head).where(_OF_SESSION).order_by(seals.c.number.desc()).limit(1)
 _NEXT = select(seals).where(_OF_SESSION, seals.c.number > bindparam("after"))
@@ -23,7 +24,7 @@ _COVERED = (
 
 
 def add(connection: Connection, session_id: str, run: int, head: str, line: str) -> None:
-    connection.execute(_INSERT, {"session_id": session_id, "run": run, "head": head, "data": line})
+    write(connection, _INSERT, {"session_id": session_id, "run": run, "head": head, "data": line})
 
 
 def head(connection: Connection, session_id: str) -> str:

@@ -8,6 +8,7 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.run import UNFINISHED, Session
 from roost.store.pages import AnyRow, Page, page
 from roost.store.reach import shares
+from roost.store.statements import write
 from roost.store.tables import runs, sessions
 from roost.store.tables.work import LISTED_SESSION
 
@@ -23,7 +24,7 @@ _VIEW = _VIEW.where(_EXISTS)
 
 
 def add(connection: Connection, values: Json) -> None:
-    connection.execute(_INSERT, values)
+    write(connection, _INSERT, values)
 
 
 def find(connection: Connection, session_id: str) -> AnyRow:
@@ -38,7 +39,7 @@ def shared(connection: Connection, namespace: str, agent_id: str) -> AnyRow | No
 
 
 def change(connection: Connection, session_id: str, **values: object) -> None:
-    connection.execute(_UPDATE, {"session": session_id, **values})
+    write(connection, _UPDATE, {"session": session_id, **values})
 
 
 def view(connection: Connection, session_id: str) -> Session:

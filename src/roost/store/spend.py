@@ -22,6 +22,7 @@ from roost.core.base import Json
 from roost.core.budget import Charge
 from roost.store.pages import AnyRow
 from roost.store.reach import seen
+from roost.store.statements import write
 from roost.store.tables import runs, spend
 from roost.store.trees import path
 
@@ -104,5 +105,5 @@ def _add(connection: Connection, run: AnyRow, model: str, counts: Json) -> None:
         "own_key": run.own_key,
     }
     row = {"day": str(today()), **who, "model": model, **_ZERO, **counts}
-    if not connection.execute(_ADD, {f"_{name}": value for name, value in row.items()}).rowcount:
+    if not write(connection, _ADD, {f"_{name}": value for name, value in row.items()}):
         connection.execute(_INSERT, row)

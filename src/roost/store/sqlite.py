@@ -32,7 +32,8 @@ class SQLite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 return job(connection)
         except OperationalError as error:
-            message = f"The database cannot be written ({error.orig}). Is the disk full?"
+            hint = " Is the disk full?" if "disk" in str(error.orig) else ""
+            message = f"The database cannot be written ({error.orig}).{hint}"
             raise StorageUnavailable(message) from error
 
     def close(self) -> None:
