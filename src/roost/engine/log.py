@@ -18,7 +18,7 @@ from roost.store.pages import AnyRow
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
-# Deltas that nobody waits on gather for this long, so that busy streams share commits.
+# After an answer's first, deltas gather for this long, so that busy streams share commits.
 GATHER_SECONDS = 0.02
 RECENT_BATCHES = 8
 
@@ -60,9 +60,10 @@ class RunLog:
         if self._last_type == "done":  # The run is sealed, and more would read as tampering.
             return
         data = event.model_dump_json()
+        is_first_delta = event.type == "partial_message" and self._last_type != event.type
         self.last_id, self._last_type = self.last_id + 1, event.type
         self._batch.events.append(Logged(self.last_id, event.type, data))
-        self._writer.schedule(self)
+        self._writer.schedule(self, urgent=is_first_delta)
 
     def announce(self, event: Event) -> None:
         """Also to the runs above, since their listeners are the ones who can decide."""

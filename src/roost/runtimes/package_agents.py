@@ -1,5 +1,6 @@
 """Installed packages as a node's agents."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from roost.packages.lockfile import Installed, installed
 
 # `@NAME` addresses a package by its own name, for `run_tool`.
 BY_NAME = "@"
+# A run asks dozens of times. This is less than any install takes to return.
+FRESH_SECONDS = 0.005
 
 
 class _Agents(dict[str, ResolvedAgent]):
@@ -43,9 +46,13 @@ class Roster:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._last: tuple[ResolvedConfig, object, ResolvedConfig] | None = None
+        self._found: dict[str, Installed] | str = {}
+        self._stale_at = 0.0
 
     def complete(self, resolved: ResolvedConfig) -> ResolvedConfig:
-        packages = self._packages()
+        if time.monotonic() > self._stale_at:
+            self._found, self._stale_at = self._packages(), time.monotonic() + FRESH_SECONDS
+        packages = self._found
         if not (self._last and self._last[0] is resolved and self._last[1] == packages):
             self._last = resolved, packages, _with_packages(resolved, packages)
         return self._last[2]
