@@ -17,11 +17,14 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 SCHEME = re.compile(r"(Bearer|Basic|Token) +", re.IGNORECASE)
+# With what is around it, or the password "postgres" would blank that word everywhere.
+URL_PASSWORD = re.compile(r"://[^:@/]*:[^@/]+@|[?&]password=[^&]+")
 
 
 def of_node(resolved: ResolvedConfig) -> Iterator[str | None]:
     config, scope = resolved.config, Scope.of(resolved.secrets)
-    yield from (config.auth.api_key, config.database)
+    yield config.auth.api_key
+    yield from URL_PASSWORD.findall(config.database or "")
     yield from map(scope.secrets.get, named_by_node(config))
     # A token that Roost made is known by its shape.
     yield from map(variable, ("ROOST_OWNER_TOKEN", *OPENAGENT_KEYS))
