@@ -262,6 +262,25 @@ def test_a_stop_hands_work_over_without_waiting_for_the_takeover(cluster, pair):
     assert other.wait(behind)["text"] == "next"
 
 
+def test_a_session_that_returns_while_its_lost_run_still_stops_keeps_its_order(cluster, pair, gate):
+    one, other = pair
+    gates, _ = fill(other, gate)
+    held = gate()
+    first = one.submit("a", call("Bash", command=f"trap '' TERM; {held.command}"))
+    held.reached()
+    behind = one.submit("a", "[[count]]", sessionId=first["sessionId"])
+    assert cluster.holder(behind) is one
+    given_up = f"DELETE FROM replicas WHERE name = '{name_of(one)}' RETURNING worker"
+    cluster.sql(
+        f"WITH gone AS ({given_up}) DELETE FROM procrastinate_workers USING gone WHERE id = worker"
+    )
+    assert one.wait(behind)["text"] == "count=2"
+    assert "outcome unknown" in tool_results(one.events(first))[0]["output"]
+    assert len(held.starts) == 1
+    for each in gates:
+        each.open()
+
+
 def test_a_restarted_replica_picks_up_what_its_host_still_has(cluster, pair, gate):
     one, other = pair
     run = one.submit("sh", (held := gate()).command + "; echo finished")

@@ -37,7 +37,7 @@ class Holdings(NamedTuple):
     runs: set[str]
     sessions: set[str]
     giving: set[str]
-    """Sessions that go to another replica once their runs here have stopped."""
+    """Sessions whose runs here are stopping, to be placed anew. None of theirs is claimed."""
 
 
 class Holder(Protocol):

@@ -162,8 +162,11 @@ class ClusterEngine(Engine):
             await asyncio.wait_for(self.ended(run_id), GRACE_SECONDS)
 
     def holdings(self) -> Holdings:
-        sessions = {active.run.session_id for active in self._active.values()}
-        return Holdings(set(self._active), sessions, set(self._giving))
+        actives = self._active.values()
+        sessions = {active.run.session_id for active in actives}
+        # It may come back while its first run still stops here, and the next must not overtake.
+        lost = {active.run.session_id for active in actives if active.log.is_superseded}
+        return Holdings(set(self._active), sessions, self._giving | lost)
 
     def obey(self, before: Holdings, given: Orders, errands: Sequence[str]) -> None:
         self._giving -= before.giving - before.sessions

@@ -3,6 +3,7 @@
 import time
 import uuid
 from dataclasses import dataclass, field
+from typing import get_args
 
 from sqlalchemy import Connection, delete, insert, select
 from sqlalchemy.dialects.postgresql import insert as upsert
@@ -13,7 +14,8 @@ from roost.store.pages import AnyRow
 from roost.store.tables import facts, links, replicas
 
 VERSION = "version/"
-_VERSIONS = select(facts).where(facts.c.name.startswith(VERSION))
+# Only those that this release knows, since another may be in the cluster too.
+_VERSIONS = select(facts).where(facts.c.name.in_([VERSION + cache for cache in get_args(Cache)]))
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ class Placement:
             runs.change(connection, run.id, job=ahead.job)
             self._wake(connection, ahead.replica or jobs.ANYONE)
         else:
-            queue = self._chosen(connection, run) or self._own_if_room(connection)
+            members = Members.read(connection)
+            queue = self._chosen(connection, members, run) or self._own_if_room(connection, members)
             self._defer(connection, run, queue, 2 * run.priority)
 
     def vacate(self, connection: Connection, run: AnyRow) -> None:
@@ -62,7 +63,7 @@ class Placement:
         for run in heads:
             if run.job is not None:
                 jobs.finish(connection, run.job)
-            to = queue or self._chosen(connection, run) or jobs.ANYONE
+            to = queue or self._chosen(connection, Members.read(connection), run) or jobs.ANYONE
             self._defer(connection, run, to, 2 * run.priority + 1)
 
     def needed(self, members: Members, run: AnyRow, host: str | None) -> str | None:
@@ -80,14 +81,13 @@ class Placement:
     def must_queue(self, connection: Connection, session: AnyRow | None) -> bool:
         if session and runs.unfinished(connection, session_id=session.id):
             return True
-        if self._own_if_room(connection) != jobs.ANYONE:
-            return False
         members = Members.read(connection)
+        if self._own_if_room(connection, members) != jobs.ANYONE:
+            return False
         others = (name for name in members.serving if name != self.name)
         return not any(map(members.has_room, others))
 
-    def _chosen(self, connection: Connection, run: AnyRow) -> str | None:
-        members = Members.read(connection)
+    def _chosen(self, connection: Connection, members: Members, run: AnyRow) -> str | None:
         if needed := self.needed(members, run, run.host):
             return needed
         if sessions.find(connection, run.session_id).runtime in WITHOUT_PROCESS:
@@ -98,8 +98,9 @@ class Placement:
         last: str | None = connection.scalar(ended.limit(1))
         return last if members.has_room(last) else None
 
-    def _own_if_room(self, connection: Connection) -> str:
-        if self.is_leaving:
+    def _own_if_room(self, connection: Connection, members: Members) -> str:
+        # Nobody empties the queue of one that was given up, should it never join again.
+        if self.is_leaving or self.name not in members.serving:
             return jobs.ANYONE
         waiting = jobs.waiting_in(self.name).subquery()
         due = connection.scalar(select(func.count()).select_from(waiting)) or 0
