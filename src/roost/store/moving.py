@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import Connection, Table, func, insert, inspect, select, text
+from sqlalchemy import Connection, Table, delete, func, insert, inspect, select, text, update
 from sqlalchemy.exc import DatabaseError
 
 from roost.core.errors import RoostError
+from roost.core.run import UNFINISHED
 from roost.identity.key import NodeKey
 from roost.store import opening
 from roost.store.backend import COMMITS, Backend
-from roost.store.tables import REVISION, metadata
+from roost.store.tables import REVISION, metadata, replicas, runs
 
 BATCH_ROWS = 500
 
@@ -35,6 +36,7 @@ def copy(
             raise RoostError(f"{message} Create a new database.", "bad_database")
         opening.migrate(new, target.name)
         counts = {table.name: _copy_table(table, old, new) for table in metadata.sorted_tables}
+        _leave_cluster(new)
         if check:
             check(old, new)
         return counts
@@ -45,6 +47,12 @@ def copy(
         cause = str(error.orig).partition("\n")[0]
         message = f"{source.name} cannot be copied to {target.name}: {cause}"
         raise RoostError(message, "bad_database") from None
+
+
+def _leave_cluster(connection: Connection) -> None:
+    """Jobs and heartbeats stay behind. Without them, a copied replica would lead for ever."""
+    connection.execute(delete(replicas))
+    connection.execute(update(runs).where(runs.c.state.in_(UNFINISHED)).values(job=None))
 
 
 def _copy_table(table: Table, old: Connection, new: Connection) -> int:
