@@ -90,10 +90,12 @@ def newest_tasks(
 def of_session(connection: Connection, session_id: str) -> tuple[float, int, bool]:
     """USD, tokens and whether a call had no price, for its runs and the trees that they began."""
     own = select(runs.c.id).filter_by(session_id=session_id)
+    # With OR in place of the union, PostgreSQL reads every run.
+    counted = own.union(select(runs.c.id).where(runs.c.root_run_id.in_(own)))
     query = select(
         func.sum(runs.c.spent_usd),
         func.sum(runs.c.spent_tokens),
         func.count().filter(runs.c.unpriced),
     )
-    row = connection.execute(query.where(runs.c.id.in_(own) | runs.c.root_run_id.in_(own))).one()
+    row = connection.execute(query.where(runs.c.id.in_(counted))).one()
     return row[0] or 0, row[1] or 0, bool(row[2])

@@ -114,8 +114,9 @@ runs = Table(
     Column("message_count", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("runs_by_id", "id", unique=True),
-    Index("runs_by_session", "session_id"),
-    Index("runs_by_session_name", "session_name"),
+    # Without the number, PostgreSQL may look for a session's first or last run through all runs.
+    Index("runs_by_session", "session_id", "number"),
+    Index("runs_by_session_name", "session_name", "number"),
     Index("runs_by_root", "root_run_id"),
     Index("runs_by_state", "state"),
     Index("runs_by_key", "idempotency_key", "owner", unique=True),
