@@ -95,10 +95,14 @@ def test_a_link_a_token_and_a_password_sign_in_for_as_long_as_they_hold(serve, v
     passed_on = secret_of(server.post("/v1/sign-in-links", None, owners).body["url"])
     _, second = sign_in(server, link=passed_on)
     assert who(server, owners) == who(server, second) == "owner"
+    unused = secret_of(server.post("/v1/sign-in-links").body["url"])
     server.kill()
     server.env["ROOST_OWNER_TOKEN"] = "another-owner-token"
     server.start()
     assert [who(server, held) for held in (owners, second, alices)] == [401, 401, "alice"]
+    assert sign_in(server, link=unused)[0].status == 401
+    joined = owners["Cookie"].partition("=")[2] + owners["X-CSRF-Token"] + TOKEN
+    assert who(server, {"Authorization": f"Bearer {joined}"}) == 401
 
 
 def test_with_no_provider_the_first_screen_sets_one_up(serve, visit, model):

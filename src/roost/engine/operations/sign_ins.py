@@ -13,7 +13,7 @@ from roost.engine.directory import Unauthorized
 from roost.engine.operations.base import Caller, operation
 from roost.engine.operations.credentials import LOGIN_SECONDS
 from roost.engine.parts import Parts
-from roost.identity.tokens import new_token
+from roost.identity.tokens import new_token, owner_token
 from roost.store import audit, tokens
 
 LINK_SECONDS = 15 * 60
@@ -29,19 +29,23 @@ class SignInLink(CamelRecord):
 async def create_sign_in_link(caller: Caller) -> SignInLink:
     """Make a link that signs one browser in as the caller, within 15 minutes."""
     secret, expiry = secrets.token_urlsafe(24), time.time() + LINK_SECONDS
-    token_id = caller.principal.token_id
-    await caller.parts.database.write(lambda c: tokens.add_link(c, secret, token_id, expiry))
+    token_id, stored = caller.principal.token_id, secret
+    if caller.principal.is_owner:
+        stored = _tied(secret, owner_token(caller.parts.home))
+    await caller.parts.database.write(lambda c: tokens.add_link(c, stored, token_id, expiry))
     public = caller.parts.configured.config.server.public_url
     page = f"{public.rstrip('/')}/" if public else ""
     return SignInLink.model_validate({"url": f"{page}#link={secret}", "expires_at": expiry})
 
 
-async def by_link(parts: Parts, secret: str, owner_token: str) -> str:
+async def by_link(parts: Parts, secret: str, own: str) -> str:
+    owners = _tied(secret, owner_token(parts.home))
+
     def use(connection: Connection) -> str:
-        link = tokens.take_link(connection, secret)
+        link = tokens.take_link(connection, owners) or tokens.take_link(connection, secret)
         if link is None:
             raise Unauthorized("this link was used or has expired. `roost web` gives another")
-        return _mint(connection, link.token_id, owner_token)
+        return _mint(connection, link.token_id, own)
 
     return await parts.directory.change(use)
 
@@ -56,7 +60,7 @@ async def by_token(parts: Parts, token: str, owner_tokens: list[str]) -> str:
 async def signed_in(parts: Parts, token: str, owner_tokens: list[str]) -> tuple[str, Principal]:
     """The token as the store knows it, and whose it is."""
     is_owners = token.startswith(OWNER)
-    for stored in [token + own for own in owner_tokens] if is_owners else [token]:
+    for stored in [_tied(token, own) for own in owner_tokens] if is_owners else [token]:
         try:
             return stored, await parts.directory.principal(stored)
         except Unauthorized:
@@ -64,16 +68,24 @@ async def signed_in(parts: Parts, token: str, owner_tokens: list[str]) -> tuple[
     raise Unauthorized("this sign-in has ended")
 
 
-def _mint(connection: Connection, parent_id: str | None, owner_token: str) -> str:
+def _tied(secret: str, own: str) -> str:
+    """What is stored for the owner depends on their token, so a new one ends it.
+
+    No header or proof can hold a line break, so knowing the old token does not help.
+    """
+    return f"{secret}\n{own}"
+
+
+def _mint(connection: Connection, parent_id: str | None, own: str) -> str:
     """With no parent, the proof was one of the owner's tokens that the store does not hold."""
     user, expiry = OWNER, time.time() + LOGIN_SECONDS
     if parent_id:
         parent = tokens.find(connection, parent_id)
         user, expiry = parent.user, min(expiry, parent.expires_at or expiry)
     token = stored = new_token()
-    if user == OWNER:  # What is stored depends on the owner's token, so a new one ends it.
+    if user == OWNER:
         token = OWNER + token
-        stored = token + owner_token
+        stored = _tied(token, own)
     facts = {"user": user, "label": "Sign-in", "parent_id": parent_id, "expires_at": expiry}
     row = tokens.add(connection, stored, by_password=False, **facts)
     audit.add(connection, user, "log_in", user, tokenId=row.id)
