@@ -24,7 +24,8 @@ def test_every_route_but_health_needs_a_token(serve):
         if server.request(method, re.sub("{.*?}", "a", path), None, {"Authorization": ""}).status
         != 401
     }
-    assert opened == {"/health", "/v1/health", "/v1/login", "/.well-known/did.json"}
+    documents = {"/.well-known/did.json", "/.well-known/agent-card.json"}
+    assert opened == {"/health", "/v1/health", "/ready", "/v1/login", *documents}
     assert status(server, Authorization="Bearer wrong") == 401
     assert status(server, Authorization="Bearer \xe9") == 401
     assert status(server, Authorization="Bearer ") == 401
