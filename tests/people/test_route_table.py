@@ -31,6 +31,7 @@ TABLE = {
     "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
+    "GET /v1/agents/{agent_id}/choices/{setting}":     (401, 401, 404, 403, 200, 200, 200),
     "POST /v1/agents/{agent_id}/runs":                 (401, 401, 404, 403, 200, 200, 200),
     "GET /v1/runs":                                    (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/runs/{run_id}":                           (401, 401, 404, 404, 404, 200, 200),
@@ -158,6 +159,9 @@ class Objects:
 
     def alias(self):
         return "team:a"  # With an inbox agent, the stream would never end.
+
+    def setting(self):
+        return "agent"
 
     def namespace(self):
         return "team"

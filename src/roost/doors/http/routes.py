@@ -38,6 +38,7 @@ from roost.store.pages import Page
 ROUTES: list[tuple[str, str, Operation, int]] = [
     ("GET", "/v1/agents", agents.list_agents, 200),
     ("GET", "/v1/agents/{agent_id}", agents.get_agent, 200),
+    ("GET", "/v1/agents/{agent_id}/choices/{setting}", chat.list_choices, 200),
     ("GET", "/v1/runs", runs.list_runs, 200),
     ("GET", "/v1/runs/{run_id}", runs.get_run, 200),
     ("GET", "/v1/runs/{run_id}/timeline", runs.get_timeline, 200),

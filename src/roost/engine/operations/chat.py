@@ -1,14 +1,16 @@
 """The slash commands, for a terminal or a page."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.run import MAX_MESSAGE_CHARACTERS, Session
 from roost.core.transcript import COMMAND, CommandReply
 from roost.engine import reach
+from roost.engine.chat.commands import COMMANDS
 from roost.engine.chat.conversation import MENU, Conversation
 from roost.engine.chat.opening import open_session
 from roost.engine.operations.base import Caller, operation
@@ -38,6 +40,25 @@ async def create_session(caller: Caller, agent_id: str) -> Session:
     """Open a session with no run yet. For an agent with a shared session, it is that one."""
     session_id = await open_session(caller, agent_id)
     return await caller.read(lambda c: sessions.view(c, session_id))
+
+
+@operation("reach", reads_only=True)
+async def list_choices(
+    caller: Caller,
+    agent_id: str,
+    setting: Literal["agent", "model", "mode", "effort", "permissions"],
+) -> Json:
+    """Show what that slash command would offer in a new session, without opening one."""
+    agent = reach.agent(caller.parts, caller.principal, agent_id, "member").agent
+    unopened = Session.model_construct(
+        agent_id=agent.address,
+        namespace=agent.namespace,
+        runtime=agent.runtime_name,
+        model=agent.model,
+        choices={},
+    )
+    letter = await COMMANDS[setting](caller, unopened, "")
+    return {"text": letter.text, "choices": [choice._asdict() for choice in letter.choices]}
 
 
 @operation("reach", reads_only=True)

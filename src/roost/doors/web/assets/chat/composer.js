@@ -62,7 +62,7 @@ export function composer({ agentId, session, signal, onSent }) {
     const { text: message, files: sent, key } = draft;
     const clear = () => change(draft.text.startsWith(message) ? draft.text.slice(message.length) : draft.text, draft.files.filter((file) => !sent.includes(file)));
     const name = message.trim().match(/^\/(\w+)(\s|$)/)?.[1];
-    if (!sent.length && commands?.some((command) => command.name === name)) return run(message, clear);
+    if (!sent.length && commands?.some((command) => command.name === name)) return run(message.trim(), clear);
     const body = { message: message.trim() || `Attached: ${sent.map((file) => file.name).join(", ")}`, sessionId, background: true };
     const started = await post(path`v1/agents/${agentId}/runs`, { ...body, attachments: await draft.attachments() }, { "Idempotency-Key": key });
     clear();
@@ -71,9 +71,15 @@ export function composer({ agentId, session, signal, onSent }) {
     enter((sessionId = started.sessionId));
   }
 
-  async function run(command, onAccepted) {
+  async function replyTo(command) {
+    // Only looking at a picker opens no session.
+    if (!sessionId && command in SETTINGS) return get(path`v1/agents/${agentId}/choices/${command.slice(1)}`);
     sessionId ??= (await post("v1/sessions", { agentId })).id;
-    const reply = await post(path`v1/sessions/${sessionId}/commands`, { text: command });
+    return post(path`v1/sessions/${sessionId}/commands`, { text: command });
+  }
+
+  async function run(command, onAccepted) {
+    const reply = await replyTo(command);
     onAccepted?.();
     if (reply.draft) change(reply.draft);
     const choices = reply.choices.map(({ label, command }) => {
@@ -86,7 +92,7 @@ export function composer({ agentId, session, signal, onSent }) {
     show(reply.text, code, choices, isPicker && working && h("small", "A change stops the run that is under way."));
     panel.classList.toggle("picker", isPicker);
     (choices.find((choice) => choice.querySelector(".icon")) ?? choices[0] ?? text).focus();
-    if (reply.sessionId !== sessionId || (!session && command.trim().includes(" "))) enter(reply.sessionId);
+    if (reply.sessionId !== sessionId || (!session && command.includes(" "))) enter(reply.sessionId);
   }
 
   async function pick(command) {
