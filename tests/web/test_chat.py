@@ -45,6 +45,10 @@ def test_a_chat_with_tools_approvals_files_and_other_people(serve, visit, model,
     page = visit(server, "/chat", permissions=["clipboard-read", "clipboard-write"])
     log, card = page.get_by_role("log"), page.locator(".approval")
 
+    page.get_by_label("Model:").click()
+    expect(page.locator(".option").first).to_have_text("claude-haiku-4-5")
+    assert server.get("/v1/sessions") == []
+    page.keyboard.press("Escape")
     page.get_by_role("radiogroup").get_by_text("coder").click()
     send(page, "[[say **Bold**\n\n```python\nprint('hi')\n```]]")
     expect(log.locator("strong")).to_have_text("Bold")
@@ -103,7 +107,7 @@ def test_a_chat_with_tools_approvals_files_and_other_people(serve, visit, model,
     phone = visit(server, "/approvals", **PHONE)
     expect(phone.locator(".approval pre")).to_have_text("echo safe #U+202E; rmU+200B x")
     phone.get_by_label("Reason").fill("it hides something")
-    press(phone, "Refuse")
+    press(phone, "Deny")
     expect(phone.get_by_text("Nothing waits on you")).to_be_visible()
     assert "it hides something" in server.wait(run)["text"]
     expect(log.locator(".call").last).to_contain_text("Refused")

@@ -232,4 +232,4 @@ def test_a_member_sees_only_their_own_and_is_offered_only_what_they_may_do(serve
     expect(page.locator("main button")).to_have_count(0)
     assert not visit.complaints
     visit.tolerate("status of 404")
-    show(page, f"/runs/{others['runId']}", "Not found")
+    show(page, f"/runs/{others['runId']}", "Run not found")

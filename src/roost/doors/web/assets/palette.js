@@ -65,8 +65,8 @@ export function openPalette(places) {
   draw();
   Promise.all([get("v1/agents"), get("v1/sessions")]).then(([agents, sessions]) => {
     entries.push(
-      ...agents.map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }) })),
-      ...sessions.map(({ id, summary, agentId }) => ({ label: summary, icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
+      ...agents.map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }), hint: id !== name && h("small", id) })),
+      ...sessions.map(({ id, summary, agentId }) => ({ label: summary || "New chat", icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
     draw();
   }, unlessExpected);
 }

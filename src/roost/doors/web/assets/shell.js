@@ -9,6 +9,7 @@ import { pending, watchPending } from "./lib/pending.js";
 import { currentPath, router, start } from "./lib/router.js";
 import { avatar, button } from "./lib/ui.js";
 import { listenForKeys, openPalette } from "./palette.js";
+import { ROUTES } from "./views/index.js";
 
 // `key` follows G. The first four are also a phone's tabs.
 const PLACES = [
@@ -53,7 +54,7 @@ export async function showShell(me, canSignOut) {
   setInterval(() => document.querySelectorAll("time[datetime]").forEach((time) => fill(time, relative(time.dateTime))), 20_000);
   listenForKeys(PLACES);
   watchPending();
-  await start(outlet, me);
+  await start(ROUTES, outlet, me);
 }
 
 function sidebar(me, canSignOut) {
@@ -89,6 +90,7 @@ function themeButton() {
 function mark() {
   const here = `/${currentPath().split("/")[1]}`;
   for (const link of document.querySelectorAll("[data-place]")) link.ariaCurrent = link.dataset.place === here ? "page" : null;
+  document.querySelector(".tab-bar button").ariaCurrent = document.querySelector(".tab-bar a[aria-current]") ? null : "true";
   const waiting = pending.items.length ? `${pending.items.length}${pending.hasMore ? "+" : ""}` : "";
   for (const count of document.querySelectorAll("[data-place] .count")) fill(count, waiting);
   const heading = document.querySelector(".outlet h1")?.textContent;

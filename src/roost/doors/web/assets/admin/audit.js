@@ -16,7 +16,7 @@ function details(entry) {
 const COLUMNS = [
   { title: "When", class: "muted", cell: (entry) => time(entry.at) },
   { title: "Who", class: "wide name", cell: (entry) => who(entry.actor) },
-  { title: "Did", class: "grow-on-phone", cell: (entry) => [act(entry), h("small.underneath", `${entry.actor} · ${entry.subject}`)] },
+  { title: "Did", class: "grow-on-phone", cell: (entry) => [act(entry), h("small.underneath", `${entry.actor} · ${entry.subject} `, details(entry))] },
   { title: "To", class: "wide name", cell: (entry) => h("div.truncate", { title: entry.subject }, entry.subject) },
   { title: "Namespace", class: "wide muted", cell: (entry) => entry.namespace },
   { title: "Details", class: "grow wide faint", cell: details },

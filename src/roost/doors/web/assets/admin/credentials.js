@@ -39,7 +39,10 @@ async function newToken() {
     field("For", select(null, Object.keys(holders), { onchange: ({ target }) => fill(holder, holders[target.value]) })),
     holder,
     h("div.pair", field("Label", input("label", { maxlength: 200, placeholder: "Optional" })), field("Expires", select("expiresInSeconds", LIFETIMES))));
-  if (made) dialog(`The token of ${made.user ?? made.host}`, notice("warn", "Copy it now. It is not shown again."), codeBlock(made.token));
+  if (!made) return;
+  const hub = new URL(".", location).href.slice(0, -1);
+  dialog(`The token of ${made.user ?? made.host}`, notice("warn", "Copy it now. It is not shown again."), codeBlock(made.token),
+    made.host && codeBlock(`roost join --hub ${hub}`, "On the host, with the token in ROOST_TOKEN"));
 }
 
 export async function secrets({ me, query, signal }) {

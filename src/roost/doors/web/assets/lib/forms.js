@@ -25,7 +25,10 @@ export function form({ submit, kind = "primary", onsubmit, actions }, ...fields)
     event.preventDefault();
     fill(problem);
     const values = Object.fromEntries(new FormData(event.target));
-    await whileBusy(go, () => onsubmit(values)).catch((error) => fill(problem, notice("danger", error.message)));
+    await whileBusy(go, () => onsubmit(values)).catch((error) => {
+      fill(problem, notice("danger", error.message));
+      go.scrollIntoView({ block: "nearest" });
+    });
   };
   return h("form.form", { onsubmit: send }, fields, problem, h("div.form-actions", actions, go));
 }

@@ -1,4 +1,4 @@
-// Each address after the # has a module in views/. Its default export takes
+// Each address after the # has a view, a function that takes
 // {params, query, me, signal} and gives an element. The signal aborts when the person leaves.
 
 import { path, withQuery } from "./api.js";
@@ -6,27 +6,9 @@ import { fill } from "./dom.js";
 import { unlessExpected } from "./live.js";
 import { empty, failure, page } from "./ui.js";
 
-const ROUTES = {
-  "/": "overview",
-  "/chat": "chat",
-  "/chat/:id": "chat",
-  "/approvals": "approvals",
-  "/runs": "runs",
-  "/runs/:id": "run",
-  "/sessions": "sessions",
-  "/sessions/:id": "session",
-  "/messages": "messages",
-  "/schedules": "schedules",
-  "/packages": "packages",
-  "/packages/:name": "packages",
-  "/admin": "admin",
-  "/admin/:tab": "admin",
-  "/setup": "setup",
-};
-
 /** Says "shown" when a view is in place. */
 export const router = new EventTarget();
-let outlet, me, visit;
+let routes, outlet, me, visit;
 
 /** href`/runs/${id}` */
 export const href = (...template) => `#${path(...template)}`;
@@ -42,8 +24,8 @@ export function setQuery(query) {
   history.replaceState(null, "", withQuery(`#${currentPath()}`, query));
 }
 
-export function start(element, user) {
-  [outlet, me] = [element, user];
+export function start(views, element, user) {
+  [routes, outlet, me] = [views, element, user];
   addEventListener("hashchange", refresh);
   return refresh();
 }
@@ -64,12 +46,12 @@ export async function refresh() {
 }
 
 async function load(signal) {
-  for (const [pattern, name] of Object.entries(ROUTES)) {
+  for (const [pattern, view] of Object.entries(routes)) {
     const found = currentPath().match(`^${pattern.replace(/:(\w+)/, "(?<$1>[^/]+)")}$`);
     if (!found) continue;
     const params = Object.fromEntries(Object.entries(found.groups ?? {}).map(([key, value]) => [key, decodeURIComponent(value)]));
     const query = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
-    return (await import(`../views/${name}.js`)).default({ params, query, me, signal });
+    return view({ params, query, me, signal });
   }
   return page({ title: "Not found" }, empty("search", "There is no such page", "Check the address, or pick a page from the menu."));
 }

@@ -16,7 +16,7 @@ export function page({ title, crumbs = [], actions, narrow }, ...children) {
   const trail = crumbs.map(([label, href]) => [h("a", { href }, label), icon("right")]);
   return h("div.page",
     h("header.page-bar", h("div.crumbs", trail, h("h1", title)), h("div.row", actions)),
-    h("div.page-scroll", h("div.page-body", { class: narrow && "narrow" }, children)));
+    h("div.page-scroll", { tabindex: -1 }, h("div.page-body", { class: narrow && "narrow" }, children)));
 }
 
 export function section(title, { actions, note } = {}, ...children) {
@@ -69,7 +69,7 @@ export function time(when) {
 
 /**
  * Columns are {title, cell(row), class}. The classes are `number`, `grow` (takes the spare width,
- * and is cut short) and `wide` (left out on a phone). `href(row)` makes each row a link.
+ * and is cut short) and `wide` (left out in a narrow window). `href(row)` makes each row a link.
  */
 export function table(columns, rows, { href } = {}) {
   const line = (row) => h("tr", { class: href && "linked" }, columns.map((column, index) => {
@@ -105,7 +105,12 @@ export function tabs(links, currentHref) {
 
 export function notice(tone, ...children) {
   const name = { warn: "alert", danger: "alert", ok: "check" }[tone] ?? "info";
-  return h("div.notice", { class: tone }, icon(name), h("div", children));
+  return h("div.notice", { class: tone }, icon(name), h("div", children.map(withCode)));
+}
+
+/** The server's messages put names and commands between backticks. */
+function withCode(text) {
+  return typeof text === "string" ? text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part)) : text;
 }
 
 export function empty(iconName, title, text, ...actions) {
@@ -113,8 +118,9 @@ export function empty(iconName, title, text, ...actions) {
 }
 
 export function failure(error, retry) {
-  const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "That did not load";
-  return empty("alert", title, error.message, retry && button("Try again", { icon: "retry", onclick: retry }));
+  if (error.status === 404) return empty("search", error.message, "It is gone, the address is wrong, or your role does not reach it.");
+  if (error.status === 403) return empty("admin", "Not allowed", error.message);
+  return empty("alert", "That did not load", error.message, button("Try again", { icon: "retry", onclick: retry }));
 }
 
 export function copyButton(text, label = "Copy") {

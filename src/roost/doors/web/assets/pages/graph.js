@@ -8,6 +8,7 @@ import { fitted } from "./parts.js";
 const NODE = { height: 32, narrowest: 92, widest: 132, gap: 12 };
 const ROW = 92;
 const MAX_UNUSED = 24;
+const MAX_BESIDE_CHART = 4;
 
 export function graph(delegations, agents) {
   const used = delegations.filter(({ runs }) => runs);
@@ -16,7 +17,9 @@ export function graph(delegations, agents) {
   const edges = (isCrowded ? used : delegations).map((edge) => ({ ...edge, from: edge.fromAgentId, to: edge.toAgentId }));
   const rows = inRows(edges);
   const key = h("div.legend", h("span", h("i.line"), "Runs done for the sender"), !isCrowded && h("span", h("i.line.unused"), "Allowed, not used"));
-  return [fitted("graph", (width) => draw(rows, edges, agents, width)), key];
+  const drawing = fitted("graph", (width) => draw(rows, edges, agents, width));
+  drawing.classList.toggle("broad", rows.some((row) => row.length > MAX_BESIDE_CHART));
+  return [drawing, key];
 }
 
 /** By distance from an agent that nobody sends to. In a circle, the busiest sender stands in for it. */
@@ -39,12 +42,12 @@ function inRows(edges) {
 }
 
 /** Each agent goes as near as it can to below its senders, so that few lines cross. */
-function arrange(rows, edges, width, pitch) {
+function arrange(rows, edges, width, pitch, middle) {
   const spots = new Map();
   const mean = (numbers) => numbers.reduce((a, b) => a + b) / numbers.length;
   rows.forEach((row, depth) => {
     const senders = (id) => edges.filter((edge) => edge.to === id && spots.has(edge.from)).map((edge) => spots.get(edge.from).x);
-    const wishes = row.map((id) => ({ id, x: senders(id).length ? mean(senders(id)) : width / 2 })).sort((a, b) => a.x - b.x);
+    const wishes = row.map((id) => ({ id, x: senders(id).length ? mean(senders(id)) : middle })).sort((a, b) => a.x - b.x);
     // Neighbours that would overlap form a block, which is centred on their wishes.
     const blocks = [];
     const left = (block) => Math.max(pitch / 2, Math.min(width - (block.length - 0.5) * pitch, mean(block.map(({ x }, index) => x - index * pitch))));
@@ -60,9 +63,10 @@ function arrange(rows, edges, width, pitch) {
 
 function draw(rows, edges, agents, room) {
   const most = Math.max(...rows.map((row) => row.length));
-  const width = Math.max(room, most * (NODE.narrowest + NODE.gap));
+  const width = Math.max(room, most * ((most > MAX_BESIDE_CHART ? NODE.widest : NODE.narrowest) + NODE.gap));
   const size = Math.min(NODE.widest, width / most - NODE.gap);
-  const spots = arrange(rows, edges, width, width / most);
+  // The top row starts in view, however far the rest scrolls.
+  const spots = arrange(rows, edges, width, width / most, room / 2);
   const routes = edges.map((edge) => ({ ...edge, ...route(spots.get(edge.from), spots.get(edge.to), size) }));
   const height = Math.max(2 + (rows.length - 1) * ROW + NODE.height, ...routes.map(({ y }) => y + 10)) + 2;
   const lines = routes.map(line);

@@ -39,14 +39,14 @@ export function approvalCard(approval, asker, context) {
 }
 
 function permission({ toolName, input: given }, decide) {
-  const reason = input("reason", { placeholder: "Reason, if you refuse", "aria-label": "Reason, if you refuse" });
+  const reason = input("reason", { placeholder: "Reason, if you deny it", "aria-label": "Reason, if you deny it" });
   const always = `Stop asking about ${toolName} in this session, whatever its arguments`;
   // Blank lines can push the start of a command out of sight, while the buttons stay in it.
   const lines = String(given.command).split("\n").length;
   const length = lines > LONG_LINES && notice("warn", `This command has ${plural(lines, "line")}. Read it from the top.`);
   return h("fieldset", inFull(given), length, h("footer", reason,
-    button("Refuse", { onclick: () => decide("deny", reason.value) }),
-    button("Always allow", { title: always, onclick: () => decide("allow_always") }),
+    button("Deny", { onclick: () => decide("deny", reason.value) }),
+    button("Allow for this session", { title: always, onclick: () => decide("allow_always") }),
     button("Allow", { kind: "primary", onclick: () => decide("allow_once") })));
 }
 

@@ -92,7 +92,7 @@ async function opening(wanted, me, signal) {
   const cards = ready.map((agent) => h("label.choice.agent-choice",
     h("input", { type: "radio", name: "agent", checked: agent === first, onchange: () => pick(agent) }),
     avatar(agent.id),
-    h("span.stack", h("b.truncate", agent.name), h("small.truncate", agent.description || [agent.runtime, agent.model].filter(Boolean).join(" · "))),
+    h("span.stack", h("b.truncate", agent.name, agent.namespace !== "default" && h("small", ` in ${agent.namespace}`)), h("small.truncate", agent.description || [agent.runtime, agent.model].filter(Boolean).join(" · "))),
     agent.presence === "offline" && badge("Offline")));
   return frame(
     h("div.stack", heading, slot),

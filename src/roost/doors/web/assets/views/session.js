@@ -15,7 +15,7 @@ export default async function session({ params: { id }, me, signal }) {
     "Delete", () => remove(url).then(() => go("/sessions")));
   const actions = [
     has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
-    has(me, "member", namespace) && button("Continue in chat", { kind: "primary", href: href`/chat/${id}` }),
+    has(me, "member", namespace) && button(h("span", "Continue", h("span.wide", " in chat")), { kind: "primary", href: href`/chat/${id}` }),
   ];
   const about = h("div.card", facts([
     ["Agent", who(found.agentId)], ["Owner", who(owner)], ["Runtime", found.runtime], ["Model", found.model],

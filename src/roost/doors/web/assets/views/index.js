@@ -1,0 +1,32 @@
+// All are loaded at the start, so that no outage or upgrade of the server finds the page half loaded.
+
+import admin from "./admin.js";
+import approvals from "./approvals.js";
+import chat from "./chat.js";
+import messages from "./messages.js";
+import overview from "./overview.js";
+import packages from "./packages.js";
+import run from "./run.js";
+import runs from "./runs.js";
+import schedules from "./schedules.js";
+import session from "./session.js";
+import sessions from "./sessions.js";
+import setup from "./setup.js";
+
+export const ROUTES = {
+  "/": overview,
+  "/chat": chat,
+  "/chat/:id": chat,
+  "/approvals": approvals,
+  "/runs": runs,
+  "/runs/:id": run,
+  "/sessions": sessions,
+  "/sessions/:id": session,
+  "/messages": messages,
+  "/schedules": schedules,
+  "/packages": packages,
+  "/packages/:name": packages,
+  "/admin": admin,
+  "/admin/:tab": admin,
+  "/setup": setup,
+};
