@@ -168,6 +168,15 @@ def test_the_owner_administers_people_secrets_and_schedules(server, page, tab):
     expect(row(page, "laptop")).to_have_count(0)
     assert editor.request("GET", "/v1/me").status == 401
 
+    press(page, "New token")
+    page.get_by_role("dialog").get_by_role("combobox").first.select_option("A host")
+    submit(page, "Create", host="builder")
+    expect(page.get_by_role("dialog")).to_contain_text(f"roost join --hub {server.url}")
+    show(page, "/", "Overview")
+    press(page, "Forget builder")
+    submit(page, "Forget")
+    expect(row(page, "builder")).to_have_count(0)
+
     show(page, "/admin/secrets", "Secrets")
     tab[0].tolerate("/secrets/API_KEY")
     press(page, "New secret")

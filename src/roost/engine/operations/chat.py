@@ -1,6 +1,7 @@
 """The slash commands, for a terminal or a page."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -50,12 +51,20 @@ async def list_choices(
 ) -> Json:
     """Show what that slash command would offer in a new session, without opening one."""
     agent = reach.agent(caller.parts, caller.principal, agent_id, "member").agent
-    unopened = Session.model_construct(
+    now = datetime.now(UTC)
+    unopened = Session(
+        id="",
+        owner=caller.principal.name,
+        summary="",
+        cwd="",
         agent_id=agent.address,
         namespace=agent.namespace,
         runtime=agent.runtime_name,
         model=agent.model,
         choices={},
+        message_count=0,
+        created_at=now,
+        updated_at=now,
     )
     letter = await COMMANDS[setting](caller, unopened, "")
     return {"text": letter.text, "choices": [choice._asdict() for choice in letter.choices]}
