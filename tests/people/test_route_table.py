@@ -205,7 +205,7 @@ class Objects:
 
 class MadeUp:
     def __getitem__(self, name):
-        return "nonesuch"
+        return "agent" if name == "setting" else "nonesuch"
 
 
 def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
