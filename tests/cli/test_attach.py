@@ -62,7 +62,7 @@ def test_people_share_a_session_with_other_doors(serve, attach, terminal, tmp_pa
     run = bob.submit("a", call("Bash", command="touch made") + "[[say **for bob**]]")
     for shown in (mine, bobs):
         shown.expect("command: touch made")
-    assert "▌ bob" in mine.text
+    mine.expect("▌ bob")
     mine.type("\ty\ta\t\r1\x1b[200~\t\rtyped\x1b[201~")
     mine.expect("typed")
     assert "› halfya1" in mine.text and server.wait(run)["state"] == "waiting"  # noqa: RUF001
@@ -80,7 +80,7 @@ def test_people_share_a_session_with_other_doors(serve, attach, terminal, tmp_pa
     question = call("AskUserQuestion", question="Which?", options=["tea"])
     task = server.submit("lead", call("send_task", alias="a", task=question))
     mine.expect("Write an answer")
-    assert "▌ agent:lead" in mine.text
+    mine.expect("▌ agent:lead")
     mine.type(f"\t{UP}{UP}\rmilk\r")
     mine.expect("result: milk")
     assert "result: milk" in server.wait(task)["text"] and "halfya1" in mine.text
@@ -112,7 +112,7 @@ def test_people_share_a_session_with_other_doors(serve, attach, terminal, tmp_pa
     again = attach(run["sessionId"], "command: true")
     again.type(ESCAPE)
     again.expect("▌ lines")
-    assert "The run was cancelled." in again.text
+    again.expect("The run was cancelled.")
 
     again.type("[[stream 600 200]]\r")
     again.expect("w1 ")
