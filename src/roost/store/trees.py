@@ -89,13 +89,14 @@ def newest_tasks(
 
 def of_session(connection: Connection, session_id: str) -> tuple[float, int, bool]:
     """USD, tokens and whether a call had no price, for its runs and the trees that they began."""
-    own = select(runs.c.id).filter_by(session_id=session_id)
-    # With OR in place of the union, PostgreSQL reads every run.
-    counted = own.union(select(runs.c.id).where(runs.c.root_run_id.in_(own)))
-    query = select(
-        func.sum(runs.c.spent_usd),
-        func.sum(runs.c.spent_tokens),
-        func.count().filter(runs.c.unpriced),
+    is_own, amounts = (
+        runs.c.session_id == session_id,
+        runs.c["spent_usd", "spent_tokens", "unpriced"],
     )
-    row = connection.execute(query.where(runs.c.id.in_(counted))).one()
+    roots = select(runs.c.id).where(is_own, runs.c.has_children)
+    tasks = select(*amounts).where(runs.c.root_run_id.in_(roots), ~is_own)
+    # With OR in place of the union, PostgreSQL reads every run.
+    usd, tokens, unpriced = select(*amounts).where(is_own).union_all(tasks).subquery().c
+    query = select(func.sum(usd), func.sum(tokens), func.count().filter(unpriced))
+    row = connection.execute(query).one()
     return row[0] or 0, row[1] or 0, bool(row[2])
