@@ -45,6 +45,7 @@ def test_a_hosts_agent_runs_there_and_keeps_its_session(hub, box):
     assert (shown["host"], shown["runtime"], shown["presence"]) == ("box", "builtin", "idle")
     assert shown["sandboxed"] is False
     assert "box" in hub.roost("hosts").stdout
+    assert "database" not in box.output
 
 
 def test_a_long_message_crosses_in_pieces(hub, box):

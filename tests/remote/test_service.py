@@ -33,7 +33,18 @@ def install(folder, *arguments, **env):
 
 
 def test_the_unit_for_the_server_spares_its_host_and_holds_no_key(folder):
-    said = install(folder, "serve", "--port", "3100", "--manager", "systemd")
+    config = json.loads((folder / "agents.yaml").read_text())
+    config |= {"database": "${DATABASE_URL}", "auth": {"apiKey": "${SECOND_TOKEN}"}}
+    (folder / "agents.yaml").write_text(json.dumps(config))
+    needed = {
+        "DATABASE_URL": "postgresql://127.0.0.1/roost",
+        "SECOND_TOKEN": "a-second-token-for-the-owner",
+        "ROOST_TAKEOVER_SECONDS": "9",
+        "OTEL_SERVICE_NAME": "shop",
+    }
+    said = install(folder, "serve", "--port", "3100", "--manager", "systemd", **needed)
+    kept = (Path(os.environ["ROOST_HOME"]) / "services" / "roost-serve.env").read_text()
+    assert [name for name in needed if name not in kept] == []
     assert "systemctl --user enable --now roost-serve" in said
     unit = Path.home() / ".config/systemd/user/roost-serve.service"
     lines = unit.read_text().splitlines()

@@ -43,7 +43,7 @@ from roost.sandbox.launcher import Launcher
 logger = logging.getLogger(__name__)
 # A service manager must not start it again, or two copies would take turns for ever.
 DISMISSED = 3
-SERVERS_OWN = ("server", "database", "schedules", "webhooks", "channels")
+SERVERS_OWN = ("server", "database", "tracing", "retention", "schedules", "webhooks", "channels")
 REPLACED = "A newer `roost join` with this token has started on this machine, so this one stops."
 
 

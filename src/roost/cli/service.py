@@ -2,6 +2,7 @@
 
 import os
 import plistlib
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from roost.cli.output import out, say
 from roost.config.endpoints import OPENAGENT_KEYS
 from roost.config.home import roost_home
 from roost.config.presets import PRESETS
-from roost.config.variables import references
 from roost.core.config import ResolvedConfig
 from roost.core.errors import RoostError
 from roost.identity.files import write_private
@@ -25,7 +25,8 @@ SETTINGS = (
     "OPENAGENT_HTTP_API_KEY",
     "SEARXNG_URL",
     "BRAVE_API_KEY",
-    "ROOST_LEASE_SECONDS",
+    "ROOST_AGENT_SANDBOX",
+    "FORWARDED_ALLOW_IPS",
     "CODEX_HOME",
     "CLAUDE_CONFIG_DIR",
     "SSL_CERT_FILE",
@@ -34,6 +35,7 @@ SETTINGS = (
     "NO_PROXY",
     "no_proxy",
 )
+TUNING = re.compile(r"ROOST_\w+_SECONDS|OTEL_\w+", re.ASCII)
 # Both managers start this, which reads the variables: a unit is no place for a secret.
 READ_AND_RUN = 'set -a && . "$1" && shift && exec "$@"'
 
@@ -47,8 +49,8 @@ class Service:
 
 def variables_of(resolved: ResolvedConfig, *more: str) -> dict[str, str]:
     """Those of this shell that the configuration needs, since a service gets none of them."""
-    names = dict.fromkeys(["PATH", *SETTINGS, *_of_providers(), *more])
-    names |= dict.fromkeys(references(resolved.config, "variable"))
+    names = ["PATH", *SETTINGS, *_of_providers(), *more, *resolved.variables]
+    names += filter(TUNING.fullmatch, os.environ)
     found = {name: os.environ[name] for name in names if name in os.environ}
     return found | {"ROOST_HOME": str(roost_home())}
 

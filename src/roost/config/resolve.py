@@ -12,7 +12,7 @@ from roost.config.faults import Fault, Source, Unavailable, printable, suggest
 from roost.config.home import roost_home
 from roost.config.presets import PRESETS
 from roost.config.programs import program_of
-from roost.config.variables import Scope, expand, expand_settings, variable
+from roost.config.variables import Scope, expand, expand_settings, references, variable
 from roost.core.a2a import A2A
 from roost.core.agent import INBOX, RUNTIME_ALIASES, RUNTIMES, Agent, Launch, McpServer, WebSearch
 from roost.core.base import Json
@@ -35,13 +35,15 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
     stamps = {path: files.stamp(path) for path in read}
     agents = {agent.address: _agent(agent, config, folder, {}) for agent in config.agents}
     faults = list(_unmetered(config, agents))
+    named = list(references(config, "variable"))  # Before the next two are filled in.
     try:
         key = variable("OPENAGENT_HTTP_API_KEY") or expand(config.auth.api_key or "").strip()
         config = config.model_copy(update={"auth": Auth(api_key=key or None)})
     except Unavailable as error:
         faults.append(Fault(("auth", "apiKey"), str(error)))
     try:
-        config = config.model_copy(update={"database": _database(config.database)})
+        if config.database is not None:  # A copy would count as having the setting.
+            config = config.model_copy(update={"database": _database(config.database)})
     except Unavailable as error:
         faults.append(Fault(("database",), str(error)))
     if faults:
@@ -57,12 +59,10 @@ def resolve(config: Config, folder: Path, source: Source | None = None) -> Resol
         if agent.model and (model := _model(agent)) != agent.model
     ]
     hidden = files.hidden(folder, filter(None, [source.path, *read]))
-    return ResolvedConfig(config, agents, source.path, hidden, notes, stamps, folder)
+    return ResolvedConfig(config, agents, source.path, hidden, notes, stamps, folder, named)
 
 
-def _database(written: str | None) -> str | None:
-    if written is None:
-        return None
+def _database(written: str) -> str:
     url = expand(written).strip()
     if not url.startswith(("postgresql://", "postgres://")):
         raise Unavailable("must start with postgresql://. Remove it to use SQLite in ROOST_HOME.")

@@ -152,6 +152,8 @@ class ResolvedConfig:
     """The YAML and prompt files, each as it stood just before it was read."""
     folder: Path = Path()
     """Where its relative paths start."""
+    variables: list[str] = field(default_factory=list)
+    """Each NAME of a ${NAME} in it."""
     secrets: SecretValues = field(default_factory=dict, repr=False)
     """What ${secret:NAME} was filled in from."""
     is_starter: bool = False
