@@ -62,6 +62,11 @@ def test_an_empty_setting_takes_its_default(loaded):
     assert (agent.mcp_servers, agent.turn_limit) == ({}, 10)
 
 
+def test_null_turns_the_merging_of_deltas_off(loaded):
+    config = loaded("retention: {deltasDays: null}\n" + agent_with("maxTurns: 3")).config
+    assert config.retention.deltas_days is None
+
+
 @pytest.mark.parametrize(
     ("line", "advice"),
     [

@@ -16,6 +16,7 @@ from roost.core.config import Config
 
 # For these, nothing could mean either "all" or "none".
 NEVER_EMPTY = ("tools", "skills")
+NULL_MEANS_NEVER = {"deltasDays"}  # Any other null stands for the default.
 EXPECTED = {
     "string_type": "must be text. Put it in quotes.",
     "bool_type": "must be true or false, without quotes.",
@@ -85,7 +86,7 @@ def _tidy_settings(data: dict[str, Any], model: type[Settings], place: Place) ->
         if key not in known:
             del data[key]
             yield _unknown(key, model, place)
-        elif value is None:
+        elif value is None and key not in NULL_MEANS_NEVER:
             del data[key]
             if key in NEVER_EMPTY:
                 yield Fault((*place, key), "empty. Write [] for none, or remove the line for all.")
