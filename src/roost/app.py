@@ -170,7 +170,7 @@ class Node:
             parts.after_end.append(partial(inbox_messages.after_end, parts))
             parts.after_end.append(partial(scheduler.note_end, parts))
             if tracing := self.resolved.config.tracing:
-                tracer = _tracer(parts, tracing.endpoint)
+                tracer = load_tracer()(parts, tracing.endpoint)
                 parts.after_end.append(tracer.after_end)
                 stack.push_async_callback(tracer.close)
             stack.callback(self._set_engine, None)
@@ -265,13 +265,13 @@ class Node:
             yield
 
 
-def _tracer(parts: Parts, endpoint: str) -> "Tracer":
+def load_tracer() -> "type[Tracer]":
     try:
         from roost.engine.tracer import Tracer
     except ModuleNotFoundError:
         message = "`tracing` needs OpenTelemetry. Install it with: pip install 'roost[otel]'"
         raise RoostError(message, "missing_extra") from None
-    return Tracer(parts, endpoint)
+    return Tracer
 
 
 def _once_per_cluster(engine: Engine) -> list[Duty]:

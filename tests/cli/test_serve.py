@@ -30,10 +30,11 @@ def test_no_auth_with_any_origin_is_warned_of(serve):
 
 
 def test_status_and_stop(serve):
-    server = serve(A)
+    server = serve(A, {"id": "broken", "cwd": "gone"})
     server.approval(server.submit("a", call("Bash", command="true")))
     assert json.loads(roost("status", "--json").stdout)["pid"] == server.process.pid
-    assert "1 waiting" in roost("status").stdout
+    shown = roost("status").stdout
+    assert "1 waiting" in shown and "1 ready, 1 unavailable" in shown
     assert "Another Roost" in roost("serve", "-p", "0", code=1).stderr
     roost("stop")
     assert server.process.poll() == 0

@@ -1,6 +1,7 @@
 import io
 import json
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -90,9 +91,10 @@ def test_init_offers_only_providers_that_fit_and_says_what_is_still_missing(answ
 
 @pytest.fixture
 def examine(folder, capsys, model):
-    def examine(entry=None, port=0, **agent):
+    def examine(entry=None, port=0, tracing=None, **agent):
         written = {
             "server": {"port": port},
+            "tracing": tracing,
             "providers": {"w": entry or model.provider()},
             "agents": [{"id": "a", "provider": "w", **agent}],
         }
@@ -179,6 +181,11 @@ def test_doctor_finds_a_provider_that_is_down_and_a_port_that_is_taken(examine):
 )
 def test_doctor_says_how_to_mend_an_agent(examine, agent, remedy):
     assert remedy in examine(**agent)[0]
+
+
+def test_doctor_names_the_extra_that_tracing_needs(examine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "roost.engine.tracer", None)  # Its import now fails.
+    assert "roost[otel]" in examine(tracing={"endpoint": "http://127.0.0.1:4318/v1/traces"})[0]
 
 
 def test_doctor_passes_a_signed_in_coding_agent_and_says_what_lapses(examine):

@@ -45,9 +45,16 @@ async def test_an_edit_that_would_stop_an_agent_waits_for_the_missing_file(outco
 
 
 async def test_a_change_that_needs_a_restart_says_so_until_it_is_undone(outcomes, folder):
-    (folder / "agents.yaml").write_text(YAML + "server: {port: 4000}\ncors: {}")
-    port, cors = (await outcomes.get()).notes
-    assert "server.port" in port and "cors" in cors and "restarts" in cors
+    edits = {
+        "server": "{port: 4000}",
+        "cors": "{}",
+        "database": "postgresql://127.0.0.1/roost",
+        "logging": "{format: json}",
+        "tracing": "{endpoint: 'http://127.0.0.1:4318/v1/traces'}",
+    }
+    (folder / "agents.yaml").write_text(YAML + "".join(f"{k}: {v}\n" for k, v in edits.items()))
+    for name, note in zip(edits, (await outcomes.get()).notes, strict=True):
+        assert name in note and "restarts" in note
     (folder / "agents.yaml").write_text(YAML)
     assert (await outcomes.get()).notes == []
 

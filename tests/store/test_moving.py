@@ -36,6 +36,7 @@ def test_a_node_moves_whole_and_comes_back_from_a_backup(serve, model, postgres_
     execute(None, postgres_url, "DROP TABLE theirs")
     moved = roost("migrate-db")
     assert ("Runs: 2." in moved.stdout, moved.stderr) == (True, "")
+    assert "already in PostgreSQL" in roost("migrate-db", code=1).stderr
     assert "need a server" in roost("run", "hi", code=1).stderr
 
     server.start()

@@ -20,6 +20,7 @@ from rich.text import Text
 from sqlalchemy.exc import DatabaseError
 from yarl import URL
 
+from roost.app import load_tracer
 from roost.config import files, signins
 from roost.config.faults import printable
 from roost.config.home import roost_home
@@ -107,6 +108,11 @@ def _findings(config: Path | None) -> Iterator[Finding]:
         yield Finding(level, redactor.text(text))  # An address can come from a secret.
     if isinstance(problem := settings_of(resolved), str):
         yield Finding("fail", f"Telegram is off. {problem}")
+    if resolved.config.tracing:
+        try:
+            load_tracer()
+        except RoostError as error:
+            yield Finding("fail", str(error))
     yield _port(resolved.config.server)
     yield from _sandbox(resolved)
     searched = [] if config else files.search_folders()

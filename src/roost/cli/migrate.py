@@ -24,6 +24,8 @@ def migrate_db(config: Path | None) -> None:
     if not (url := load(config).config.database):
         raise RoostError("Set `database` in the configuration to the PostgreSQL URL to move to.")
     with holding_home() as home:
+        if name := opening.postgres_of(home):
+            raise RoostError(f"This node's state is already in {name}, so nothing was moved.")
         if not ((home / FILE).exists() and (home / "node.key").exists()):
             raise RoostError(f"{home} holds no Roost on SQLite. Is ROOST_HOME right?")
         key = NodeKey.open(home)

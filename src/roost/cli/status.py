@@ -102,7 +102,10 @@ async def _ask() -> dict[str, Any]:
                 page, path = await transport.page(path)
                 runs[state] += len(page)
         states = Counter(
-            "offline" if agent["presence"] == "offline" else agent["status"] for agent in agents
+            "offline"
+            if (agent["status"], agent["presence"]) == ("ready", "offline")
+            else agent["status"]
+            for agent in agents
         )
         return {
             "uptime": (await transport.request("GET", "/v1/health"))["uptime"],

@@ -26,5 +26,6 @@ def _sums(rows: list[Item]) -> tuple[int, str, str]:
 
 
 def _budget(budget: Item) -> tuple[str, ...]:
-    whose = budget["agentId"] or "(the node)"
+    group = next((f"{kind} {budget[kind]}" for kind in ("user", "namespace") if budget[kind]), None)
+    whose = budget["agentId"] or group or "(the node)"
     return whose, budget["key"], money(budget["spentUsd"]), money(budget["limitUsd"])

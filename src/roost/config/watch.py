@@ -12,7 +12,7 @@ from roost.core.config import Config, ResolvedConfig
 from roost.core.errors import ConfigError
 
 POLL_SECONDS = 0.5
-READ_AT_START = ("server.host", "server.port", "cors")
+READ_AT_START = ("server.host", "server.port", "cors", "database", "logging", "tracing")
 
 
 async def watch(
