@@ -11,7 +11,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 class _Compiled(NamedTuple):
     sql: str
     is_positional: bool
-    parameters: list[tuple[str, Callable[[Any], Any] | None]]
+    parameters: Sequence[tuple[str, Callable[[Any], Any] | None]]
 
 
 def write(connection: Connection, statement: Insert | Update, *rows: Mapping[str, Any]) -> int:
