@@ -227,8 +227,8 @@ def upgrade() -> None:
         postgresql_where=sa.text("parent_run_id IS NOT NULL"),
     )
     op.create_index("runs_by_root", "runs", ["root_run_id"])
-    op.create_index("runs_by_session", "runs", ["session_id"])
-    op.create_index("runs_by_session_name", "runs", ["session_name"])
+    op.create_index("runs_by_session", "runs", ["session_id", "number"])
+    op.create_index("runs_by_session_name", "runs", ["session_name", "number"])
     op.create_index("runs_by_state", "runs", ["state"])
     op.create_index(
         "runs_listed_by_agent",
