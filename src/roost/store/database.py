@@ -86,7 +86,12 @@ class Database:
                         raise
                 call = start()
 
-        return asyncio.create_task(outlast(start())) if _is_patient.get() else start()
+        first = start()
+        if not _is_patient.get():
+            return first
+        task = asyncio.create_task(outlast(first))
+        task.add_done_callback(lambda _: first.cancel())  # It may be cancelled before it begins.
+        return task
 
     def _enqueue(self, job: Job[T], alone: bool) -> asyncio.Future[T]:
         future = asyncio.get_running_loop().create_future()
