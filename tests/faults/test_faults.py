@@ -40,7 +40,8 @@ def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, requ
         with suppress(AssertionError):
             until(lambda: not stage.processes(), 30)
         problems += [f"process left: {process.cmdline()}" for process in stage.processes()]
-        problems += [f"traceback: {log[-3000:]}" for log in stage.logs() if "Traceback" in log]
+        traces = (log.partition("Traceback")[2] for log in stage.logs())
+        problems += [f"traceback: {trace[:3000]}" for trace in traces if trace]
 
     states = Counter(run["state"] for run in checks.stored.values())
     kinds = Counter(run.kind for run in work.runs)
