@@ -159,7 +159,8 @@ def _end(mark: str, sessions: set[int]) -> None:
     for number in (signal.SIGTERM, *[signal.SIGKILL] * 5):
         if not found:
             return
-        for process in found:
+        # Parents first, or a shell would go on to its next command.
+        for process in sorted(found, key=lambda one: one.pid):
             with suppress(psutil.Error):
                 process.send_signal(number)
         deadline = time.monotonic() + GRACE_SECONDS
