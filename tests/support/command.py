@@ -11,13 +11,14 @@ import termios
 
 import pyte
 
+from support import warm
 from support.server import ROOST, until
 
 ROWS, COLUMNS = 20, 160
 
 
 def roost(*arguments, stdin="", code=0):
-    done = subprocess.run([ROOST, *arguments], input=stdin, capture_output=True, text=True)
+    done = warm.run([ROOST, *arguments], stdin)
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done

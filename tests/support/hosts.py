@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 import threading
 
 import psutil
 
+from support import warm
 from support.agents import kill
 from support.server import ROOST, until
 
@@ -103,15 +103,7 @@ class Joined:
         return self
 
     def launch(self):
-        with self._output.open("a") as output:
-            self.process = subprocess.Popen(
-                self.command,
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        self.process = warm.launch(self.command, self.folder, self.env, self._output)
         return self
 
     def start(self):

@@ -7,8 +7,6 @@ import json
 import os
 import re
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +14,10 @@ from typing import NamedTuple
 import psutil
 
 from roost.host.folders import running_hosts
+from support import warm
 from support.databases import execute
+from support.warm import ROOST
 
-ROOST = str(Path(sys.executable).with_name("roost"))
 TOKEN = "test-owner-token"
 ENDED = ("completed", "failed", "cancelled", "expired")
 
@@ -116,15 +115,7 @@ class Server:
         (self.folder / "agents.yaml").write_text(json.dumps(config, indent=1))
 
     def start(self):
-        with self._output.open("a") as output:
-            self.process = subprocess.Popen(
-                self.command,
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        self.process = warm.launch(self.command, self.folder, self.env, self._output)
         until(self._is_up)
         return self
 
@@ -154,14 +145,7 @@ class Server:
     def roost(self, *arguments, stdin=""):
         """Run a command beside the server."""
         env = self.env | ({} if self.token == TOKEN else {"ROOST_TOKEN": self.token})
-        return subprocess.run(
-            [ROOST, *arguments],
-            cwd=self.folder,
-            env=env,
-            input=stdin,
-            capture_output=True,
-            text=True,
-        )
+        return warm.run([ROOST, *arguments], stdin, self.folder, env)
 
     def sql(self, statement):
         return execute(self.home, self.database, statement)
