@@ -49,6 +49,8 @@ class Engine:
         self._started = time.monotonic()
         self._active: dict[str, ActiveRun] = {}
         self._accepting: set[asyncio.Task[AnyRow]] = set()
+        self._arriving = 0
+        """Runs that were given a place, and are not yet in the queue."""
         self._recovering = asyncio.Lock()
         self._recovered_all = False
         self._stopping = False
@@ -247,6 +249,7 @@ class Engine:
         if self._stopping and submission.parent is None:
             raise Stopping
         is_full = self._is_full(session_id, self.parts.is_away(submission.resolved))
+        self._arriving += not is_full
         # A caller that gives up must not leave a stored run that nothing performs.
         task = asyncio.create_task(self._store(submission, is_full))
         self._accepting.add(task)
@@ -256,9 +259,9 @@ class Engine:
     def _is_full(self, session_id: str | None, is_away: bool) -> bool:
         """Only a run that would have to queue can be one too many."""
         server, queue = self.parts.resolved.config.server, self.parts.queue
-        overflow = queue.working + len(self._accepting) - server.max_running
-        if is_away or (session_id and (queue.holds(session_id) or self._accepting)):
-            return queue.queued + len(self._accepting) >= server.max_queued
+        overflow = queue.working + self._arriving - server.max_running
+        if is_away or (session_id and (queue.holds(session_id) or self._arriving)):
+            return queue.queued + self._arriving >= server.max_queued
         return overflow >= 0 and queue.queued + overflow >= server.max_queued
 
     async def _store(self, submission: Submission, full: bool) -> AnyRow:
@@ -269,7 +272,10 @@ class Engine:
                 raise QueueFull
             return submission.store(connection, self.parts), True
 
-        run, is_new = await self.parts.database.write(store)
+        try:
+            run, is_new = await self.parts.database.write(store)
+        finally:
+            self._arriving -= not full
         if is_new and not self._stopping:
             self._take(run)
         return run
