@@ -1,4 +1,4 @@
-"""The gateway's CPU a call, beside a bare byte relay. The goal: under 3 for Short and Paced."""
+"""The gateway's CPU a call, beside a bare byte relay. The goal: under 3."""
 
 import asyncio
 import json

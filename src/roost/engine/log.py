@@ -19,7 +19,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 # After an answer's first, deltas gather for this long, so that busy streams share commits.
-GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.04
 RECENT_BATCHES = 8
 
 
