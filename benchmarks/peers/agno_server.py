@@ -1,4 +1,4 @@
-"""Agno's side of bench_runs.py: `python agno_server.py PORT`."""
+"""Agno's side of the benchmarks: `python agno_server.py PORT`."""
 
 import sys
 
