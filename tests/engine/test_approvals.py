@@ -4,6 +4,8 @@ from support.databases import on_both
 from support.model import call
 from support.server import of_type, tool_results, until
 
+pytestmark = on_both
+
 ASKS = {"id": "a", "cwd": "."}
 TOUCH = call("Bash", command="touch made")
 READ, WRITE = call("Read", file_path="notes"), call("Write", file_path="new", content="x")
@@ -63,7 +65,6 @@ def test_nobody_is_asked_unless_the_door_the_agent_or_the_request_says_so(serve,
     assert not (tmp_path / "made").exists()
 
 
-@on_both
 def test_a_refusal_reaches_the_model_and_the_first_decision_stands(serve, tmp_path):
     server = serve(ASKS)
     run = server.submit("a", TOUCH)
@@ -113,7 +114,6 @@ def test_cancelling_withdraws_the_approval(serve):
     assert of_type(server.events(run), "approval_resolved")[0]["decision"] == "cancelled"
 
 
-@on_both
 def test_an_approval_expires_as_a_visible_refusal(serve, tmp_path):
     server = serve(ASKS)
     run = server.submit("a", TOUCH)

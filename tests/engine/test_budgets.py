@@ -8,6 +8,8 @@ from support.databases import on_both
 from support.model import call
 from support.server import notices, of_type
 
+pytestmark = on_both
+
 # A dollar for 1,000 tokens out, so that a call's estimate of 500 is half a dollar.
 PRICES = {"m": {"input": 0, "output": 1000}}
 AGENT = {"id": "a", "provider": "priced", "model": "m"}
@@ -38,7 +40,6 @@ def test_what_a_call_did_not_use_is_given_back(priced):
     ]
 
 
-@on_both
 def test_a_warning_comes_at_80_percent_and_deleting_sessions_refunds_nothing(priced):
     server = priced(AGENT | {"budget": {"dayUsd": 1}}, AGENT | {"id": "other"})
     assert notices(server.stream("a", "[[stream 400]]")) == []

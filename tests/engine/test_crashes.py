@@ -7,6 +7,8 @@ from support.databases import on_both
 from support.model import call
 from support.server import assert_whole, is_alive, notices, of_type, tool_results, until
 
+pytestmark = on_both
+
 TRUSTED = {"id": "a", "cwd": ".", "permissionMode": "bypassPermissions"}
 # Counts its starts, then stays until it is ended.
 LINGER = call("Bash", command="echo x >> starts; echo $$ > pid; sleep 600")
@@ -21,7 +23,6 @@ def restart(server):
     server.start()
 
 
-@on_both
 def test_queued_runs_are_performed_in_order_after_a_crash(serve, tmp_path):
     server = serve(TRUSTED)
     first = server.submit("a", LINGER)
@@ -58,7 +59,6 @@ def test_a_stream_goes_on_after_a_crash_with_every_event_once(serve):
     assert ended["usage"]["input_tokens"] > answered * 1.5
 
 
-@on_both
 def test_a_tool_that_had_started_is_ended_and_never_run_again(serve, tmp_path):
     server = serve(TRUSTED)
     run = server.submit("a", call("Bash", command="echo y >> earlier") + LINGER)

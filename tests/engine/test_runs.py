@@ -8,6 +8,8 @@ from support.model import call
 from support.server import is_alive, of_type, until
 from support.system import need
 
+pytestmark = on_both
+
 TRUSTED = {"id": "a", "cwd": ".", "permissionMode": "bypassPermissions"}
 SLOW = "[[stream 6000 100]]"
 
@@ -68,7 +70,6 @@ def test_a_waiting_run_holds_no_slot_and_its_clock_stands_still(serve):
     assert server.wait(waiting)["state"] == "completed"
 
 
-@on_both
 def test_one_key_makes_one_run_however_often_it_is_sent(serve, model):
     server = serve(TRUSTED)
 
@@ -85,7 +86,6 @@ def test_one_key_makes_one_run_however_often_it_is_sent(serve, model):
     assert send("something else").body["code"] == "idempotency_conflict"
 
 
-@on_both
 def test_retry_and_reassign_make_new_runs(serve):
     server = serve(TRUSTED, {"id": "b"})
     failed = server.run("a", "[[fail 400]]")
