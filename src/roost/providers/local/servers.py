@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from roost.core.provider import LOCAL, Endpoint
 from roost.providers.calls import ProviderError
 
@@ -127,4 +129,6 @@ class LocalServers:
 def _is_serving(start: asyncio.Task[tuple[_Child, Endpoint]]) -> bool:
     if start.cancelled() or start.exception():
         return False
-    return start.result()[0].process.returncode is None
+    process = start.result()[0].process
+    # The event loop hears of an exit a moment after the process is gone.
+    return process.returncode is None and psutil.pid_exists(process.pid)
