@@ -1,5 +1,6 @@
 """What a conversation is drawn from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -20,7 +21,7 @@ PLAN_MARKS = {
 
 
 @dataclass(eq=False)
-class Block:
+class Block(ABC):
     is_open: bool = field(default=False, init=False)
     _drawn: tuple[object, list[Strip]] = field(default=(None, []), init=False)
 
@@ -32,8 +33,8 @@ class Block:
     def touch(self) -> None:
         self._drawn = None, []
 
-    def draw(self, width: int) -> list[Strip]:
-        raise NotImplementedError
+    @abstractmethod
+    def draw(self, width: int) -> list[Strip]: ...
 
     def _folded(self, lines: Sequence[Line], most: int = FOLDED_LINES) -> list[Line]:
         if self.is_open:
