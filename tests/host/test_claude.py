@@ -22,7 +22,7 @@ def server(tmp_path):
 
 
 def claude_of(server, run):
-    """Claude Code also starts short-lived copies of itself, so this is the oldest."""
+    """Its adapter also starts a short-lived copy at first, so this is the oldest."""
     found = [each for each in server.network.processes_of(run) if "claude" in name_of(each)]
     return min(found, key=lambda each: each.create_time())
 
@@ -35,6 +35,15 @@ def name_of(process):
 
 def lines(path):
     return path.read_text().split() if path.exists() else []
+
+
+def test_a_warm_turn_starts_no_process(server):
+    run = server.run("claude", "hello")
+    adapter = claude_of(server, run).parent()
+    until(lambda: len(adapter.children()) == 1)
+    before = adapter.children(), adapter.cpu_times().children_user
+    assert server.run("claude", "again", sessionId=run["sessionId"])["state"] == "completed"
+    assert (adapter.children(), adapter.cpu_times().children_user) == before
 
 
 def test_the_same_process_finishes_a_turn_across_a_crash_of_the_server(server):

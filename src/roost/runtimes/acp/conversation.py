@@ -51,6 +51,8 @@ class Conversation:
         hello = await self._call("initialize", CLIENT)
         if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
             raise self.connection.fault(f"speaks version {version} of ACP, and Roost version 1")
+        if self.setup.auth_method:
+            await self.connection.call("authenticate", {"methodId": self.setup.auth_method})
         can = as_object(hello.get("agentCapabilities"))
         can_also = as_object(can.get("sessionCapabilities"))
         turn = self.start.turn

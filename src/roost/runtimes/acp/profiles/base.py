@@ -69,6 +69,8 @@ class Setup:
     """To what outlasts the process. A target with no suffix is a folder, and is made."""
     session: Json = field(default_factory=dict)
     """More parameters for making or loading the conversation."""
+    auth_method: str = ""
+    """One to name in `authenticate`. The agent may refuse it, and then works all the same."""
     first_message: str = ""
     """Goes before the first prompt of a conversation."""
     warnings: list[str] = field(default_factory=list)

@@ -74,7 +74,9 @@ class Claude(Profile):
         if start.system_prompt:
             content = [{"type": "text", "text": start.system_prompt}]
             session["systemPrompt"] = {"mode": "append", "content": content}
-        return Setup(env=env, session=session)
+        # Or the adapter starts a second Claude Code for each prompt, to see who is signed in.
+        # The gateway's address stays out of the call, which would put it on a command line.
+        return Setup(env=env, session=session, auth_method="gateway" if start.url else "")
 
     def is_aside(self, update: Json) -> bool:
         """What a subagent says comes again as the result of its call."""
