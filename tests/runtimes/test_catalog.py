@@ -54,6 +54,13 @@ def test_an_old_node_is_named_and_a_newer_one_comes_first(home, tmp_path, monkey
     assert f"{old} is 22.18.0" in problem(home, "pi", None)
     new = node(tmp_path / "new", "22.19.0")
     assert shutil.which("node", path=locate(home, "pi", None).env["PATH"]) == str(new)
+    assert problem(home, "pi", None) is None
+    new.unlink()
+    assert f"{old} is 22.18.0" in problem(home, "pi", None)
+    node(tmp_path / "new", "24.0.0")
+    assert problem(home, "pi", None) is None
+    (tmp_path / "old/pi").unlink()
+    assert "needs pi, which is missing" in problem(home, "pi", None)
 
 
 def test_a_relative_folder_on_path_is_not_searched(home, tmp_path, monkeypatch):

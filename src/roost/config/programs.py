@@ -38,6 +38,13 @@ class Program(NamedTuple):
     """Other commands that it starts."""
 
 
+class Found(NamedTuple):
+    launch: Launch
+    """The command line, with a `PATH` for it in `env`."""
+    files: list[str]
+    """The programs that it cannot run without."""
+
+
 PROGRAMS = {
     "claude": Program(
         {"@agentclientprotocol/claude-agent-acp": "0.101.0"}, "claude-agent-acp", node=(22,)
@@ -63,8 +70,8 @@ def installed_in(home: Path, name: str) -> Path:
     return home / "runtimes" / name
 
 
-def find(home: Path, runtime: str, launch: Launch | None) -> Launch:
-    """A runtime's command line, with a `PATH` for it in `env`. Raises `Unavailable`."""
+def find(home: Path, runtime: str, launch: Launch | None) -> Found:
+    """Raises `Unavailable`."""
     name = program_of(runtime)
     program = PROGRAMS.get(name)
     folders = _folders(launch.env.get("PATH") if launch else None)
@@ -81,18 +88,22 @@ def find(home: Path, runtime: str, launch: Launch | None) -> Launch:
     command = _which(wanted.command, folders)
     if command is None:
         raise Unavailable(f"Runtime {runtime} needs {wanted.command}, which is missing. {advice}")
-    needs = program.needs if program and not launch else ()
-    if missing := [other for other in needs if not _which(other, folders)]:
-        raise Unavailable(f"Runtime {runtime} needs {missing[0]}, which is missing. {install}")
+    files = []
+    for other in program.needs if program and not launch else ():
+        if (file := _which(other, folders)) is None:
+            raise Unavailable(f"Runtime {runtime} needs {other}, which is missing. {install}")
+        files.append(file)
     if name == "grok" and not launch:
         command = _unpacked_grok(command)
     if _runs_on_node(command):
         oldest = program.node if program else ()
         node = find_node(home, oldest, f"Runtime {runtime}", [*folders, os.path.dirname(command)])
+        files.append(str(node))
         if str(node) != _which("node", folders):
             folders.insert(0, str(node.parent))
     path = os.pathsep.join(folder for folder in dict.fromkeys(folders) if os.path.isdir(folder))
-    return Launch(command=command, args=wanted.args, env={**wanted.env, "PATH": path})
+    env = {**wanted.env, "PATH": path}
+    return Found(Launch(command=command, args=wanted.args, env=env), [command, *files])
 
 
 def find_node(home: Path, oldest: Version, who: str, folders: list[str] | None = None) -> Path:

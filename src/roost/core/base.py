@@ -1,11 +1,20 @@
 """What the other core types are built from."""
 
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
+_path = lru_cache(maxsize=1024)(Path)
+# Each turn brings a host the same sixty paths, and parsing them was most of reading it.
+KnownPath = Annotated[
+    Path,
+    PlainValidator(lambda given: _path(given), json_schema_input_type=str),
+    PlainSerializer(str, when_used="json"),
+]
 
 
 def omitted(default: Any = None) -> Any:

@@ -3,13 +3,12 @@
 import hashlib
 import json
 from collections.abc import AsyncGenerator
-from pathlib import Path
 from typing import Literal, Protocol
 
 from pydantic import Field
 
 from roost.core.agent import Agent, Launch
-from roost.core.base import Json, Record
+from roost.core.base import Json, KnownPath, Record
 from roost.core.budget import Amount, Charge
 from roost.core.events import Event
 from roost.core.github import Git
@@ -69,10 +68,10 @@ class Turn(Record):
     """Who the agent's processes are to git."""
     secrets: list[str] = Field([], repr=False)
     """What a host redacts. Empty for a runtime in the server."""
-    workspace: Path
-    home: Path
+    workspace: KnownPath
+    home: KnownPath
     """The `HOME` of the agent's child processes."""
-    hidden: list[Path]
+    hidden: list[KnownPath]
     """Roost's own state and configuration. A workspace that lies inside one of them is exempt."""
     confinement: Confinement | None = None
     """The sandbox of the agent's child processes. None runs them unsandboxed."""

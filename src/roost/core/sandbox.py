@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from roost.core.base import Record, Settings
+from roost.core.base import KnownPath, Record, Settings
 from roost.core.errors import RunFailed
 
 Network = Literal["public", "none"] | list[str]
@@ -68,15 +68,15 @@ class Confinement(Record):
     """All paths are absolute, and the same inside as outside. The innermost one decides."""
 
     sandbox: Sandbox
-    state: Path
+    state: KnownPath
     """Roost's folder for sockets and the like, which no sandbox sees."""
-    writable: list[Path]
-    readable: list[Path] = []
-    hidden: list[Path] = []
+    writable: list[KnownPath]
+    readable: list[KnownPath] = []
+    hidden: list[KnownPath] = []
     """Can be neither read nor made, even in a writable folder."""
-    protected: list[Path] = []
+    protected: list[KnownPath] = []
     """Read-only where they lie in a writable folder, and otherwise not granted."""
-    pinned: list[Path] = []
+    pinned: list[KnownPath] = []
     """Cannot be moved or replaced where they lie in a writable folder."""
     network: Network = "none"
     private_addresses: list[str] = []

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from roost.core.config import ResolvedAgent, ResolvedConfig
@@ -89,6 +89,7 @@ def programs_of(found: ResolvedAgent) -> Iterator[Path]:
             yield from (Path(one) for one in (*commands, *scripts) if os.path.isabs(one))
 
 
+@lru_cache(maxsize=256)
 def _is_installed(path: Path, home: Path) -> bool:
     """No agent can write what Roost installed, also when ROOST_HOME lies in a workspace."""
     return is_under(path, [home / "runtimes"]) and is_under(real(path), [real(home) / "runtimes"])

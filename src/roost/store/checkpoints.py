@@ -19,6 +19,7 @@ _OF_KIND = (
 )
 _ALL = select(checkpoints.c.data).where(*_OF_KIND).order_by(checkpoints.c.number)
 _OF_RUN = _ALL.where(checkpoints.c.run_id == bindparam("run"))
+_DELETE = delete(checkpoints).where(*_OF_KIND)
 
 
 class Checkpoints:
@@ -40,8 +41,7 @@ class Checkpoints:
         return [from_json(self._key.unseal(data, session)) for data in found]
 
     def clear(self, connection: Connection, session: str) -> None:
-        query = delete(checkpoints).where(*_OF_KIND)
-        connection.execute(query, {"session": session, "kind": "runtime"})
+        write(connection, _DELETE, {"session": session, "kind": "runtime"})
 
     def add_call(
         self, connection: Connection, session: str, run: str, call_id: str, outcome: Outcome
@@ -55,8 +55,7 @@ class Checkpoints:
         return Outcome.model_validate_json(self._key.unseal(found[-1], session)) if found else None
 
     def forget_call(self, connection: Connection, session: str, call_id: str) -> None:
-        query = delete(checkpoints).where(*_OF_KIND)
-        connection.execute(query, {"session": session, "kind": _call_kind(call_id)})
+        write(connection, _DELETE, {"session": session, "kind": _call_kind(call_id)})
 
     def _add(self, connection: Connection, session: str, run: str, kind: str, data: bytes) -> None:
         sealed = self._key.seal(data, session)

@@ -12,11 +12,9 @@ from roost.store.tables import events, runs
 PAGE_CHARACTERS = 2**18
 PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
-_ATTEMPTS = (
-    select(runs.c.number, runs.c.attempt, runs.c.job)
-    .where(runs.c.number.in_(bindparam("numbers", expanding=True)))
-    .with_for_update(read=True, nowait=True)
-)
+_LOCKED = select(runs.c.number, runs.c.attempt, runs.c.job).with_for_update(read=True, nowait=True)
+_ATTEMPTS = _LOCKED.where(runs.c.number.in_(bindparam("numbers", expanding=True)))
+_ATTEMPT = _LOCKED.where(runs.c.number == bindparam("number"))
 _LOGGED = select(events.c.id, events.c.type, events.c.data)
 _AFTER = _LOGGED.where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
 _AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
@@ -24,7 +22,10 @@ _AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
 
 def attempts(connection: Connection, numbers: list[int]) -> dict[int, tuple[int, int | None]]:
     """Each with its job. No other replica can change these runs until the transaction ends."""
-    rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
+    if len(numbers) == 1:  # A list costs twice as much, since its SQL is written anew each time.
+        rows = connection.execute(_ATTEMPT, {"number": numbers[0]})
+    else:
+        rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
     return {number: (attempt, job) for number, attempt, job in rows}
 
 

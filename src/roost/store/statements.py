@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Dialect, Insert, Update
+from sqlalchemy import Connection, Delete, Dialect, Insert, Update
 from sqlalchemy.sql.compiler import SQLCompiler
+
+Statement = Insert | Update | Delete
 
 
 class _Compiled(NamedTuple):
@@ -14,7 +16,7 @@ class _Compiled(NamedTuple):
     parameters: Sequence[tuple[str, Callable[[Any], Any] | None]]
 
 
-def write(connection: Connection, statement: Insert | Update, *rows: Mapping[str, Any]) -> int:
+def write(connection: Connection, statement: Statement, *rows: Mapping[str, Any]) -> int:
     """Gives the number of rows changed. `statement` is a constant, with no values of its own."""
     sql, is_positional, parameters = _compile(statement, connection.dialect, tuple(rows[0]))
     bound: Sequence[Any]
@@ -26,7 +28,7 @@ def write(connection: Connection, statement: Insert | Update, *rows: Mapping[str
 
 
 @lru_cache(maxsize=256)
-def _compile(statement: Insert | Update, dialect: Dialect, names: tuple[str, ...]) -> _Compiled:
+def _compile(statement: Statement, dialect: Dialect, names: tuple[str, ...]) -> _Compiled:
     compiled = statement.compile(dialect=dialect, column_keys=list(names))
     assert isinstance(compiled, SQLCompiler)
     parameters = [

@@ -64,7 +64,9 @@ class AgentProcess:
             return False
         try:
             processes = [psutil.Process(self._connection.child.pid), *self._workers]
-            return all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
+            # The child was looked up just now, but a worker's id may be a stranger's by now.
+            is_same = all(worker.is_running() for worker in self._workers)
+            return is_same and all(p.status() != psutil.STATUS_ZOMBIE for p in processes)
         except psutil.Error:
             return False
 
