@@ -136,6 +136,36 @@ def test_a_host_of_an_older_release_finishes_its_run_and_is_replaced(start, tmp_
     assert [folder.parent.name for folder in server.home.glob("hosts/*/lock")] == [version("roost")]
 
 
+def program(script):
+    return AGENT | {"args": ["-c", script]}
+
+
+def test_deltas_that_gather_are_sent_while_the_agent_is_silent(serve):
+    talk = (
+        "import time\nfor n in range(5): print(n, flush=True); time.sleep(0.002)\ntime.sleep(600)"
+    )
+    server = serve(program(talk))
+    run, said = server.submit("a", "go"), ""
+    for frame in server.follow(run):
+        said += frame.data["partial"]["text"] if frame.event == "partial_message" else ""
+        if said.split() == list("01234"):
+            break
+    assert server.cancel(run).body["state"] == "cancelled"
+
+
+def test_a_program_that_goes_and_comes_back_is_noticed_at_once(serve, tmp_path):
+    link = tmp_path / "python"
+    link.symlink_to(sys.executable)
+    server = serve(program("print('hello')") | {"command": str(link)})
+    assert server.run("a", "go")["state"] == "completed"
+    link.unlink()
+    refusal = server.post("/v1/agents/a/runs", {"message": "go"})
+    assert (refusal.status, refusal.body["code"]) == (503, "agent_unavailable")
+    assert f"needs {link}, which is missing" in refusal.body["error"]
+    link.symlink_to(sys.executable)
+    assert server.run("a", "go")["state"] == "completed"
+
+
 def test_roost_stop_ends_the_host_too(start):
     server, _, pid = start()
     (host,) = server.hosts()

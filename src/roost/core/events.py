@@ -10,6 +10,9 @@ from roost.core.base import Json, Record, omitted
 from roost.core.budget import Usage
 from roost.core.messages import Message
 
+# After an answer's first, deltas gather for this long, so that they share a message and a commit.
+GATHER_SECONDS = 0.04
+
 
 class Event(Record):
     type: str

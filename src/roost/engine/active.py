@@ -240,7 +240,7 @@ class ActiveRun:
                 self._recorder.save(working=False)
                 await self.log.flush()
             else:
-                await self._end(*self._outcome())
+                await self._end_somehow()
                 self._release_host()
         except Superseded:
             logger.warning("Run %s was taken over", self.run.id)
@@ -265,6 +265,17 @@ class ActiveRun:
         logger.error("Run %s crashed", self.run.id, exc_info=error)
         return "failed", crashed(self.run.performer, error)
 
+    async def _end_somehow(self) -> None:
+        """Left unfinished, it would start again after its session's next run."""
+        try:
+            await self._end(*self._outcome())
+        except Superseded:
+            raise
+        except Exception:
+            cause = "The run's last events could not be stored. The server's log says why."
+            logger.exception("Run %s fails, since its end could not be stored", self.run.id)
+            await self._end("failed", RunFailed(cause, "runtime_crashed"))
+
     async def _end(self, state: State, failure: RoostError | None) -> None:
         run, checkpoints = self.run, self._parts.checkpoints
         if self._recorder.message is None:
@@ -273,7 +284,8 @@ class ActiveRun:
             )
         if state != "completed":
             await a2a_agents.abandon(self._parts, run, self.log, self._recorder)
-        if self._has_waited or self.host or state != "completed":
+        has_asked = run.attempt > 1 or (self._context and self._context.approvals.has_asked)
+        if self._has_waited or has_asked or state != "completed":
             for approval in await self.log.commit(lambda c: approvals.withdraw(c, run.id)):
                 approvals.log_decision(self.log, approval)
         if self._context and state == "completed":

@@ -50,6 +50,7 @@ class Approvals:
         self._may_ask = may_ask
         self._always_allowed = always_allowed
         self.waiting = waiting
+        self.has_asked = False
         self._checkpoints = checkpoints
         self._redactor = redactor
         self._decided: dict[str, asyncio.Event] = {}
@@ -106,7 +107,7 @@ class Approvals:
         return f"{call.tool_name} is not allowed in permission mode {self._policy().mode}."
 
     async def _request(self, call: Call) -> AnyRow:
-        approval_id = str(uuid.uuid4())
+        approval_id, self.has_asked = str(uuid.uuid4()), True
         asked = {
             "kind": call.kind,
             "tool_name": call.tool_name,
@@ -124,7 +125,7 @@ class Approvals:
         if call.reason:
             self._log.append(Notice(message=call.reason))
         self._log.announce(ApprovalRequested.model_validate(event))
-        self._log.defer(lambda c: runs.change(c, self._run.id, state="waiting"))
+        self._log.change(state="waiting")
         return await self._log.commit(lambda c: approvals.add(c, values))
 
     async def _wait(self, approval: AnyRow) -> AnyRow:

@@ -14,7 +14,6 @@ from roost.engine.approvals import Approvals
 from roost.engine.log import RunLog
 from roost.engine.recap import recap
 from roost.engine.recorder import Recorder
-from roost.store import runs
 from roost.store.checkpoints import Checkpoints
 from roost.store.pages import AnyRow
 
@@ -76,9 +75,8 @@ class RunContext:
 
     async def advance(self, host: str, cursor: int) -> None:
         self.host, self.cursor = host, cursor
-        await self._log.commit(
-            lambda c: runs.change(c, self._run.id, host=host, host_cursor=cursor)
-        )
+        self._log.change(host=host, host_cursor=cursor)
+        await self._log.flush()
 
     async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
         if (tool := self._tools.get(name)) is None:

@@ -9,17 +9,15 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from roost.core.events import Event, Logged
+from roost.core.base import Json
+from roost.core.events import GATHER_SECONDS, Event, Logged
 from roost.engine.peers import Peers
-from roost.store import events
+from roost.store import events, runs
 from roost.store.database import Database, Job, StorageUnavailable
 from roost.store.pages import AnyRow
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
-
-# After an answer's first, deltas gather for this long, so that busy streams share commits.
-GATHER_SECONDS = 0.04
 RECENT_BATCHES = 8
 
 
@@ -28,11 +26,24 @@ class Superseded(Exception):
 
 
 @dataclass
+class _Change:
+    """A job that sets columns of the run's row."""
+
+    run_id: str
+    columns: Json
+
+    def __call__(self, connection: Connection) -> None:
+        runs.change(connection, self.run_id, **self.columns)
+
+
+@dataclass
 class _Batch:
     events: list[Logged] = field(default_factory=list)
     jobs: list[Job[Any]] = field(default_factory=list)
     waiters: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
     """By the position of the job whose result they want."""
+    vital: list[Job[Any]] = field(default_factory=list)
+    """Those of its jobs that are tried by themselves when it cannot be written."""
     ends_attempt: bool = False
 
 
@@ -50,6 +61,7 @@ class RunLog:
         self.on_superseded: Callable[[], None] = lambda: None
         self.pass_up: Callable[[Event], None] = lambda _: None
         """To the logs of the runs that this one is a task of."""
+        self._run_id: str = run.id
         self._last_type = ""
         self._writer = writer
         self._batch = _Batch()
@@ -70,9 +82,18 @@ class RunLog:
         self.append(event)
         self.pass_up(event)
 
-    def defer(self, job: Job[Any]) -> None:
+    def defer(self, job: Job[Any], is_vital: bool = False) -> None:
         self._batch.jobs.append(job)
+        self._batch.vital += [job] * is_vital
         self._writer.schedule(self)
+
+    def change(self, **columns: object) -> None:
+        """Like `defer`, for the run's row. Changes in a row make one statement."""
+        jobs = self._batch.jobs
+        if jobs and isinstance(last := jobs[-1], _Change):
+            last.columns |= columns
+        else:
+            self.defer(_Change(self._run_id, columns))
 
     def commit(self, job: Job[T]) -> asyncio.Future[T]:
         """Commit `job` with all that was added before it."""
@@ -134,6 +155,8 @@ class RunLog:
             else:
                 waiter.set_result(results[position])
         if isinstance(results, Exception):
+            if batch.events and batch.events[-1].id == self.last_id:  # Nothing follows the loss.
+                self.last_id, self._last_type = self.committed_id, ""
             return
         self.attempt += batch.ends_attempt
         if batch.events:
@@ -198,6 +221,9 @@ class LogWriter:
                     return
                 logger.exception("A run's log could not be written")
                 results = dict.fromkeys(batches, error)
+                for log, batch in batches.items():
+                    if batch.vital:
+                        await self._commit({log: _Batch(jobs=batch.vital)})
         self.is_stalled = False
         await self._peers.confirm()
         for log, batch in batches.items():

@@ -94,7 +94,8 @@ class Recorder:
     def charge(self, charge: Charge, held: Amount) -> None:
         self.progress.add_charge(charge)
         run = self.run
-        self._log.defer(lambda c: spend.add_charge(c, run, charge))
+        # The money is spent, whatever becomes of the events beside it.
+        self._log.defer(lambda c: spend.add_charge(c, run, charge), is_vital=True)
         if run.trace:
             self._log.defer(lambda c: charges.add(c, run.number, charge))
         self.save(held_usd=held.usd, held_tokens=held.tokens)
@@ -108,8 +109,7 @@ class Recorder:
 
     def save(self, **columns: object) -> None:
         self._tick()
-        columns |= runs.progress_columns(self.progress)
-        self._log.defer(lambda c: runs.change(c, self.run.id, **columns))
+        self._log.change(**columns, **runs.progress_columns(self.progress))
 
     def end(
         self, state: State, failure: RoostError | None, cost_usd: float | None, seal: Job[None]

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed, crashed
-from roost.core.events import Event
+from roost.core.events import GATHER_SECONDS, Event
 from roost.core.runtime import Call, Context, Outcome, Verdict
 from roost.host.protocol import (
     Asked,
@@ -55,6 +55,9 @@ class HostedAttempt:
         self._on_news = on_news
         self._sent: int | None = None
         self._acknowledged = 0
+        self._gathering: asyncio.TimerHandle | None = None
+        """While it is set, new frames wait in the spool for more."""
+        self._follows_delta = False
         self._budgeted = True
         self._in_step = False
         self._stored = asyncio.Event()
@@ -75,8 +78,9 @@ class HostedAttempt:
         self._in_step = job.in_step
         self._redactor = redactor_of(*job.secrets)
         self._task = asyncio.create_task(self._perform(job))
-        self._task.add_done_callback(lambda task: self._end(task, job.agent_id))
-        self.attach(0)
+        self._task.add_done_callback(lambda task: self._fail(task, job.agent_id))
+        self._sent = 0
+        self._gather()
 
     def interrupt(self, why: Interruption) -> None:
         if self._task and not self._interruption:
@@ -94,7 +98,7 @@ class HostedAttempt:
         self._stored.set()
         for asked, _ in self._asked.values():
             self._write(asked)
-        self._on_news()
+        self._stop_gathering()
 
     def detach(self) -> None:
         self._sent = None
@@ -108,10 +112,24 @@ class HostedAttempt:
         sent = self._sent
         if sent is None or sent >= self.spool.size or sent - self._acknowledged > WINDOW_BYTES:
             return None
+        if self._gathering:
+            return None
         self._sent, frames = self.spool.read(sent)
         if isinstance(last := frames[-1], Ended):
             return Frames(key=self.key, cursor=self.spool.last, frames=frames[:-1], ended=last)
+        if self._sent == self.spool.size and self.spool.caught_up.is_set():
+            self._gather()
         return Frames(key=self.key, cursor=self._sent, frames=frames)
+
+    def _gather(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._gathering = loop.call_later(GATHER_SECONDS, self._stop_gathering)
+
+    def _stop_gathering(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathering = None
+        self._on_news()
 
     def answer(self, reply: Reply) -> None:
         if reply.id in self._asked and not (future := self._asked[reply.id][1]).done():
@@ -170,25 +188,33 @@ class HostedAttempt:
             async for event in events:
                 self.record(event)
                 await self.spool.caught_up.wait()
+        # Here and not in the callback, so that it is sent together with the last frames.
+        self._end(Ended(outcome="completed"))
 
-    def _end(self, task: asyncio.Task[None], agent_id: str) -> None:
+    def _fail(self, task: asyncio.Task[None], agent_id: str) -> None:
         error = RuntimeError("it was cancelled") if task.cancelled() else task.exception()
         if error is None:
-            ended = Ended(outcome="completed")
-        elif self._interruption:
-            ended = Ended(outcome=self._interruption)
-        else:
-            if not isinstance(error, RunFailed):
-                logger.error("Attempt %s crashed", self.key, exc_info=error)
-                error = crashed(agent_id, error)
-            failure = Failure.of(error)
-            shown = failure.model_copy(update={"message": self._redactor.error(failure.message)})
-            ended = Ended(outcome="failed", failure=shown)
-        for held in self._events.finish(is_cut=error is not None):
+            return
+        if self._interruption:
+            return self._end(Ended(outcome=self._interruption))
+        if not isinstance(error, RunFailed):
+            logger.error("Attempt %s crashed", self.key, exc_info=error)
+            error = crashed(agent_id, error)
+        failure = Failure.of(error)
+        shown = failure.model_copy(update={"message": self._redactor.error(failure.message)})
+        self._end(Ended(outcome="failed", failure=shown))
+
+    def _end(self, ended: Ended) -> None:
+        for held in self._events.finish(is_cut=ended.outcome != "completed"):
             self._write(Emitted.of(held))
         self._write(ended)
         self._has_ended = True
 
     def _write(self, frame: Frame) -> None:
-        if not self._has_ended:
-            self.spool.append(frame)
+        if self._has_ended:
+            return
+        self.spool.append(frame)
+        is_delta = isinstance(frame, Emitted) and frame.type == "partial_message"
+        if not isinstance(frame, Emitted | Settled) or (is_delta and not self._follows_delta):
+            self._stop_gathering()
+        self._follows_delta = is_delta

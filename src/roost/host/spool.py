@@ -4,9 +4,12 @@ They are encrypted, because checkpoints and calls are exact.
 """
 
 import asyncio
+import os
 from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
+from io import FileIO
 from pathlib import Path
 
 from roost.host.protocol import FRAME, Ended, Frame
@@ -18,10 +21,9 @@ RETRY_SECONDS = 1
 
 class Spool:
     def __init__(self, path: Path, key: NodeKey, on_written: Callable[[], None]) -> None:
-        path.touch(mode=0o600)
         self._path = path
         self._key = key
-        self._writer = path.open("ab", buffering=0)
+        self._writer = FileIO(path, "ab", opener=partial(os.open, mode=0o600))
         self._on_written = on_written
         self._unwritten: deque[bytes] = deque()
         self._retry: asyncio.TimerHandle | None = None
@@ -29,7 +31,7 @@ class Spool:
         """Clear while the disk is full. Frames then wait in memory, and nobody can read them."""
         self.caught_up.set()
         self._reader = path.open("rb")
-        self.size = path.stat().st_size
+        self.size = self._writer.tell()
         self.last = 0
         """Where the last frame starts."""
 

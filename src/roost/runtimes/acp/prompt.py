@@ -53,19 +53,24 @@ class Prompt:
         self._transcript = Transcript(turn, process.profile, skills, journal, tab)
         self._requests = Requests(turn, process.conversation, journal, self._transcript)
         self._began = time.monotonic()
+        self._number = 0
         self._is_taken_up = False
         self._was_working = False
         self._complaint: str | None = None
 
-    async def send(self, content: list[Json]) -> AsyncGenerator[Event, None]:
-        connection, response = self._connection, None
+    def send(self, content: list[Json]) -> None:
+        connection = self._connection
         self._process.is_reusable = False
         connection.listen()
         if (line := self._process.line) and line.operations:
             logs = self._journal, self._transcript
             line.operations.perform = partial(operations.perform, connection, *logs)
         params = {"sessionId": self._conversation.id, "prompt": content}
-        number = connection.request("session/prompt", params)
+        self._number = connection.request("session/prompt", params)
+
+    async def answer(self) -> AsyncGenerator[Event, None]:
+        """Call it with no `await` since `send`, so that a cancel always reaches the agent."""
+        connection, number, response = self._connection, self._number, None
         watches = [asyncio.create_task(self._watch_tab(self._tab))] if self._tab else []
         if self._profile.hides_crashes:
             watches.append(asyncio.create_task(self._watch_worker()))

@@ -55,14 +55,15 @@ class AcpRuntime:
                 if not warm:
                     await self._start(process, turn, resume)
                     warnings += process.conversation.warnings
-                yield _init(process.conversation, skills, servers)
+                prompt = Prompt(turn, process, skills, journal, tab)
+                prompt.send(await _content(turn, process.conversation, journal))
+                # While the agent is already at work.
+                context.record(_init(process.conversation, skills, servers))
                 for warning in warnings:
-                    yield Notice(message=encodable(warning))
+                    context.record(Notice(message=encodable(warning)))
                 if line:
                     line.refusals.send_to(context.record)
-                content = await _content(turn, process.conversation, journal)
-                prompt = Prompt(turn, process, skills, journal, tab)
-                async with aclosing(prompt.send(content)) as events:
+                async with aclosing(prompt.answer()) as events:
                     async for event in events:
                         yield event
         finally:
