@@ -1,7 +1,5 @@
 """A warm turn of Claude Code through Roost, beside driving it directly. The goal: under 1.2."""
 
-import itertools
-import json
 import statistics
 import subprocess
 import sys
@@ -10,89 +8,49 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import CACHE, compare
+import uvloop
+from benchmarks.claude_drivers import directly, through_host, through_server
+from benchmarks.harness import report
 
-from roost.runtimes.catalog import locate
-from support.agents import KEY, MODEL_PORT, InsideModel, agent, offline
-from support.runtimes import install_all, share_runtimes
-from support.server import Server, of_type
+from support.agents import offline
+from support.runtimes import install_all
 
-WORKLOADS = {"Instant": (5, 0), "Paced": (50, 10)}
-WARM_UP, TURNS = 3, 15
-
-
-def measure(turn):
-    figures = {}
-    for name, (deltas, gap) in WORKLOADS.items():
-        times = []
-        for _ in range(WARM_UP + TURNS):
-            began = time.perf_counter()
-            said = turn(f"[[stream {deltas} {gap}]]")
-            times.append(time.perf_counter() - began)
-            assert said == "".join(f"w{n} " for n in range(deltas)), said
-        figures[f"{name}, wall ms"] = statistics.median(times[WARM_UP:]) * 1000
-    return figures
+WAYS = {
+    "Host": through_host,
+    "Server and host": through_server,
+    "With sandbox and budget": partial(through_server, sandbox="required", budget={"dayUsd": 1000}),
+}
+# Deltas, the milliseconds between them, and turns in a row.
+WORKLOADS = {"Instant": (5, 0, 10), "Paced": (50, 10, 1)}
+ROUNDS, BLOCKS = 5, 6
 
 
-def through_roost(folder):
-    share_runtimes(folder / "roost", "claude")
-    server = Server(folder, folder / "roost", env={"HOME": str(folder)})
-    server.configure(InsideModel(None).config(agent("claude")))
-    session = {}
-
-    def turn(message):
-        events = server.stream("claude", message, **session)
-        session["sessionId"] = events[0].data["session_id"]
-        return "".join(data["partial"]["text"] for data in of_type(events, "partial_message"))
-
-    try:
-        server.start()
-        return measure(turn)
-    finally:
-        server.close()
+async def block(turn, deltas, gap, turns):
+    times = []
+    for _ in range(turns):
+        began = time.perf_counter()
+        said = await turn(f"[[stream {deltas} {gap}]]")
+        times.append((time.perf_counter() - began) * 1000)
+        assert said == "".join(f"w{n} " for n in range(deltas)), said
+    return times
 
 
-def directly(folder):
-    launch, ids = locate(CACHE, "claude", None), itertools.count(1)
-    env = {
-        "HOME": str(folder),
-        "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{MODEL_PORT}",
-        "ANTHROPIC_AUTH_TOKEN": KEY,
-        "ANTHROPIC_MODEL": agent("claude")["model"],
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
-        **launch.env,
-    }
-    # The tools and options that Roost gives it, so that both send the model as much.
-    tools = ["Read", "Write", "Edit", "NotebookEdit", "Glob", "Grep", "Bash", "WebFetch"]
-    tools += ["WebSearch", "TodoWrite", "AskUserQuestion", "Agent"]
-    options = {"settingSources": [], "tools": tools, "promptSuggestions": False, "title": "Direct"}
-    options["settings"] = {"permissions": {"ask": ["*"]}, "disableAutoMode": "disable"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([launch.command, *launch.args], cwd=folder, env=env, **pipes) as process:
-
-        def request(method, **params):
-            sent = {"jsonrpc": "2.0", "id": next(ids), "method": method, "params": params}
-            process.stdin.write(json.dumps(sent).encode() + b"\n")
-            process.stdin.flush()
-            said = ""
-            for message in map(json.loads, process.stdout):
-                if message.get("id") == sent["id"] and "method" not in message:
-                    return message["result"], said
-                update = message.get("params", {}).get("update", {})
-                if update.get("sessionUpdate") == "agent_message_chunk":
-                    said += update["content"]["text"]
-
-        request("initialize", protocolVersion=1, clientCapabilities={})
-        meta = {"claudeCode": {"options": options}}
-        session, _ = request("session/new", cwd=str(folder), mcpServers=[], _meta=meta)
-        prompt = partial(request, "session/prompt", sessionId=session["sessionId"])
-        return measure(lambda message: prompt(prompt=[{"type": "text", "text": message}])[1])
-
-
-def in_new_folder(contender):
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return contender(Path(folder))
+async def one_round(way, folder):
+    """Two fresh agents take turns, so that a drift in the machine's speed favours neither."""
+    for name in ("ours", "direct"):
+        (folder / name).mkdir()
+    async with way(folder / "ours") as ours, directly(folder / "direct") as direct:
+        figures = {ours: {}, direct: {}}
+        for turn in figures:
+            await block(turn, *WORKLOADS["Instant"])
+        for name, workload in WORKLOADS.items():
+            times = {ours: [], direct: []}
+            for number in range(BLOCKS):
+                for turn in reversed(times) if number % 2 else times:
+                    times[turn] += await block(turn, *workload)
+            for turn, taken in times.items():
+                figures[turn][f"{name}, wall ms"] = statistics.median(taken)
+    return figures[ours], figures[direct]
 
 
 def main():
@@ -102,10 +60,9 @@ def main():
 
 
 if __name__ == "__main__":
-    compare(
-        {
-            "Roost": partial(in_new_folder, through_roost),
-            "Direct": partial(in_new_folder, directly),
-        },
-        5,
-    )
+    for name, way in WAYS.items():
+        rounds = []
+        for _ in range(ROUNDS):
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                rounds.append(uvloop.run(one_round(way, Path(folder))))
+        report({name: [ours for ours, _ in rounds], "Direct": [direct for _, direct in rounds]})

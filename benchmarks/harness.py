@@ -85,10 +85,16 @@ def compare(contenders, rounds=ROUNDS):
         # Taking turns to go first, so that a drift in the machine's load favours neither.
         for name in reversed(contenders) if number % 2 else contenders:
             taken[name].append(contenders[name]())
-    first, second = contenders
+    report(taken)
+
+
+def report(taken):
+    """`taken` maps two names to a {figure: value} for each round."""
+    first, second = taken
+    rounds = len(taken[first])
     print(f"{f'Median (range) of {rounds}':<26}{first:>26}{second:>26}{'Ratio':>8}")
     for figure in taken[first][0]:
-        ours, theirs = ([each[figure] for each in taken[name]] for name in contenders)
+        ours, theirs = ([each[figure] for each in taken[name]] for name in taken)
         ratio = statistics.median(ours) / statistics.median(theirs)
         print(f"{figure:<26}{_cell(ours):>26}{_cell(theirs):>26}{ratio:>8.2f}", flush=True)
 
