@@ -37,6 +37,7 @@ def receive():
 class Script:
     def __init__(self, session):
         self.session = session
+        self.was_refused = False
         self.response = {"result": {"stopReason": "end_turn"}}
 
     def update(self, update):
@@ -73,13 +74,16 @@ class Script:
             chosen.append(answer.get("result", {}).get("outcome", {}).get("optionId", "cancelled"))
             if hang:
                 self.hang()
-            status = "completed" if "allow" in chosen[-1] else "failed"
+            self.was_refused = "allow" not in chosen[-1]
+            status = "failed" if self.was_refused else "completed"
             done = {"toolCallId": answer.get("id"), "status": status, "rawOutput": status}
             self.update({"sessionUpdate": "tool_call_update", **done})
         self.say(" ".join(chosen))
 
     def note(self, path, word):
-        """A side effect, as a line with the word and this process's id."""
+        """The side effect of the call that it asked about: a line with the word and its own id."""
+        if self.was_refused:
+            return
         with open(path, "a") as file:
             file.write(f"{word} {os.getpid()}\n")
 

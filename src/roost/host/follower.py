@@ -87,7 +87,8 @@ class Follower:
             tasks = [following, *self._answering.values()]
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            # One may have failed as it was cancelled, such as when the run was taken over.
+            await asyncio.gather(*tasks, return_exceptions=True)
             if self._connection:
                 self._connection.inboxes.pop(self._key, None)
         if ended.failure:
