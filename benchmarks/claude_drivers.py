@@ -121,7 +121,9 @@ async def directly(folder):
     setup = Claude().setup(Start(given, folder, folder, url, KEY, "", [], False))
     env = {"HOME": str(folder), **launch.env, **setup.env}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([launch.command, *launch.args], cwd=folder, env=env, **pipes) as process:
+    command = [launch.command, *launch.args]
+    # In a session of its own as on the host, since Linux shares out the cores by session.
+    with subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **pipes) as process:
 
         def request(method, **params):
             sent = {"jsonrpc": "2.0", "id": next(ids), "method": method, "params": params}

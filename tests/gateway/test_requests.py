@@ -104,6 +104,7 @@ async def test_the_two_openai_wires_are_one_family(send, sloppy, ledger, path):
         (b'{"model":"m","background":true}', "`background`"),
         (b'{"model":"m","previous_response_id":"r"}', "`previous_response_id`"),
         (b'{"model":"cheap","Model":"dear"}', "repeats a field"),
+        (b'{"model":"cheap","mod\\u0065l":"dear"}', "repeats a field"),
         (b'{"model":"a\\u0000"}', "name a model"),
         (b"{}", "name a model"),
         (b"[]", "JSON object"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlencode
 
+import jiter
 from aiohttp import web
 
 from roost.core.base import Json
@@ -39,8 +40,8 @@ _HEADERS = (
 _HEADER_PREFIXES = ("x-stainless-", "x-claude-", "x-codex-", "x-grok-")
 # Credentials, and Google's ways to reshape an answer so that it has no usage.
 _DROPPED_QUERY = ("key", "access_token", "fields", "callback")
-# Two patterns, since one that starts with a literal is searched for many times faster.
-_BASE64 = (rb'"data": ?"[\w+/=-]{256,}', rb";base64,[\w+/=-]{256,}")
+# Two patterns, since one that starts with a rare literal is searched for many times faster.
+_BASE64 = (rb'data(?<="data)": ?"[\w+/=-]{256,}', rb";base64,[\w+/=-]{256,}")
 
 # Objects come as tuples of pairs, so that a repeated key shows.
 _decode_pairs = json.JSONDecoder(object_pairs_hook=tuple).decode
@@ -95,7 +96,7 @@ async def read_request(incoming: web.BaseRequest, route: Route, token: str) -> R
             )
     if route.api == "openai" and fields.get("stream"):
         options = fields.get("stream_options")
-        if not (isinstance(options, tuple) and options == (("include_usage", True),)):
+        if options != {"include_usage": True}:
             body = _asking_for_usage(body)
     return Request(
         route.api,
@@ -127,7 +128,7 @@ async def read_body(incoming: web.BaseRequest) -> bytes:
 def _fields(body: bytes) -> Json:
     """In lower case and each once: the provider must not read another model than the meter."""
     try:
-        pairs = _decode_pairs(body.decode())
+        pairs = _pairs(body)
     except (ValueError, RecursionError):
         pairs = None
     if not isinstance(pairs, tuple):
@@ -136,6 +137,15 @@ def _fields(body: bytes) -> Json:
     if len(fields) < len(pairs):
         raise RoostError("The request's body repeats a field.")
     return fields
+
+
+def _pairs(body: bytes) -> object:
+    """Parsing the history is most of what a long call costs, and jiter is about twice as fast."""
+    try:
+        parsed = jiter.from_json(body, catch_duplicate_keys=True)
+    except ValueError:  # Providers take more than it does, such as half a surrogate pair.
+        return _decode_pairs(body.decode())
+    return tuple(parsed.items()) if isinstance(parsed, dict) else None
 
 
 def _asking_for_usage(body: bytes) -> bytes:
