@@ -22,7 +22,7 @@ WAYS = {
 }
 # Deltas, the milliseconds between them, and turns in a row.
 WORKLOADS = {"Instant": (5, 0, 10), "Paced": (50, 10, 1)}
-ROUNDS, BLOCKS = 5, 6
+ROUNDS, BLOCKS = 7, 6
 
 
 async def block(turn, deltas, gap, turns):

@@ -1,6 +1,7 @@
 """The local host's process. The server starts it as `python -m roost.host FOLDER LOCK`."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -60,4 +61,7 @@ if __name__ == "__main__":
     logging.basicConfig(handlers=[handler])
     # A child that inherited the lock would keep a new host from starting after a crash.
     os.set_inheritable(int(sys.argv[2]), False)
+    # As in the server: at the default, each relayed call sets off several collections.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(main(Path(sys.argv[1])))
