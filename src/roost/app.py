@@ -6,7 +6,9 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import cached_property, partial
+from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, TypeVar
 
 from roost.core.errors import RoostError, install_command
@@ -18,16 +20,9 @@ from roost.engine.agents.status import AgentStatuses
 from roost.engine.coordinator import Coordinator, Placement
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
-from roost.engine.operations.agents import AgentOperations
 from roost.engine.operations.credentials import Credentials
-from roost.engine.operations.onboarding import Onboarding
 from roost.engine.operations.people import PeopleOperations
-from roost.engine.operations.records import RecordOperations
-from roost.engine.operations.runs import RunOperations
-from roost.engine.operations.secrets import SecretOperations
 from roost.engine.operations.sessions import SessionOperations
-from roost.engine.operations.sign_ins import SignIns
-from roost.engine.operations.usage import UsageOperations
 from roost.engine.runs.event_log import LogWriter
 from roost.engine.runs.finish import Finisher
 from roost.engine.runs.prepare import Preparer
@@ -40,28 +35,18 @@ from roost.engine.sessions.follow import SessionFollower
 from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.sessions.workspaces import Workspaces
 from roost.engine.signals import Clock, Signals, Wakeup
-from roost.features.a2a_agents.runtime import A2AAgents
 from roost.features.a2a_tasks.pushes import Pushes
-from roost.features.a2a_tasks.tasks import A2ATasks
-from roost.features.attachments.tools import Attachments
 from roost.features.chat import pairing
 from roost.features.chat.commands import Commands
-from roost.features.chat.conversation import Chat
 from roost.features.chat.sessions import ChatSessions
-from roost.features.completions.sessions import Completions
 from roost.features.delegation.tasks import Delegation
-from roost.features.delegation.traffic import Traffic
-from roost.features.github.tools import GitHubTools
 from roost.features.inbox.inboxes import Inboxes
 from roost.features.inbox.leader import Leader
 from roost.features.inbox.operations import InboxOperations
 from roost.features.outbox.sender import Outbox
 from roost.features.packages.agents import PackageAgents
-from roost.features.packages.feature import Packages
 from roost.features.remote_hosts import queries as host_queries
-from roost.features.remote_hosts.connection import HostLinks
 from roost.features.remote_hosts.host import LinkDirectory
-from roost.features.remote_hosts.operations import HostOperations
 from roost.features.remote_hosts.registry import RemoteHosts
 from roost.features.retention.sweep import RetentionSweep
 from roost.features.root_agent.tools import RootAgent
@@ -69,9 +54,6 @@ from roost.features.schedules import queries as schedule_queries
 from roost.features.schedules.definitions import Schedules
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.scheduler import Scheduler
-from roost.features.schedules.tools import ScheduleTools
-from roost.features.telegram.bot import TelegramBot
-from roost.features.telemetry.metrics import Metrics
 from roost.features.webhooks.deliveries import Webhooks
 from roost.host.server.local_hosts import LocalHosts
 from roost.identity.credentials import new_token, owner_token
@@ -94,6 +76,30 @@ if TYPE_CHECKING:
 
 
 F = TypeVar("F", bound=Feature)
+# Each is handed the parts, and the features before it, whose types its constructor names.
+FEATURES = [
+    "roost.engine.operations.agents:AgentOperations",
+    "roost.engine.operations.secrets:SecretOperations",
+    "roost.engine.operations.runs:RunOperations",
+    "roost.engine.operations.records:RecordOperations",
+    "roost.engine.operations.usage:UsageOperations",
+    "roost.engine.operations.sign_ins:SignIns",
+    "roost.engine.operations.onboarding:Onboarding",
+    "roost.features.attachments.tools:Attachments",
+    "roost.features.github.tools:GitHubTools",
+    "roost.features.delegation.traffic:Traffic",
+    "roost.features.remote_hosts.connection:HostLinks",
+    "roost.features.remote_hosts.operations:HostOperations",
+    "roost.features.telemetry.metrics:Metrics",
+    "roost.features.a2a_agents.runtime:A2AAgents",
+    "roost.features.packages.feature:Packages",
+    "roost.features.schedules.tools:ScheduleTools",
+    "roost.features.chat.conversation:Chat",
+    "roost.features.chat.pairing:Pairings",
+    "roost.features.telegram.bot:TelegramBot",
+    "roost.features.a2a_tasks.tasks:A2ATasks",
+    "roost.features.completions.sessions:Completions",
+]
 
 
 class Node:
@@ -250,9 +256,7 @@ class Node:
         follower = SessionFollower(database, catalog, signals, checkpoints, statuses)
         git = WorkspaceGit(catalog, workspaces, launcher)
         eraser = SessionEraser(database, signals, workspaces)
-        agents = AgentOperations(catalog, key, statuses)
         sessions = SessionOperations(database, catalog, principals, signals, git, eraser)
-        secrets = SecretOperations(database, catalog, key)
         outbox = Outbox(database, catalog, key, signals, clock)
         notifier, firing = Notifier(catalog, key, outbox), asyncio.Lock()
         due = Wakeup(signals, "Schedules", clock)
@@ -261,39 +265,22 @@ class Node:
         chat_sessions = ChatSessions(database, catalog, submitter, workspaces, sessions)
         delegation = Delegation(database, catalog, principals, key, signals, submitter, statuses)
         inboxes = Inboxes(catalog, checkpoints, queue, signals, leader)
-        hosts = HostOperations(database, catalog, principals, self._coordinator, remote_hosts)
-        features: list[Feature] = [statuses, follower, agents, sessions, secrets]
+        features: list[Feature] = [statuses, follower, sessions, outbox, schedules]
         features += [
-            RunOperations(database),
-            RecordOperations(database, key, eraser),
-            UsageOperations(database, catalog, principals),
             PeopleOperations(database, principals, [pairing.remove_of, schedule_queries.remove_of]),
             Credentials(database, principals, host_queries.ensure),
-            SignIns(database, catalog, principals),
-            Onboarding(database, catalog, secrets),
             RetentionSweep(database, catalog, git, eraser, schedules.sessions_in_use),
-            Metrics(database, catalog, queue, hosts),
-            Attachments(catalog, principals),
-            GitHubTools(catalog),
             delegation,  # Its runtime is first: it takes any message that only passes a task on.
-            Traffic(database, catalog),
             InboxOperations(database, catalog, checkpoints, key, signals, inboxes, delegation),
-            HostLinks(database, catalog, principals, remote_hosts),
-            hosts,
-            A2AAgents(catalog, checkpoints),
-            Packages(catalog, launcher, self._models),
-            outbox,
-            schedules,
             Scheduler(database, catalog, principals, key, notifier, outbox, due, firing),
-            ScheduleTools(database, catalog, principals, schedules),
             Webhooks(database, catalog, self._is_server),
-            Chat(catalog, commands, chat_sessions),
-            pairing.Pairings(database, key),
-            TelegramBot(database, catalog, principals, key, signals, commands, chat_sessions),
-            A2ATasks(database, submitter),
             Pushes(database, key, principals, outbox, Wakeup(signals, "Push notifications")),
-            Completions(database, checkpoints),
         ]
+        parts = [database, catalog, principals, key, signals, queue, checkpoints, workspaces, git]
+        parts += [launcher, submitter, eraser, commands, chat_sessions, remote_hosts]
+        parts += [self._coordinator, self._models]
+        for name in FEATURES:
+            features.append(_make_feature(resolve_name(name), [*parts, *features]))
         features.append(RootAgent(features))
         if tracing := self.resolved.config.tracing:
             features.append(load_tracer()(database, catalog, tracing.endpoint))
@@ -344,6 +331,16 @@ class Node:
                 await self.start()
                 stack.push_async_callback(self.stop)
             yield
+
+
+def _make_feature(kind: type[Feature], parts: list[object]) -> Feature:
+    """Makes a feature. Each argument that has no default is the part of that argument's type."""
+    arguments = signature(kind).parameters.values()
+    types = [argument.annotation for argument in arguments if argument.default is argument.empty]
+    found = {one: part for one in types for part in parts if isinstance(part, one)}
+    if missing := [one.__name__ for one in types if one not in found]:
+        raise TypeError(f"{kind.__name__} needs {missing}, which app.py does not make before it.")
+    return kind(*(found[one] for one in types))
 
 
 def load_tracer() -> "type[Tracer]":
