@@ -9,6 +9,8 @@ from roost.core.base import Record
 OWNER = "owner"
 EVERYONE = "everyone"
 """The owner of a shared session. No user can have this name."""
+GROUP = "group+"
+"""The start of the owner of a chat group's sessions. No user's name has a plus sign."""
 SYSTEM = "system"
 """The namespace of root agents. It has no members, so only the node's owner reaches it."""
 
@@ -23,6 +25,11 @@ def inbox_owner(user: str) -> str:
     return f"inbox:{user}"
 
 
+def is_shared(session_owner: str) -> bool:
+    """Says whether several people read a session, so that nothing private may enter it."""
+    return session_owner == EVERYONE or session_owner.startswith(GROUP)
+
+
 class Principal(Record):
     """Says who acts. It is always made from a credential or a run, never from an argument."""
 
@@ -33,6 +40,13 @@ class Principal(Record):
     roles: dict[str, Role] = {}
     token_id: str | None = None
     expires_at: float | None = None
+    group: str | None = None
+    """The chat group that it acts in. It then sees that group's sessions, and no others."""
+
+    def acting_in(self, session_owner: str) -> "Principal":
+        """Gives the principal as it acts in a session of this owner, who may be a group."""
+        group = session_owner if session_owner.startswith(GROUP) else None
+        return self.model_copy(update={"group": group})
 
     def has(self, role: Role, namespace: str) -> bool:
         if self.is_owner:
@@ -42,6 +56,8 @@ class Principal(Record):
 
     def sees(self, namespace: str, session_owner: str) -> bool:
         """Says whether a session, with its runs and approvals, exists for this principal."""
+        if self.group:
+            return session_owner == self.group and self.has("viewer", namespace)
         is_theirs = session_owner in (self.name, EVERYONE)
         return self.has("viewer" if is_theirs else "admin", namespace)
 

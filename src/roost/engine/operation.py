@@ -92,6 +92,7 @@ class Operation:
 
         async def call(invocation: Invocation, given: Json) -> object:
             person = await principals.of_user(invocation.run.owner)
+            person = person.acting_in(invocation.run.session_owner)
             agent = person.model_copy(update={"kind": "agent"})
             return await self.call_as_tool(Caller(engine, agent, invocation), given)
 

@@ -11,9 +11,12 @@ def shares(table: Table, principal: Principal) -> list[ColumnElement[bool]]:
 
     An index gives each part in order, which it cannot do for the whole.
     """
+    owner, found = runs.c.session_owner if table is runs else table.c.owner, []
+    if principal.group:
+        is_near = true() if principal.is_owner else table.c.namespace.in_(principal.roles)
+        return [is_near & (owner == principal.group)]
     if principal.is_owner:
         return [true()]
-    owner, found = runs.c.session_owner if table is runs else table.c.owner, []
     for name in principal.roles:
         if principal.has("admin", name):
             found.append(table.c.namespace == name)

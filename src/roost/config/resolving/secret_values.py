@@ -37,7 +37,7 @@ def of_node(resolved: ResolvedConfig) -> Iterator[str | None]:
     for preset in PRESETS.values():
         yield from map(variable, (*preset.key_variables, preset.token_variable))
     named = [one.notify for one in config.schedules if one.notify and "${" in one.notify]
-    named += [config.channels.telegram.token] if config.channels.telegram else []
+    named += [secret for one in config.channels.named().values() for secret in one.secrets()]
     for reference in [*named, *(webhook.secret for webhook in config.webhooks)]:
         with suppress(Unavailable):
             yield expand(reference, scope).strip()

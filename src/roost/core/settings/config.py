@@ -10,12 +10,12 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from roost.core.base import Settings, Zone
 from roost.core.budget import Budget, UnattendedBudget
 from roost.core.settings.agent import Agent, Launch
+from roost.core.settings.channels import Channels
 from roost.core.settings.packages import AgentSandbox, Guard
 from roost.core.settings.provider import Endpoint, Provider, is_http_url
 from roost.core.settings.sandbox import Copy, PrivateAddress, Sandbox
 from roost.features.github.settings import GitHub
 from roost.features.schedules.settings import Schedule
-from roost.features.telegram.settings import Channels
 from roost.features.webhooks.settings import Webhook
 
 # By namespace and name.

@@ -37,6 +37,12 @@ def agent(catalog: Catalog, principal: Principal, address: str, role: Role) -> R
     return found
 
 
+def group_agent(principal: Principal, agent: Agent) -> None:
+    """Keeps a chat group from an agent whose one session holds what was said elsewhere."""
+    if principal.group and agent.has_one_session:
+        raise Forbidden(f"{agent.address} has one lasting session, which a group may not read.")
+
+
 def tenant(catalog: Catalog, principal: Principal, name: str, role: Role) -> ResolvedAgent:
     """Gives the agent at this address, or else the first shared agent of that namespace."""
     with suppress(NotFound):
@@ -72,7 +78,7 @@ def own_session(connection: Connection, principal: Principal, session_id: str) -
 
 def run(connection: Connection, principal: Principal, run_id: str, noun: str = "run") -> RunRow:
     row = runs.find(connection, run_id)
-    if not principal.is_owner:
+    if principal.group or not principal.is_owner:
         parent = sessions.find(connection, row.session_id)
         if not principal.sees(parent.namespace, parent.owner):
             raise NotFound(noun)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from roost.config.timezone import node_timezone
-from roost.core.access import EVERYONE
+from roost.core.access import is_shared
 from roost.core.base import Json
 from roost.core.errors import RunFailed
 from roost.core.messages import Message, Text
@@ -98,7 +98,7 @@ class Preparer:
         keeps_history = self._update_session(run, log, session, agent, workspace)
 
         preface = stored.preface
-        if session.owner == EVERYONE and not agent.root:
+        if is_shared(session.owner) and not agent.root:
             preface = [*preface, Text(text=f"(From {run.sender}.) ")]
         tools = {
             tool.offer.name: tool

@@ -118,6 +118,7 @@ class Submitter:
             most = f"{MAX_TEXT_CHARACTERS:,} characters"
             raise too_large(f"A message and its text files may have {most} together")
         agent, parent, session = asked.resolved.agent, asked.parent, None
+        authorize.group_agent(asked.sender, agent)
         if asked.session_id is not None or asked.session_name or agent.has_one_session:
             session = await self.database.read(partial(_usable_session, asked))
         changes = session.changes if session else {}
@@ -151,7 +152,8 @@ class Submitter:
         summary = " ".join(start[:SUMMARY_CHARACTERS].split())
         session = asked.session(connection)
         if session is None:
-            session = self.new_session(connection, agent, user, now, {}, summary)
+            owner = asked.sender.group or user
+            session = self.new_session(connection, agent, owner, now, {}, summary)
         elif session.summary:
             sessions.change(connection, session.id, updated_at=now)
         else:  # One that was opened with no message begins now.

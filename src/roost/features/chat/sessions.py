@@ -46,6 +46,7 @@ class ChatSessions:
         """Gives the agents that the person can talk to, the root agent last. Raises for none."""
         found = map(self.catalog.agent, self.catalog.resolved.agents)
         mine = [one for one in found if principal.has("member", one.agent.namespace)]
+        mine = [one for one in mine if not (principal.group and one.agent.has_one_session)]
         if ready := [one.agent for one in mine if not one.problem]:
             return [agent.address for agent in sorted(ready, key=lambda agent: agent.root)]
         why = mine[0].problem if mine else f"{principal.name} needs the role member in a namespace."
@@ -98,7 +99,9 @@ class ChatSessions:
         return fresh
 
     def _add(self, connection: Connection, user: Principal, agent: Agent, changes: Json) -> str:
+        authorize.group_agent(user, agent)
         is_shared = agent.has_one_session
         if is_shared and (shared := sessions.shared(connection, agent.namespace, agent.address)):
             return shared.id
-        return self.submitter.new_session(connection, agent, user.name, time.time(), changes, "").id
+        owner = user.group or user.name
+        return self.submitter.new_session(connection, agent, owner, time.time(), changes, "").id

@@ -165,7 +165,7 @@ class Delegation(Feature):
         """Leave an agent a note. It is shown at that agent's next turn, and starts none."""
         person, sender = caller.principal, self._sender(caller)
         agent = rules.target(self.catalog, person, sender, alias).agent
-        owner = EVERYONE if agent.has_one_session else person.name
+        owner = EVERYONE if agent.has_one_session else person.group or person.name
         if agent.kind.pulls_tasks:
             owner = inbox_owner(person.name)
         text = self._redacted_for(agent, caller, message)

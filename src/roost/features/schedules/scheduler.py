@@ -28,7 +28,7 @@ from roost.features.schedules.definitions import check_maker, check_steers
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.settings import Firing, Outcome, Timing, as_time
 from roost.identity.key import NodeKey
-from roost.store import people, runs
+from roost.store import people, runs, sessions
 from roost.store.db.database import Database
 from roost.store.tables.people import users
 
@@ -137,6 +137,9 @@ class Scheduler(Feature):
         stored, owner = queries.request_of(self.key, row), await self.principals.of_user(row.owner)
         resolved = authorize.agent(self.catalog, owner, row.agent_id, "member")
         request = RunRequest(message=stored.message, session_id=stored.session_id)
+        if session_id := stored.session_id:
+            target = await self.database.read(lambda c: sessions.find(c, session_id))
+            owner = owner.acting_in(target.owner)
 
         def check_exists(connection: Connection) -> None:
             # The lock does not keep another replica from deleting it.

@@ -111,6 +111,9 @@ class ScheduleTools(Feature):
         List.model_validate(given)
         person, own = await self.principals.of_user(invocation.run.owner), _made_in(invocation)
         rows = await self.database.read(lambda c: queries.newest(c, person, own, 1000, None))
+        if person.acting_in(invocation.run.session_owner).group:  # The others are private.
+            here = invocation.run.session_id
+            rows = [row for row in rows if self.schedules.view(row).session_id == here]
         # Those that are over must not crowd out the few that are not.
         rows = sorted(rows, key=lambda row: row.next_run_at is None)[:MAX_LISTED]
         return [self.schedules.view(row) for row in rows]

@@ -1,24 +1,12 @@
-"""Declares the settings of chat services."""
+"""Declares Telegram's settings."""
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from roost.core.base import Settings
-from roost.core.settings.provider import is_http_url
+from roost.core.settings.channel import ChannelSettings
 
 
-class Telegram(Settings):
+class Telegram(ChannelSettings):
     token: str = Field(min_length=1, repr=False)
     """From BotFather, usually as ${VARIABLE} or ${secret:NAME}."""
     api_url: str = "https://api.telegram.org"
     """Where the Bot API is."""
-
-    @field_validator("api_url")
-    @classmethod
-    def _is_an_address(cls, url: str) -> str:
-        if "${" not in url and not is_http_url(url):
-            raise ValueError("must be an address that starts with http:// or https://")
-        return url
-
-
-class Channels(Settings):
-    telegram: Telegram | None = None

@@ -1,0 +1,13 @@
+"""Lists the chat services. Each has a folder in features/ with the name of its field."""
+
+from roost.core.base import Settings
+from roost.core.settings.channel import ChannelSettings
+from roost.features.telegram.settings import Telegram
+
+
+class Channels(Settings):
+    telegram: Telegram | None = None
+
+    def named(self) -> dict[str, ChannelSettings]:
+        """Gives the settings of those that the configuration has."""
+        return {name: settings for name, settings in self if settings}

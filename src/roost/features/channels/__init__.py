@@ -1,0 +1,1 @@
+"""Holds what every chat service shares. A service's own folder has only its `Channel`."""
