@@ -142,6 +142,85 @@ class Compact(Event):
     summary: str | None = None
 
 
+StepKind = Literal["agent", "run", "review", "approve", "land"]
+LandAs = Literal["merge", "branch", "pull-request"]
+
+
+class PlannedStep(Record):
+    id: str
+    kind: StepKind
+    agent: str | None = omitted()
+    command: str | None = omitted()
+    question: str | None = omitted()
+    land: LandAs | None = omitted()
+    max_tries: int | None = omitted()
+    back: str | None = omitted()
+
+
+class Workflow(Event):
+    """Lists the steps that a workflow's run began with."""
+
+    type: Literal["workflow"] = "workflow"
+    steps: list[PlannedStep]
+    protect: list[str]
+
+
+class Step(Event):
+    """Says that a try at a workflow's step has begun, gone on to its command, or ended."""
+
+    type: Literal["step"] = "step"
+    step_id: str
+    kind: StepKind
+    state: Literal["running", "waiting", "passed", "failed"]
+    tries: int
+    """How often the step has been begun in this run."""
+    text: str
+    """One line, for a door that knows nothing of steps."""
+    cost_usd: float | None
+    """Of the whole run so far."""
+    run_id: str | None = omitted()
+    session_id: str | None = omitted()
+    command: str | None = omitted()
+    tree: str | None = omitted()
+    exit_code: int | None = omitted()
+    output: str | None = omitted()
+    duration_ms: int | None = omitted()
+    by: str | None = omitted()
+    reason: str | None = omitted()
+    back: str | None = omitted()
+    """The step from which the run is done again."""
+
+
+class PassedCheck(Record):
+    """Describes a command, a review or an approval that a tree passed."""
+
+    step_id: str
+    kind: StepKind
+    tree: str
+    """For a review or an approval, it may be the work before a moved base was merged in."""
+    command: str | None = omitted()
+    by: str | None = omitted()
+    reason: str | None = omitted()
+
+
+class Passed(Event):
+    """Names the tree that passed a workflow's steps. `roost verify --commit` reads it."""
+
+    type: Literal["passed"] = "passed"
+    tree: str
+    checks: list[PassedCheck]
+
+
+class Landed(Event):
+    type: Literal["landed"] = "landed"
+    how: LandAs
+    branch: str
+    commit: str
+    tree: str
+    url: str | None = omitted()
+    text: str
+
+
 class Result(Event):
     type: Literal["result"] = "result"
     subtype: str

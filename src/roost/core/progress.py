@@ -2,9 +2,11 @@
 
 from pydantic import BaseModel, Field
 
+from roost.core.base import omitted
 from roost.core.budget import Charge, Usage
 from roost.core.events import Assistant, Event, ToolResult, User
 from roost.core.messages import Message, ToolReturn
+from roost.core.run import UNFINISHED, Landing, State, StepStatus
 
 # The events that make up a transcript.
 MESSAGE_TYPES = ("user", "assistant", "tool_result")
@@ -50,10 +52,22 @@ class Progress(BaseModel):
     """The budgets whose warning is in the log."""
     error: str | None = None
     code: str | None = None
+    steps: list[StepStatus] | None = omitted()
+    landed: Landing | None = omitted()
 
     @property
     def cost_usd(self) -> float | None:
         return None if self.unpriced else round(self.priced_usd, 10)
+
+    def steps_at(self, state: State) -> list[StepStatus]:
+        """Gives a workflow's steps. One that was under way has ended with the run."""
+        if state in UNFINISHED:
+            return self.steps or []
+        ended = {"state": "cancelled" if state == "cancelled" else "failed"}
+        return [
+            step.model_copy(update=ended) if step.state in ("running", "waiting") else step
+            for step in self.steps or []
+        ]
 
     def add_message(self, event: Event) -> None:
         self.messages += 1

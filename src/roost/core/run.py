@@ -14,6 +14,7 @@ from pydantic import Field, field_validator
 from roost.core.base import Body, CamelRecord, Json
 from roost.core.budget import RunBudget, Usage
 from roost.core.errors import RoostError
+from roost.core.events import StepKind
 from roost.core.permissions.policy import PermissionMode
 
 State = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"]
@@ -24,6 +25,9 @@ Seconds = Annotated[float, Field(gt=0, le=30 * 24 * 3600)]
 DEFAULT_TTL_SECONDS = 3600
 UNFINISHED: tuple[State, ...] = ("queued", "running", "waiting")
 Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
+
+APPROVE_CHANGE = "ApproveChange"
+"""The `toolName` of the approval that a workflow's `approve` step asks for."""
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_ANSWER_CHARACTERS = 100_000
@@ -117,6 +121,25 @@ class DeniedCall(CamelRecord):
     reason: str
 
 
+class StepStatus(CamelRecord):
+    id: str
+    kind: StepKind
+    state: Literal["pending", "running", "waiting", "passed", "failed", "cancelled"] = "pending"
+    tries: int = 0
+    """How often it has been begun."""
+    run_id: str | None = None
+    """Its agent's latest run."""
+    cost_usd: float | None = 0
+    """Of all its runs that have ended."""
+
+
+class Landing(CamelRecord):
+    branch: str
+    commit: str
+    url: str | None = None
+    """Of the pull request."""
+
+
 class Run(CamelRecord):
     run_id: str
     session_id: str
@@ -145,6 +168,9 @@ class Run(CamelRecord):
     code: str | None
     receipt: str | None = None
     """The head of the session's signed record, once the run has ended."""
+    steps: list[StepStatus] = []
+    """How each step of a workflow stands."""
+    landed: Landing | None = None
     created_at: datetime
 
 

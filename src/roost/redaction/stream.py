@@ -20,6 +20,7 @@ LONG_HOLD = 512
 # Roost's own words and ids. A secret that equalled one must not break the log, or hide who acted.
 STRUCTURE = {"type", "subtype", "role", "kind", "phase", "state", "code", "decision"}
 STRUCTURE |= {"id", "run_id", "session_id", "approval_id", "tool_use_id", "sender", "decided_by"}
+STRUCTURE |= {"step_id", "back", "by", "tree", "commit", "how", "land"}
 # These can come in the middle of a block of text.
 INSIDE_TEXT = (events.Notice, events.ToolStarted, events.ToolResult, events.Artifact)
 # A hold is stored anew with each delta, so a long one would take quadratic time.
@@ -192,6 +193,8 @@ def _field(record: BaseModel, name: str, value: Any, redactor: Redactor) -> Any:
         if kind is events.ToolOutput:
             return redactor.clipped(value)
         return value if kind is File and name == "data" else redactor.text(value)
+    if isinstance(value, list) and isinstance(value[0], BaseModel):
+        return [redacted(item, redactor) for item in value]
     return redacted(value, redactor) if isinstance(value, BaseModel) else redactor.json(value)
 
 

@@ -174,5 +174,7 @@ def view(connection: Connection, row: RunRow) -> Run:
         error=progress.error,
         code=progress.code,
         receipt=row.receipt,
+        steps=progress.steps_at(row.state),
+        landed=progress.landed,
         created_at=row.created_at,
     )
