@@ -99,6 +99,8 @@ class Engine:
         self._recovered_all = False
         self._probe = WriteProbe(self._database)
         self._heartbeat = asyncio.create_task(self._beat())
+        for feature in self._features:
+            feature.attach(self)
 
     @property
     def uptime(self) -> int:

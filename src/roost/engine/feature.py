@@ -37,6 +37,9 @@ class Feature:
     Its operations are its methods that are marked with `@operation`.
     """
 
+    def attach(self, engine: "Engine") -> None:
+        """Is handed the engine, which is made after the features, before any run starts."""
+
     def runtimes(self) -> Iterable[EngineRuntime]:
         """Gives the runtimes that it brings."""
         return ()

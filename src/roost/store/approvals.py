@@ -34,6 +34,11 @@ def of_call(connection: Connection, run_id: str, call: Call) -> ApprovalRow | No
     return fetch_first(connection, ApprovalRow, query)
 
 
+def of_call_id(connection: Connection, run_id: str, call_id: str) -> ApprovalRow | None:
+    query = select(approvals).filter_by(run_id=run_id, call_id=call_id)
+    return fetch_first(connection, ApprovalRow, query)
+
+
 def granted(connection: Connection, session_id: str) -> Sequence[ApprovalRow]:
     query = select(approvals).filter_by(decision="allow_always").join(runs)
     return fetch_all(connection, ApprovalRow, query.where(runs.c.session_id == session_id))

@@ -68,12 +68,24 @@ class Approvals:
         if approval is None and not self._may_ask:
             why = f"{call.reason} {NOBODY_TO_ASK[call.kind]}".lstrip()
             return Verdict(allowed=False, text=why, is_undecided=True)
-        approval = await self._wait(approval or await self._request(call))
+        approval = await self._wait(approval or await self._request(call, self._rules(call)))
         if self._rule(call) == "refuse":  # The configuration was tightened during the wait.
             return Verdict(allowed=False, text=self._why_refused(call))
         if approval.decision == "allow_always":
             self._always_allowed.update(approval.rules or [])
         return _verdict(approval, await self._exact_answer(approval))
+
+    async def ask_person(self, call: Call, seconds: float | None) -> ApprovalRow | None:
+        """Waits for a decision that no mode, rule or "always" can give. None: nobody can be asked.
+
+        The call's id alone finds what was asked before a restart.
+        """
+        approval = await self._log.commit(lambda c: approvals.of_call_id(c, self._run.id, call.id))
+        if approval is None and not self._may_ask:
+            return None
+        approval = approval or await self._request(call, [], seconds or EXPIRY_SECONDS)
+        decided = await self._wait(approval)
+        return decided._replace(answer=await self._exact_answer(decided))
 
     def notify(self, approval_id: str) -> None:
         if decided := self._decided.get(approval_id):
@@ -107,11 +119,16 @@ class Approvals:
             return f"{found} usually holds credentials, and no Read rule in allowedTools names it."
         return f"{call.tool_name} is not allowed in permission mode {self._policy().mode}."
 
-    async def _request(self, call: Call) -> ApprovalRow:
-        approval_id, self.has_asked = str(uuid.uuid4()), True
+    def _rules(self, call: Call) -> list[str]:
         rules = calls.rules_to_grant(self._policy(), call, self._always_allowed)
         # A rule that holds a secret can be neither shown nor stored.
         has_secret = any(MASK in self._redactor().text(rule) for rule in rules)
+        return [] if has_secret else rules
+
+    async def _request(
+        self, call: Call, rules: list[str], seconds: float = EXPIRY_SECONDS
+    ) -> ApprovalRow:
+        approval_id, self.has_asked = str(uuid.uuid4()), True
         row = ApprovalRow(
             id=approval_id,
             run_id=self._run.id,
@@ -120,8 +137,8 @@ class Approvals:
             kind=call.kind,
             tool_name=call.tool_name,
             input=self._redactor().json(call.input),
-            rules=[] if has_secret else rules,
-            expires_at=time.time() + EXPIRY_SECONDS,
+            rules=rules,
+            expires_at=time.time() + seconds,
         )
         event = {**dict(approvals.view(row)), "tool_use_id": call.id}
         if call.reason:

@@ -34,6 +34,7 @@ from roost.engine.runs.queue import LARGE_BYTES, WorkTimer
 from roost.engine.runs.recorder import Recorder
 from roost.engine.runs.settings import SettingsRequest, effective_settings, live_policy
 from roost.engine.runs.tools import AgentTool
+from roost.engine.sessions.step import StepSession
 from roost.engine.sessions.workspaces import Workspaces, settled
 from roost.identity.key import NodeKey
 from roost.runtimes.confinement import check_required, confinement_of
@@ -91,7 +92,11 @@ class Preparer:
         resolved, agent, policy = settings.resolved, settings.resolved.agent, settings.policy
         check_required(node, resolved)
         limits = settings.limits + await budgets.admit_unattended(node.config, resolved, run, log)
-        workspace = await self._workspace(run, session, agent)
+        if step := StepSession.of(session.changes):
+            workspace = self._workspace_of_step(step)
+            timer.limit_to(step.timeout_seconds or timer.seconds)
+        else:
+            workspace = await self._workspace(run, session, agent)
         home = self.workspaces.agent_home(agent, session.owner)
         facts = {"model": agent.model, "cwd": str(workspace), "permission_mode": policy.mode}
         recorder.begin(run, _prefaced(stored.message, stored.preface), dict(facts))
@@ -104,6 +109,7 @@ class Preparer:
             tool.offer.name: tool
             for tool in tools_of(resolved)
             if tool.hidden or not matches(tool.offer.name, policy.disallowed)
+            if tool.is_for is None or tool.is_for(run)
         }
         turn = Turn(
             run_id=run.id,
@@ -177,6 +183,12 @@ class Preparer:
             agent = settled(own, session.changes)
         node = self.catalog.resolved
         return await self.workspaces.prepare(node, agent, session.owner, session.id, run.id)
+
+    def _workspace_of_step(self, step: StepSession) -> Path:
+        if not (folder := self.workspaces.clones / step.folder).is_dir():
+            why = "This session was a step of a workflow, and the clone that it worked in is gone."
+            raise RunFailed(f"{why} Send the message to the workflow.", "workspace_error")
+        return folder
 
     def _update_session(
         self, run: RunRow, log: RunLog, session: SessionRow, agent: Agent, workspace: Path

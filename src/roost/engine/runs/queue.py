@@ -152,7 +152,7 @@ class WorkTimer:
         except TimeoutError:
             if not deadline.expired():
                 raise
-            cause = f"The run worked past its timeoutSeconds of {seconds:g}."
+            cause = f"The run worked past its timeoutSeconds of {self.seconds:g}."
             raise RunFailed(cause, "timeout") from None
         finally:
             self._deadline = None
@@ -174,6 +174,12 @@ class WorkTimer:
         if not self._waits and self._deadline:
             self._start_clock()
             self._recorder.save(working=True)
+
+    def limit_to(self, seconds: float) -> None:
+        """Replaces the working time of a run that is at work."""
+        self.seconds = seconds
+        self._recorder.stop_clock()
+        self._start_clock()
 
     async def make_room(self, size: int) -> None:
         """Waits until that many bytes may be loaded, which only a large run has to."""

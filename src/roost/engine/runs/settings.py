@@ -15,6 +15,7 @@ from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.runs import budgets
+from roost.engine.sessions.step import StepSession
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def effective_settings(
     inherited = [rule for above in ancestors for rule in _disallowed(catalog, above)]
     disallowed = list(dict.fromkeys([*policy.disallowed, *inherited]))
     policy = policy.model_copy(update={"sandboxed": sandboxed, "disallowed": disallowed})
+    if sandboxed and policy.mode == "default" and (step := StepSession.of(changes)):
+        policy = policy.model_copy(update={"allowed": [*policy.allowed, *step.allowed]})
     limits += budgets.agent_limits(resolved.agent)
     why = resolved.agent.kind.unenforceable(resolved.agent, policy)
     if why := why or budgets.unmeterable(resolved, limits):

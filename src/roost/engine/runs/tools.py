@@ -39,6 +39,8 @@ class AgentTool:
     """Only the runtime calls it, and no model is offered it."""
     judge: Callable[[Turn, Call], Call] | None = None
     """Adds Guard's judgement to a call, before the policy is applied."""
+    is_for: Callable[[RunRow], bool] | None = None
+    """Picks the runs that have it. None gives it to every run of the agent."""
 
     async def perform(self, invocation: Invocation, arguments: Json) -> Outcome:
         try:
