@@ -63,6 +63,7 @@ from roost.providers.client import ModelClient
 from roost.runtimes.local import open_runtimes
 from roost.sandbox import backends, placeholders, toolchains
 from roost.sandbox.launcher import Launcher
+from roost.store import spend
 from roost.store.admin import backup_places
 from roost.store.checkpoints import Checkpoints
 from roost.store.db import reserve
@@ -207,6 +208,7 @@ class Node:
 
         queue = Queue(config.server.max_running, signals)
         checkpoints, workspaces = Checkpoints(key), Workspaces(home, launcher)
+        workspaces.names.claim_for_past(await database.read(spend.past_agents))
         principals = self._principals = Principals(database, coordinator)
         hosts = RemoteHosts(database, coordinator, directory)
         await hosts.load()
@@ -360,7 +362,7 @@ def _put_in_force(
     queue.resize(resolved.config.server.max_running)
     with suppress(OSError):  # Roost starts on a full disk too, and a run claims its own.
         for found in resolved.agents.values():
-            workspaces.claim_name(found.agent)
+            workspaces.names.claim(found.agent)
     tools = [*toolchains.SYSTEM, *toolchains.on_path(os.environ.get("PATH", os.defpath))]
     backup_places.note_agent_folders(home, resolved, [*workspaces.folders, *tools])
     return backup_places.with_backups_hidden(resolved, home)

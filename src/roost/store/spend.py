@@ -44,6 +44,13 @@ class SpendTotals(NamedTuple):
     via: str = ""
 
 
+class PastAgent(NamedTuple):
+    namespace: str
+    address: str
+    is_defined: bool
+    """It was set up through the API."""
+
+
 def today() -> date:
     return datetime.now(UTC).date()
 
@@ -69,6 +76,13 @@ def _add(connection: Connection, run: RunRow, model: str, counts: Json) -> None:
     row |= {"via": run.via, "own_key": run.own_key}
     if not write(connection, _ADD, {f"_{name}": value for name, value in row.items()}):
         connection.execute(spend.insert(), row)
+
+
+def past_agents(connection: Connection) -> list[PastAgent]:
+    """Gives each agent that has had a run, the latest first, and within a day the file's first."""
+    agent = spend.c["namespace", "agent_id", "own_key"]
+    query = select(*agent).group_by(*agent).order_by(func.max(spend.c.day).desc(), spend.c.own_key)
+    return [PastAgent(*row) for row in connection.execute(query)]
 
 
 def spent_usd(connection: Connection, scope: Json, since: date) -> float:

@@ -1,6 +1,7 @@
 """Agents that a namespace's admin sets up through the API."""
 
 import json
+import shutil
 
 import pytest
 
@@ -182,6 +183,27 @@ def test_it_shares_no_files_or_session_with_the_files_agent_of_the_same_id(team,
     file_has("filed")
     assert (found("team:own"), found("team:filed")) == ({"admins"}, {"owners"})
     assert server.run("team:own", "hi", **own)["state"] == "completed"
+
+
+def test_nor_with_one_that_was_removed_before_the_upgrade(team, model):
+    server, bypass = team.server, {"permissionMode": "bypass"}
+    team.put()
+    for agent in ("team:own", "team:filed"):
+        session = server.run(agent, call("Bash", command="touch left ~/left"), **bypass)[
+            "sessionId"
+        ]
+        assert server.request("DELETE", f"/v1/sessions/{session}").status == 200
+    assert server.request("DELETE", f"{AGENTS}/own").status == 200
+    server.stop()
+    shutil.rmtree(server.home / "homes/team/.first")  # The first release made no claims.
+    filed = {"id": "own", "namespace": "team"}
+    server.configure(model.config(filed, privateAddresses=[f"127.0.0.1:{team.port}"]))
+    server.start()
+    assert team.put("filed").status == 200
+    for agent in ("team:own", "team:filed"):
+        events = server.stream(agent, call("Bash", command="ls . ~; echo listed"), **bypass)
+        names = tool_results(events)[0]["output"].split()
+        assert "listed" in names and "left" not in names
 
 
 def test_its_fallback_is_another_of_its_kind_and_removing_one_cancels_its_runs(team):

@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from roost.core.base import Json
@@ -11,9 +10,9 @@ from roost.core.errors import RunFailed
 from roost.core.rows import SessionRow
 from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedConfig
-from roost.core.settings.definition import DefinedAgent
 from roost.core.settings.remote import ON_HOST
 from roost.core.settings.sandbox import Confinement
+from roost.engine.sessions.folder_names import FolderNames
 from roost.runtimes.programs import session_files
 from roost.sandbox import files
 from roost.sandbox.confine import confine
@@ -32,9 +31,10 @@ class Workspaces:
             path.resolve() if path.is_symlink() else path for path in map(home.joinpath, FOLDERS)
         ]
         self._workspaces, self.clones, self._homes = self.folders
+        self.names = FolderNames(self._homes)
 
     def agent_home(self, agent: Agent, owner: str) -> Path:
-        return self._homes / agent.namespace / owner / self._folder_name(agent)
+        return self._homes / agent.namespace / owner / self.names.of(agent)
 
     def path(self, agent: Agent, owner: str, session_id: str) -> Path:
         if agent.host_name:  # The hub is not told the path.
@@ -43,15 +43,7 @@ class Workspaces:
             return self.clones / session_id
         if agent.cwd:
             return Path(agent.cwd)
-        return self._workspaces / agent.namespace / owner / self._folder_name(agent)
-
-    def claim_name(self, agent: Agent) -> None:
-        """Makes the folders named by its id its own, unless the other kind of agent has them."""
-        own, other = _claims(self._homes, agent.namespace, agent.id, type(agent))
-        if not (own.exists() or other.exists()):
-            self._homes.mkdir(mode=0o700, parents=True, exist_ok=True)
-            own.parent.mkdir(parents=True, exist_ok=True)
-            own.touch()
+        return self._workspaces / agent.namespace / owner / self.names.of(agent)
 
     def of_session(self, agent: Agent, session: SessionRow) -> Path:
         """Gives the folder that the session has worked in. ROOST_HOME may have moved since."""
@@ -68,7 +60,7 @@ class Workspaces:
         path = self.path(agent, owner, session_id)
         if agent.kind.is_remote:
             return path
-        self.claim_name(agent)
+        self.names.claim(agent)
         if path.is_dir():
             return path
         if agent.workspace == "clone":
@@ -93,11 +85,6 @@ class Workspaces:
                 session_files.remove(home, session_id)
 
         await asyncio.to_thread(remove_all)
-
-    def _folder_name(self, agent: Agent) -> str:
-        """Keeps the folders of an admin's agent and the node's apart, even under one id."""
-        _, other = _claims(self._homes, agent.namespace, agent.id, type(agent))
-        return f".second-{agent.id}" if other.exists() else agent.id
 
     async def _clone(self, node: ResolvedConfig, agent: Agent, path: Path, run_id: str) -> None:
         # It gets its name only when whole, so a crash leaves no half clone to work in.
@@ -132,13 +119,6 @@ class Workspaces:
             return "git is not installed"
         _, complaint = await git.communicate()
         return complaint.decode(errors="replace").strip() if git.returncode else None
-
-
-@lru_cache(maxsize=1024)
-def _claims(homes: Path, namespace: str, agent_id: str, kind: type[Agent]) -> tuple[Path, Path]:
-    """Gives the files that say who had the id first: that of its kind, and the other's."""
-    api, node = (homes / namespace / ".first" / f"{who}-{agent_id}" for who in ("api", "node"))
-    return (api, node) if kind is DefinedAgent else (node, api)
 
 
 def settled(agent: Agent, changes: Json) -> Agent:
