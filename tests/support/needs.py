@@ -10,6 +10,7 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache"
 NEEDS = {
     "agents": "it runs a real coding agent",
     "browser": "it drives Chromium",
+    "emulators": "it runs an emulator of a chat service, from npm",
     "local_model": "it runs the starter model",
     "local_servers": "it runs Ollama or llama.cpp's server",
     "postgres": "it runs PostgreSQL",
@@ -88,12 +89,14 @@ def check_program(program):
 
 
 def _install(items):
-    from support import local_servers, runtimes, system  # They import this module.
+    from support import emulators, local_servers, runtimes, system  # They import this module.
 
     system.install(set().union(*map(_programs, items)))
     marks = set().union(*map(_marks, items))
     if "agents" in marks:
         runtimes.install_all()
+    if "emulators" in marks:
+        emulators.install_all()
     if "local_servers" in marks:
         local_servers.install_all()
 

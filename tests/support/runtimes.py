@@ -64,7 +64,7 @@ def install_all():
         fcntl.flock(lock, fcntl.LOCK_EX)
         REASON.unlink(missing_ok=True)
         try:
-            _node()
+            link_node()
             with ThreadPoolExecutor(3) as pool:
                 list(pool.map(lambda name: install(CACHE, name), PROGRAMS))
         except (RoostError, OSError, subprocess.CalledProcessError) as error:
@@ -72,9 +72,10 @@ def install_all():
             return str(error)
 
 
-def _node():
+def link_node():
     """Tests change HOME and PATH, so the Node that they use always has a place in the cache."""
     own = installed_in(CACHE, "node")
+    own.parent.mkdir(parents=True, exist_ok=True)
     try:
         node = find_node(CACHE, NODE, "The test suite")
     except Unavailable as error:
