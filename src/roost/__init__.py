@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from roost.core.events import Error as Error
     from roost.core.events import Event as Event
     from roost.core.events import Init as Init
+    from roost.core.events import Landed as Landed
     from roost.core.events import Notice as Notice
     from roost.core.events import PartialMessage as PartialMessage
     from roost.core.events import Result as Result
     from roost.core.events import Resumed as Resumed
+    from roost.core.events import Step as Step
     from roost.core.events import ToolResult as ToolResult
     from roost.core.events import ToolStarted as ToolStarted
     from roost.core.events import User as User
@@ -48,7 +50,7 @@ _MODULES = {
     "core.settings.config": "Config",
     "core.errors": "RoostError RunFailed",
     "core.events": "ApprovalRequested ApprovalResolved Artifact Assistant Compact Delta Done Error "
-    "Event Init Notice PartialMessage Result Resumed ToolResult ToolStarted User",
+    "Event Init Landed Notice PartialMessage Result Resumed Step ToolResult ToolStarted User",
     "core.settings.functions": "tool",
     "core.messages": "Message Text",
     "core.run": "Run",

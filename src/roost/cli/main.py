@@ -217,11 +217,15 @@ def verify(
     receipt: Annotated[
         str | None, typer.Option(metavar="HASH", help="That of a run which must be in the file.")
     ] = None,
+    commit: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="A commit of this repository that must have passed."),
+    ] = None,
 ) -> None:
     """Check a session's signed record, offline. Exits with 0 or 1."""
     from roost.cli.commands.record import verify_file
 
-    verify_file(file, did, receipt)
+    verify_file(file, did, receipt, commit)
 
 
 @app.command()

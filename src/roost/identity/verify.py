@@ -32,6 +32,8 @@ class Verified:
     events: int = 0
     head: str = ""
     runs_at_receipt: int | None = None
+    passed: list[tuple[str, Any]] = field(default_factory=list)
+    """Holds the data of each `passed` event of a workflow, after its run's id."""
 
 
 def verify(lines: Iterable[str], did: str | None = None, receipt: str | None = None) -> Verified:
@@ -75,6 +77,7 @@ class _RecordChecker:
         self.unsigned_from: int | None = None
         self._receipt = receipt
         self._chain = Chain()
+        self._passed: list[Any] = []
 
     def read(self, number: int, text: str) -> None:
         if len(text) > MAX_LINE:
@@ -88,6 +91,8 @@ class _RecordChecker:
         elif kind == "event":
             self._link(line, "it was changed, or a line was removed, added or moved here")
             self.found.events += 1
+            if line.get("type") == "passed":
+                self._passed.append(line.get("data"))
         elif kind == "seal":
             return self._read_seal(number, line)
         elif kind == "header":
@@ -112,6 +117,8 @@ class _RecordChecker:
         if not _is_signed(signer, SEAL + self._chain.head.encode(), signature):
             raise ValueError(f"its signature is not the agent's for {lines}")
         found.runs += 1
+        found.passed += [(str(line.get("runId")), data) for data in self._passed]
+        self._passed = []
         found.head, self.unsigned_from = self._chain.head, None
         if found.head == self._receipt:
             found.runs_at_receipt = found.runs

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from roost.cli.base import Item, route
+from roost.cli.commands.proof import report_on_commit
 from roost.cli.connection import NodeConnection
 from roost.cli.ui.output import columns, local_time, one_line, out, print_fields
 from roost.cli.ui.run_view import DECISIONS
@@ -73,6 +74,8 @@ def _print_run(events: list[Item], agent: str) -> None:
                 asked[data["approval_id"]] = summary(data["tool_name"], data["input"])
             case "approval_resolved":
                 _print_decision(data, asked.get(data["approval_id"], ""))
+            case "step" if data["state"] in ("passed", "failed"):
+                out(one_line(f"● {data['text']}"), "cyan" if data["state"] == "passed" else "red")
             case "system" if "message" in data:
                 out(one_line(data["message"]), "yellow")
             case "result" if data["is_error"]:
@@ -121,7 +124,7 @@ def _print_result(output: str, is_error: bool) -> None:
     out(f"  {shown}", "red" if is_error else "dim")
 
 
-def verify_file(path: Path, did: str | None, receipt: str | None) -> None:
+def verify_file(path: Path, did: str | None, receipt: str | None, commit: str | None) -> None:
     # Bytes that are not UTF-8 are kept, so that the error can name their line.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         found = verify(iter(partial(file.readline, MAX_LINE + 1), ""), did, receipt)
@@ -138,6 +141,8 @@ def verify_file(path: Path, did: str | None, receipt: str | None) -> None:
     if not did:
         out("Anyone can sign a record. Pass --did with the agent's or the node's DID.", "yellow")
     out(*_about_the_end(found))
+    if commit is not None:
+        report_on_commit(found, commit)
 
 
 def _about_the_end(found: Verified) -> tuple[str, str | None]:

@@ -15,7 +15,7 @@ from roost.store.visibility import seen_runs
 
 # The events that change a task's status, and all that a task is made from.
 CHANGES = ("user", "approval", "approval_resolved", "result")
-TYPES = (*CHANGES, "assistant", "artifact", "partial_message", "system")
+TYPES = (*CHANGES, "assistant", "artifact", "partial_message", "system", "step")
 Phase = Literal["submitted", "working", "input_required", "completed", "failed", "canceled"]
 
 _OWN = events.c.run == runs.c.number

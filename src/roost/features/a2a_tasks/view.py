@@ -25,10 +25,12 @@ from roost.core.events import (
     PartialMessage,
     Result,
     Resumed,
+    Step,
     User,
 )
 from roost.core.messages import JSON, File, Message, Text
 from roost.core.rows import EventRow, RunRow
+from roost.core.run import APPROVE_CHANGE
 from roost.core.settings.a2a import BREAK, MAX_EXACT_INTEGER
 from roost.features.a2a_tasks import queries
 from roost.features.a2a_tasks.queries import Phase
@@ -130,6 +132,9 @@ class TaskView:
                 parts = [artifact_part(event)]
                 self._artifacts[key] = {"artifactId": key, "name": event.kind, "parts": parts}
                 return self._chunk(self._artifacts[key], append=False, last=True)
+            case Step() if not self.pending:
+                said = self._message("AGENT", name, [{"text": event.text}])
+                return self._change("working", at, said)
             case ApprovalRequested():
                 self.pending[event.approval_id] = event
                 self.asked.add(event.approval_id)
@@ -277,6 +282,8 @@ def approval_parts(asked: ApprovalRequested) -> list[Json]:
         options = asked.input.get("options")
         choices = [f"- {option}" for option in options] if isinstance(options, list) else []
         text = "\n".join([str(asked.input.get("question", asked.input)), *choices])
+    elif asked.tool_name == APPROVE_CHANGE and "summary" in asked.input:
+        text = f"{asked.input.get('question')}\n{asked.input['summary']}"
     shown = data_part(asked.input)
     data = {
         "approvalId": asked.approval_id,

@@ -64,6 +64,8 @@ class CompletionText:
             case events.ApprovalRequested():
                 waits = f"Waiting for a person to decide approval {event.approval_id} on"
                 yield from self._note(waits, event.tool_name)
+            case events.Step():
+                yield from self._note("Step", event.text)
             case events.Notice():
                 yield from self._note("Note:", event.message)
             case events.Resumed():
