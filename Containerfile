@@ -9,7 +9,7 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 
 FROM system AS build
-ARG EXTRAS=a2a,otel,postgres,telegram
+ARG EXTRAS=a2a,otel,postgres,slack,telegram
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
 RUN python3 -m venv /opt/roost \

@@ -1,0 +1,1 @@
+"""Lets people reach their agents from Slack."""
