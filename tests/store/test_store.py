@@ -17,6 +17,7 @@ from roost.store.db.opening import connect, migrate
 from roost.store.tables import REVISION
 from roost.store.tables.base import metadata
 from roost.store.tables.people import audit
+from roost.store.tables.search import FTS
 from support.databases import execute, on_both, on_sqlite
 
 
@@ -70,7 +71,8 @@ def test_a_migrated_database_has_the_schema_that_a_new_one_gets(home, request):
 
     def migrate_and_compare(connection):
         migrate(connection, "the database")
-        ours = {"include_name": lambda name, *_: not str(name).startswith((COMMITS, "procrast"))}
+        undeclared = (COMMITS, "procrast", FTS)
+        ours = {"include_name": lambda name, *_: not str(name).startswith(undeclared)}
         context = MigrationContext.configure(connection, opts=ours)
         assert compare_metadata(context, metadata) == []
         assert context.get_current_revision() == REVISION

@@ -3,14 +3,13 @@
 `support.agents` starts one for nearly each of its tests, so it imports neither Roost nor pytest.
 """
 
-import asyncio
 import fcntl
 import os
 import socket
 import struct
 import threading
 
-from support import scripted_model
+from support import recording_model
 
 MODEL_PORT = 8899
 
@@ -28,18 +27,7 @@ def _hold():
     with socket.socket() as probe:
         fcntl.ioctl(probe, set_flags, struct.pack("16sH22x", b"lo", up))
     threading.Thread(target=_hand_out_sockets, daemon=True).start()
-    answer, recent = scripted_model.answer, scripted_model.RECENT
-
-    async def answer_and_keep(out, verb, url, headers, raw):
-        if raw:
-            # `answer` notes the request before it first yields.
-            answering = asyncio.create_task(answer(out, verb, url, headers, raw))
-            asyncio.get_running_loop().call_soon(lambda: recent[-1].update(body=raw.decode()))
-            return await answering
-        await answer(out, verb, url, headers, raw)
-
-    scripted_model.answer = answer_and_keep
-    asyncio.run(scripted_model.serve(MODEL_PORT))
+    recording_model.serve(MODEL_PORT)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ class SessionRow(NamedTuple):
     model: str | None = None
     # The agent and runtime that wrote its checkpoints. No other can read them.
     checkpoints_of: str | None = None
+    title: str | None = None
 
 
 class SessionColumns(TypedDict, total=False):
@@ -47,6 +48,7 @@ class SessionColumns(TypedDict, total=False):
     choices: Json
     always_allowed: list[str]
     checkpoints_of: str
+    title: str | None
     created_at: float
     updated_at: float
 
@@ -302,6 +304,27 @@ class PushRow(NamedTuple):
     # The last event of the run's log that the outbox has been told of.
     told: int = 0
     is_open: bool = True
+
+
+class NoteRow(NamedTuple):
+    """A note is something that an agent keeps between sessions, or proposes to."""
+
+    id: str
+    namespace: str
+    agent_id: str
+    # Of the sessions that are given it.
+    owner: str
+    # Who defines the agent, since another agent may later have its id.
+    definer: str
+    text: str
+    state: Literal["kept", "proposed"]
+    run_id: str
+    updated_at: float
+    number: RowNumber = 0
+    # Only a proposal has these: why it is one, the note that would go, and whether that is all.
+    reason: str | None = None
+    replaces: str | None = None
+    forgets: bool = False
 
 
 class PairingRow(NamedTuple):

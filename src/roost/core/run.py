@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from roost.core.base import Body, CamelRecord, Json
+from roost.core.base import Body, CamelRecord, Json, omitted
 from roost.core.budget import RunBudget, Usage
 from roost.core.errors import RoostError
 from roost.core.events import StepKind
@@ -101,6 +101,20 @@ class SessionChanges(Body):
     mode: Name | None = None
     effort: Name | None = None
     permission_mode: PermissionMode | None = None
+    title: str | None = Field(None, max_length=200)
+    """Changing only this cancels no run."""
+
+
+class Match(CamelRecord):
+    """Where a search has found its words."""
+
+    run_id: str | None
+    """Null where they are in the session's title."""
+    entry_id: str | None
+    """The message's entry in the session's transcript, if it has one."""
+    excerpt: str
+    spans: list[tuple[int, int]]
+    """Where each word starts and ends in the excerpt, in code points."""
 
 
 class Approval(CamelRecord):
@@ -168,6 +182,8 @@ class Run(CamelRecord):
     code: str | None
     receipt: str | None = None
     """The head of the session's signed record, once the run has ended."""
+    match: Match | None = omitted()
+    """Only a search gives it."""
     steps: list[StepStatus] = []
     """How each step of a workflow stands."""
     landed: Landing | None = None
@@ -180,7 +196,10 @@ class Session(CamelRecord):
     namespace: str
     owner: str
     summary: str
-    """The start of its first message."""
+    """Its title, or else the start of its first message."""
+    title: str | None = None
+    match: Match | None = omitted()
+    """Only a search gives it."""
     cwd: str
     runtime: str
     model: str | None

@@ -75,6 +75,8 @@ class Turn(Record):
     """The session's mode, from the runtime's `choices`."""
     launch: Launch | None = None
     """The entry under `runtimes` for the agent's runtime, if there is one."""
+    memory: str = ""
+    """The agent's notes, for the end of its system prompt."""
     operations: list[OperationTool] = []
     """To offer the model beside the runtime's own tools."""
     git: Git | None = None

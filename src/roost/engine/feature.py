@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
 from roost.core.messages import Message, Text
 from roost.core.progress import Progress
-from roost.core.rows import RunRow
+from roost.core.rows import RunRow, SessionRow
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.runs.runtimes import EngineRuntime
 from roost.engine.runs.tools import AgentTool
@@ -31,6 +31,14 @@ class RunEnd:
     """A feature adds what a crash may skip, such as a signal."""
 
 
+class Briefing(NamedTuple):
+    """Holds text that a run's model is given, and that its log does not show."""
+
+    system: str
+    """It goes at the end of the system prompt, so it should seldom change."""
+    before_message: str
+
+
 class Feature:
     """Adds operations, tools, a runtime or background work to a node. Each part is optional.
 
@@ -51,6 +59,10 @@ class Feature:
     def preface(self, connection: Connection, run: RunRow, message: Message) -> Iterable[Text]:
         """Gives text to put before a run's message, in the transaction that begins an attempt."""
         return ()
+
+    def brief(self, connection: Connection, run: RunRow, session: SessionRow) -> Briefing | None:
+        """Gives what the agent is to know, in the transaction that begins an attempt."""
+        return None
 
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
         """Acts in the transaction that ends a run, so that what it stores is stored once."""

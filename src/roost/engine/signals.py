@@ -17,6 +17,8 @@ RETRY_SECONDS = 5
 
 SESSION = "session"
 """A run of the session with this id was accepted or has ended, or a setting has changed."""
+ERASED = "erased"
+"""The last rows of a deleted session are gone."""
 DUE = "due"
 """The `Wakeup` with this name may have work."""
 ROOM = "room"

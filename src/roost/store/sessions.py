@@ -1,6 +1,6 @@
 """Stores and lists sessions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, update
@@ -51,6 +51,11 @@ def view(connection: Connection, session_id: str) -> Session:
     raise NotFound("session")
 
 
+def views(connection: Connection, session_ids: Iterable[str]) -> dict[str, Session]:
+    rows = connection.execute(_VIEW.where(sessions.c.id.in_(session_ids)))
+    return {row.id: _view(row) for row in rows}
+
+
 def newest(
     connection: Connection,
     principal: Principal,
@@ -99,4 +104,4 @@ def mark_deleted(connection: Connection, session: SessionRow, discard: bool = Fa
 def _view(row: Sequence[Any]) -> Session:
     session = SessionRow(*row[:-1])
     fields = {**session.changes, **session._asdict(), "message_count": row[-1]}
-    return Session.model_validate(fields)
+    return Session.model_validate(fields | {"summary": session.title or session.summary})

@@ -174,6 +174,8 @@ class Agent(Settings):
     """The agents that it may send tasks to. "*" is its whole namespace."""
     may_schedule: bool = False
     """Gives it tools that keep schedules for itself and its `delegates`."""
+    memory: bool = False
+    """Gives it notes that outlast a session, and tools that search its earlier sessions."""
     may_attach: bool = False
     """Gives it tools that return files and data beside its answer."""
     namespace: Slug = DEFAULT_NAMESPACE

@@ -59,6 +59,7 @@ class Definition(Body):
     fallback: str | None = None
     """Another agent of the namespace that was set up through the API."""
     shared_session: bool = False
+    memory: bool = False
 
     @model_validator(mode="before")
     @classmethod

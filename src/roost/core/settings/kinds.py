@@ -57,6 +57,8 @@ class RuntimeKind:
 
     is_own_loop = False
     """Roost's own loop does the work, so the log holds all that the model saw."""
+    reports_tools = False
+    """Each tool call of the agent is sure to be in the log."""
     is_installed = False
     """Installing a package adds such an agent, without the configuration naming it."""
     is_program = False

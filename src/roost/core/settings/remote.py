@@ -45,6 +45,7 @@ class RemoteAgentSpec(Record):
     fallback: Word | None = None
     delegates: Literal["*"] | Words = []
     shared_session: bool = False
+    memory: bool = False
 
 
 class RemoteAgent(Agent):

@@ -169,4 +169,4 @@ def side_answer(agent: Agent, dialogue: list[ChatMessage]) -> str | None:
 
 def _only_talks(agent: Agent) -> bool:
     acts = agent.policy.offered != [] or agent.packs or agent.delegates or agent.may_schedule
-    return agent.kind.is_own_loop and not (acts or agent.has_one_session)
+    return agent.kind.is_own_loop and not (acts or agent.memory or agent.has_one_session)

@@ -25,7 +25,7 @@ from roost.core.settings.config import Config, ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
-from roost.engine.feature import Feature
+from roost.engine.feature import Briefing, Feature
 from roost.engine.runs import budgets
 from roost.engine.runs.approvals import Approvals
 from roost.engine.runs.context import RunContext
@@ -51,6 +51,7 @@ class _Stored(NamedTuple):
     checkpoints: list[Json]
     ancestors: Sequence[RunRow]
     preface: list[Text]
+    briefings: list[Briefing]
     granted: Sequence[ApprovalRow]
 
 
@@ -102,7 +103,8 @@ class Preparer:
         recorder.begin(run, _prefaced(stored.message, stored.preface), dict(facts))
         keeps_history = self._update_session(run, log, session, agent, workspace)
 
-        preface = stored.preface
+        told = [Text(text=one.before_message) for one in stored.briefings if one.before_message]
+        preface = [*told, *stored.preface]
         if is_shared(session.owner) and not agent.root:
             preface = [*preface, Text(text=f"(From {run.sender}.) ")]
         tools = {
@@ -128,6 +130,7 @@ class Preparer:
             budgeted=bool(limits),
             mode=session.changes.get("mode") if run.performer == run.agent_id else None,
             launch=resolved.launch,
+            memory="\n\n".join(one.system for one in stored.briefings),
             operations=[tool.offer for tool in tools.values() if not tool.hidden],
             git=_git_of(node.config, resolved, catalog.did(node.agents[run.performer].agent)),
             secrets=recorder.redactor().secrets if agent.kind.is_program else [],
@@ -173,6 +176,7 @@ class Preparer:
             self.checkpoints.entries(connection, run.session_id),
             run_tree.ancestors(connection, run),
             [text for one in self.features for text in one.preface(connection, run, message)],
+            [found for one in self.features if (found := one.brief(connection, run, session))],
             granted(connection, session.id) if session.always_allowed else [],
         )
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from roost.core.rows import KeptRecordRow, SessionRow
 from roost.engine.runs.record import RecordExport
 from roost.engine.sessions.workspaces import Workspaces
-from roost.engine.signals import SESSION, Signals
+from roost.engine.signals import ERASED, SESSION, Signals
 from roost.store import audit, kept_records, pruning
 from roost.store.db.backend import Job
 from roost.store.db.database import Database
@@ -32,6 +32,7 @@ class SessionEraser:
         if await self.database.read(lambda c: kept_records.get(c, session.id, "copying")):
             await self._copy_record(session.id)
         await self._erase_in_batches(lambda c: pruning.erase_some(c, session.id))
+        self.signals.send(ERASED)
 
     async def erase_record(self, record: KeptRecordRow, actor: str) -> None:
         """Deletes a record that outlived its session."""

@@ -12,7 +12,10 @@ GO_TOGETHER = "`runtime: package` and `package`, the installed agent's name, go 
 class PackageKind(RuntimeKind):
     name = "package"
     description = "An installed agent package"
-    not_taken = ("hooks", "tools", "mcp_servers", "skills", "packs", "web_search", "context_window")
+    not_taken = (
+        *("hooks", "tools", "mcp_servers", "skills", "packs"),
+        *("web_search", "context_window", "memory"),
+    )
     own_settings = {"package": GO_TOGETHER}
     is_installed = needs_provider = True
 

@@ -193,4 +193,5 @@ def _agent(host: str, namespace: str, offer: RemoteAgentSpec, may_fall_back: boo
         fallback=offer.fallback if may_fall_back else None,
         delegates="*" if offer.delegates == "*" else near,
         shared_session=offer.shared_session,
+        memory=offer.memory,
     )

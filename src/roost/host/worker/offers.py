@@ -89,4 +89,5 @@ def _offer(home: Path, resolved: ResolvedConfig, found: ResolvedAgent) -> Remote
         fallback=agent.fallback,
         delegates=agent.delegates,
         shared_session=agent.shared_session,
+        memory=agent.memory,
     )

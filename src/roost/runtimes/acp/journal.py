@@ -30,6 +30,8 @@ class AcpState(BaseModel):
     is_answered: bool = False
     has_acted: bool = False
     """That run has made a tool call."""
+    memory: str = ""
+    """A digest of the notes that the conversation was last told."""
     unfinished: str = ""
     """The start of the message that the agent was writing when its host stopped."""
     cost_usd: float = 0
@@ -59,7 +61,7 @@ class AcpJournal:
         self.last_run = self.state.run
         self.is_resumed = self.state.run == turn.run_id
         if not self.is_resumed:
-            kept = self.state.model_dump(include={"conversation", "versions", "cost_usd"})
+            kept = self.state.model_dump(include={"conversation", "versions", "cost_usd", "memory"})
             self.state = AcpState(runtime=runtime, **kept)
 
     def count_on(self, usage: RunUsage) -> None:

@@ -29,7 +29,7 @@ class AcpKind(ProgramKind):
     def __post_init__(self) -> None:
         self.not_taken += self.lacks
         if self.name != ADDED_PROGRAM:
-            self.coding_agent, self.is_open_to_api = self.name, True
+            self.coding_agent, self.is_open_to_api, self.reports_tools = self.name, True, True
 
     def has_modes(self, agent: Agent) -> bool:
         return True

@@ -35,7 +35,7 @@ def settings_of(turn: Turn, skills: list[Skill]) -> object:
     """Gives all that a process is started with. When it changes, the process is restarted."""
     listed = [(skill.folder, skill.description, skill.for_model) for skill in skills]
     places = turn.workspace, turn.home, turn.confinement
-    given = listed, turn.operations, turn.git
+    given = listed, turn.operations, turn.git, turn.memory
     return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, given
 
 

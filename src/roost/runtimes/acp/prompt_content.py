@@ -38,7 +38,7 @@ def system_prompt(turn: Turn, profile: Profile, skills: list[Skill]) -> str:
                 notes = file.read(MAX_NOTES_BYTES).decode("utf-8-sig", "replace")
             parts.append(f"The workspace's {name} says:\n\n{notes}")
             break
-    return "\n\n".join(filter(None, parts)).encode(errors="replace").decode()
+    return "\n\n".join(filter(None, [*parts, turn.memory])).encode(errors="replace").decode()
 
 
 def attachments_of(turn: Turn) -> Path:

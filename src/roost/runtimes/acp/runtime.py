@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 from roost.core.base import Json
@@ -137,6 +138,10 @@ async def _content(
         if recap is None and (turn.has_past or turn.checkpoints):
             recap = await journal.context.recap()
         parts += [Text(text=text) for text in (conversation.setup.first_message, recap) if text]
+    told, journal.state.memory = journal.state.memory, sha256(turn.memory.encode()).hexdigest()
+    if turn.memory and told != journal.state.memory and not conversation.is_new:
+        # Some agents keep the system prompt that their conversation began with.
+        parts.append(Text(text=turn.memory))
     if conversation.is_new or not journal.is_resumed or may_repeat(journal, conversation.profile):
         parts += turn.message.content
     if journal.is_resumed:

@@ -7,7 +7,7 @@ class BuiltinKind(RuntimeKind):
     name = "builtin"
     description = "Roost's own loop, with file, shell, web and MCP tools"
     aliases = ("http-api",)
-    is_own_loop = needs_provider = is_open_to_api = True
+    is_own_loop = reports_tools = needs_provider = is_open_to_api = True
     runtime_class = "roost.runtimes.builtin.loop:BuiltinRuntime"
 
 

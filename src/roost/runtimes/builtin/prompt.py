@@ -35,7 +35,7 @@ async def system_prompt(turn: Turn, tools: Collection[str], window: int) -> tupl
         limit = min(MAX_INSTRUCTION_BYTES, window // 2)  # About an eighth of the window.
         instructions, warnings = await asyncio.to_thread(_instructions, turn, limit)
         parts.append(instructions)
-    return "\n\n".join(filter(None, parts)), warnings
+    return "\n\n".join(filter(None, [*parts, turn.memory])), warnings
 
 
 def time_tag(timezone: str) -> str:

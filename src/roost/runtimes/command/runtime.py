@@ -57,6 +57,8 @@ class CommandRuntime:
         prompt = turn.message.text
         if turn.has_past and not work.resumes and (recap := await context.recap()):
             prompt = f"{recap}\n\n{prompt}"
+        if turn.memory:
+            prompt = f"{turn.memory}\n\n{prompt}"
         async with AsyncExitStack() as stack:
             gateway = usage = None
             endpoint = turn.endpoint if turn.endpoint and turn.endpoint.name != LOGIN else None
