@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from textual.strip import Strip
 
 from roost.cli.attach.text import BLANK, MAX_CHARACTERS, Line, prose, row, wrapped
-from roost.cli.ui import tool_calls
+from roost.cli.ui import tool_calls, workflows
 from roost.core.base import Json
-from roost.core.events import ToolOutput
+from roost.core.events import Step, ToolOutput
 from roost.core.messages import clip
 
 FOLDED_LINES = 16
@@ -139,6 +139,14 @@ class PlanBlock(Block):
             lines.append((f"{mark} {entry.get('content')}", style))
         title = row(width, ("● ", "cyan"), ("Plan", "bold"), (count, "dim"))
         return [BLANK, title, *wrapped(self._folded(lines), width)]
+
+
+@dataclass(eq=False)
+class StepBlock(Block):
+    step: Step
+
+    def draw(self, width: int) -> list[Strip]:
+        return wrapped(workflows.step_lines(self.step, self.is_open), width, ("", None))
 
 
 def _split(text: str, style: str | None) -> list[Line]:

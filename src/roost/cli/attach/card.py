@@ -13,7 +13,7 @@ from roost.cli.attach.blocks import Note
 from roost.cli.attach.composer import Composer, Menu, Option
 from roost.cli.attach.pane import Lines, Pane
 from roost.cli.attach.text import Line, line
-from roost.cli.ui import tool_calls
+from roost.cli.ui import tool_calls, workflows
 from roost.cli.ui.prompts import options_of
 from roost.core.run import Approval, Decision
 
@@ -67,6 +67,8 @@ class ApprovalCard(VerticalGroup):
         self._choices.put(self._menu.drawn(None if self._is_choosing else "dim"))
         verb = "Deny" if self.writing else "Allow"
         what = "Question" if approval.kind == "question" else f"{verb} {approval.tool_name}?"
+        if _is_change(approval):
+            what = approval.input["question"]
         more = f" · {self._more} more" if self._more else ""
         self.border_title = line((what, "bold"), (more, None))
         hints = [f"{self._request.below:,} more lines"] if self._request.below else []
@@ -127,6 +129,12 @@ class ApprovalCard(VerticalGroup):
                 Option("Write an answer…", partial(self._write, "allow_once")),
                 Option("Decline", partial(self._answer, "deny")),
             ]
+        if _is_change(approval):
+            return [
+                Option("Approve", partial(self._answer, "allow_once")),
+                Option("Ask for changes…", partial(self._write, "deny")),
+                Option("Refuse", partial(self._answer, "deny")),
+            ]
         label = f"Allow {', '.join(approval.rules)} for the rest of this session"
         always = [Option(label, partial(self._answer, "allow_always"))] if approval.rules else []
         return [
@@ -156,9 +164,17 @@ class ApprovalCard(VerticalGroup):
         self.writing, self._is_choosing, self._menu.at, self._menu.ticked = None, False, None, set()
 
 
+def _is_change(approval: Approval) -> bool:
+    return workflows.is_change(approval.tool_name, approval.input)
+
+
 def _described(approval: Approval) -> list[Line]:
     if approval.kind == "question":
         return [(str(approval.input.get("question", "")), None)]
+    if _is_change(approval):
+        change = approval.input
+        parts = [*workflows.summary_lines(change), ("", None), *workflows.diff_lines(change)]
+        return [(text.removeprefix("  "), style) for text, style in parts]
     lines = [(text.removeprefix("  "), style) for text, style in tool_calls.in_full(approval.input)]
     lines = lines or [("It takes no arguments.", "dim")]
     # The menu cuts a label that is wider than the terminal.

@@ -4,8 +4,18 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 
-from roost.cli.attach.blocks import Block, CallBlock, Diff, Note, PlanBlock, TurnBlock, Words
+from roost.cli.attach.blocks import (
+    Block,
+    CallBlock,
+    Diff,
+    Note,
+    PlanBlock,
+    StepBlock,
+    TurnBlock,
+    Words,
+)
 from roost.cli.base import route
+from roost.cli.ui import workflows
 from roost.cli.ui.output import duration, money
 from roost.cli.ui.run_view import DECISIONS
 from roost.core import events
@@ -66,6 +76,8 @@ class Timeline:
                 self._call(run, event.tool_use_id, event.tool_name).input = event.input
             case events.ToolResult(result=result):
                 self._call(run, result.tool_use_id, result.tool_name).result = result
+            case events.ApprovalRequested() if workflows.is_change(event.tool_name, event.input):
+                pass  # Its step says that it waits, and the card shows the change.
             case events.ApprovalRequested() if event.run_id == run:
                 call = self._call(run, event.tool_use_id, event.tool_name)
                 self._asked[event.approval_id] = call
@@ -147,6 +159,10 @@ def _aside(event: events.Event) -> Block | None:
             return Diff(diff)
         case events.Artifact(kind="plan", data={"entries": list(entries)}):
             return PlanBlock([entry for entry in entries if isinstance(entry, dict)])
+        case events.Workflow():
+            return Note([(workflows.plan_line(event), "bold")])
+        case events.Step():
+            return StepBlock(event)
         case events.Notice():
             return Note([(f"Warning: {event.message}", "yellow")])
         case events.Compact(phase="start"):

@@ -5,6 +5,7 @@ import os
 import sys
 import termios
 
+from roost.cli.ui import workflows
 from roost.cli.ui.output import one_line, say
 from roost.cli.ui.tool_calls import in_full
 from roost.core.base import Json
@@ -29,6 +30,10 @@ def describe(approval: ApprovalRequested) -> None:
         say(f"? {approval.input.get('question', '')}", "bold")
         for number, option in enumerate(options_of(approval.input), 1):
             say(f"  {number}. {one_line(option)}")
+    elif workflows.is_change(approval.tool_name, approval.input):
+        for line, style in workflows.change_lines(approval.input):
+            say(line, style)
+        say(f"? {one_line(approval.input['question'])}", "bold")
     else:
         say(f"? {one_line(approval.tool_name)} needs your approval", "bold")
         for line, style in in_full(approval.input):
@@ -42,8 +47,11 @@ def say_how_to_decide(approval: ApprovalRequested) -> None:
 
 async def ask(transport: Transport, approval: ApprovalRequested) -> None:
     """Asks, and sends the decision. Cancel it to take the prompt away."""
+    prompt = _answer if approval.kind == "question" else _permit
+    if workflows.is_change(approval.tool_name, approval.input):
+        prompt = _approve_change
     while True:
-        decision, answer = await (_answer if approval.kind == "question" else _permit)(approval)
+        decision, answer = await prompt(approval)
         try:
             return await transport.decide(approval.approval_id, decision, answer)
         except RoostError as error:
@@ -59,6 +67,15 @@ async def _permit(approval: ApprovalRequested) -> tuple[Decision, str | None]:
         decision = CHOICES.get(line.lower())
         if decision and (approval.rules or decision != "allow_always"):
             return decision, None
+    return "deny", None
+
+
+async def _approve_change(approval: ApprovalRequested) -> tuple[Decision, str | None]:
+    while (line := await _read_line("Approve? [y] yes, [n] no: ")) is not None:
+        if line.lower() in ("y", "yes"):
+            return "allow_once", None
+        if line.lower() in ("n", "no"):
+            return "deny", await _read_line("What should change? ") or None
     return "deny", None
 
 

@@ -3,8 +3,8 @@
 import sys
 from typing import TYPE_CHECKING
 
-from roost.cli.ui import tool_calls
-from roost.cli.ui.output import duration, is_terminal, money, one_line, out, say, tokens
+from roost.cli.ui import tool_calls, workflows
+from roost.cli.ui.output import columns, duration, is_terminal, money, one_line, out, say, tokens
 from roost.core import events
 from roost.core.messages import Message, Thinking, ToolUse
 from roost.core.run import Run
@@ -34,6 +34,7 @@ class RunView:
         self._has_answered = False
         self._calls: dict[str, ToolUse] = {}
         self._last_call = ""
+        self._is_workflow = False
 
     def show(self, event: events.Event) -> None:
         match event:
@@ -95,6 +96,9 @@ class RunView:
 
     def _show_activity(self, event: events.Event) -> None:
         match event:
+            case events.ToolStarted() if self._is_workflow:  # It is a step's agent that calls.
+                call_line = tool_calls.summary(event.tool_name, event.input)
+                say(f"  ● {one_line(call_line, max(20, columns() - 4))}", "dim")
             case events.ToolStarted():
                 tool_calls.say_call(event.tool_name, event.input)
                 self._last_call = event.tool_use_id
@@ -107,6 +111,12 @@ class RunView:
                 self._last_call = ""
             case events.Artifact():
                 tool_calls.say_artifact(event.kind, event.data)
+            case events.Workflow():
+                self._is_workflow = True
+                say(workflows.plan_line(event), "bold")
+            case events.Step():
+                for line, style in workflows.step_lines(event):
+                    say(line, style)
             case events.Notice():
                 say(f"Warning: {one_line(event.message)}", "yellow")
             case events.Compact(phase="start"):

@@ -27,12 +27,12 @@ def in_full(arguments: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Yields every argument, uncut and with nothing invisible, as lines with their styles."""
     for name, value in arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines = [_visible(line) for line in text.removesuffix("\n").split("\n")]
+        lines = [visible(line) for line in text.removesuffix("\n").split("\n")]
         if len(lines) == 1 and name not in CHANGES:
-            yield f"  {_visible(name)}: {lines[0]}", None
+            yield f"  {visible(name)}: {lines[0]}", None
         else:
             mark = CHANGES.get(name, "|")
-            yield f"  {_visible(name)}:", None
+            yield f"  {visible(name)}:", None
             yield from ((f"  {mark} {line}", DIFF_STYLES.get(mark)) for line in lines)
 
 
@@ -64,5 +64,5 @@ def _say_rest(count: int) -> None:
         say(f"  … {count:,} more {'line' if count == 1 else 'lines'}", "dim")
 
 
-def _visible(line: str) -> str:
+def visible(line: str) -> str:
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)

@@ -11,9 +11,12 @@ from roost.cli.ui import prompts
 from roost.cli.ui.output import print_json, say
 from roost.cli.ui.run_view import RunView
 from roost.core.errors import RoostError
-from roost.core.events import ApprovalRequested, ApprovalResolved, Event
+from roost.core.events import ApprovalRequested, ApprovalResolved, Event, Step, ToolStarted
 from roost.core.run import Run
 from roost.transport import Transport
+
+# How long a step's end waits for the rest of its run's events.
+CATCH_UP_SECONDS = 5
 
 
 class Watcher:
@@ -23,6 +26,8 @@ class Watcher:
         self._asking: tuple[str, asyncio.Task[None]] | None = None
         self._held: deque[Event] = deque()
         """Events that wait until the open prompt has gone."""
+        self._step: tuple[str, asyncio.Task[None]] | None = None
+        """The run of a workflow's step, and the task that shows its calls."""
 
     async def watch(self, run_id: str) -> Run:
         """Shows the run from its start. Leaving cancels nothing."""
@@ -30,8 +35,12 @@ class Watcher:
             mode = "raw" if self._view else "block"
             async with aclosing(self._transport.follow(run_id, mode)) as events:
                 async for event in events:
+                    if self._view and isinstance(event, Step):
+                        await self._follow_step(event)
                     await self._take(event)
         finally:
+            if self._step:
+                self._step[1].cancel()
             await self._stop_asking()
             if self._view:
                 self._view.pause()
@@ -70,6 +79,23 @@ class Watcher:
                     self._view.pause()
                 say(f"Run {run_id} was not cancelled.", "red")
                 raise
+
+    async def _follow_step(self, step: Step) -> None:
+        run_id = step.run_id if step.state == "running" else None
+        if self._step and self._step[0] != run_id:
+            (_, task), self._step = self._step, None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(task, CATCH_UP_SECONDS)
+        if run_id and not self._step:
+            self._step = run_id, asyncio.create_task(self._take_calls(run_id))
+
+    async def _take_calls(self, run_id: str) -> None:
+        # The workflow's own stream tells of whatever goes wrong.
+        with suppress(RoostError):
+            async with aclosing(self._transport.follow(run_id, "block")) as events:
+                async for event in events:
+                    if isinstance(event, ToolStarted):
+                        await self._take(event)
 
     async def _take(self, event: Event) -> None:
         self._held.append(event)

@@ -12,9 +12,10 @@ for (const type of ["storage", "pageshow"]) {
 }
 
 export class ApiError extends Error {
-  constructor(message, code, status) {
+  /** `files` are those that a refused merge names. */
+  constructor(message, code, status, files) {
     super(message);
-    Object.assign(this, { code, status });
+    Object.assign(this, { code, status, files });
   }
 
   /** Whether the server could not be reached, so that trying again may help. */
@@ -46,7 +47,7 @@ export async function request(method, url, { query, body, headers, signal } = {}
   if (isOutage) throw new ApiError("Roost cannot be reached. Is it running?", "unreachable", 0);
   if (response.ok) return response;
   if (response.status === 401 && url !== "sign-in") connection.dispatchEvent(new Event("signedout"));
-  throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status);
+  throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status, refusal?.files);
 }
 
 const json = async (...args) => (await request(...args)).json();

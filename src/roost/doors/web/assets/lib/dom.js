@@ -21,7 +21,7 @@ export function fill(element, ...children) {
 }
 
 // Controls, and characters that take no room or reorder their neighbours.
-const HIDDEN = /([^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
+export const HIDDEN = /([^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/u;
 const MAX_MARKS = 200;
 
 /** Text that reads as it will run: each hidden character is spelled out. */

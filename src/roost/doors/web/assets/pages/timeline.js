@@ -49,6 +49,13 @@ function stepsOf(events) {
     } else if (data.subtype === "init") add("play", "Started", [data.model, data.permission_mode].filter(Boolean).join(" · "), { Settings: asJson(data) });
     else if (type === "system") add("alert", data.subtype === "resumed" ? "Resumed" : "Warning", data.message, { Message: data.message }, { tone: "warn" });
     else if (type === "artifact" && data.kind === "diff") add("edit", "Changed", data.data.path, { Diff: data.data.diff });
+    else if (type === "workflow") add("plan", "Steps", data.steps.map((step) => step.id).join(" → "), { Steps: asJson(data) });
+    else if (type === "step") {
+      const tone = { passed: "ok", failed: "danger", waiting: "warn" }[data.state];
+      const texts = { Command: data.command, Output: data.output, Reason: data.reason, Tree: data.tree };
+      add({ passed: "check", failed: "close" }[data.state] ?? "play", data.step_id, data.text.replace(`${data.step_id}: `, ""), texts, { tone, start: now - (data.duration_ms ?? 0) });
+    } else if (type === "passed") add("shield", "Passed", `The tree ${data.tree}`, { Checks: asJson(data.checks) }, { tone: "ok" });
+    else if (type === "landed") add("merge", "Landed", data.text, { Commit: data.commit }, { tone: "ok" });
     else if (type !== "done") add("info", type, data.kind ?? data.phase ?? data.error ?? "", { Data: asJson(data) });
     previous = now;
   }

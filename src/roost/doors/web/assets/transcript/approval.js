@@ -8,12 +8,14 @@ import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
 import { refreshPending } from "../lib/pending.js";
 import { button, notice, report, time, whileBusy } from "../lib/ui.js";
+import { changeApprovalCard, isChangeApproval } from "../workflow/approval.js";
 import { inFull, toolIcon } from "./calls.js";
 
 const LONG_LINES = 15;
 
 /** `approval` is as the API lists it. `context` goes under the heading. */
 export function approvalCard(approval, asker, context) {
+  if (isChangeApproval(approval)) return changeApprovalCard(approval, context);
   const { approvalId, kind, toolName, expiresAt } = approval;
   const decide = async (decision, answer) => {
     try {

@@ -6,6 +6,8 @@ import { count, duration, money } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { href } from "../lib/router.js";
 import { avatar, button, codeBlock, notice } from "../lib/ui.js";
+import { isChangeApproval } from "../workflow/approval.js";
+import { landed, Steps } from "../workflow/steps.js";
 import { approvalCard } from "./approval.js";
 import { Call, fold, unifiedDiff } from "./calls.js";
 import { Markdown } from "./markdown.js";
@@ -17,6 +19,7 @@ class RunState {
   calls = new Map();
   drafts = [];
   plan = null;
+  steps = new Steps();
   hasEnded = false;
 }
 
@@ -32,8 +35,9 @@ export class Log {
   }
 
   /** Adds an entry at the end of `into`. It `isLive` when it comes from the stream. */
-  add(into, { runId, type, data }, isLive) {
+  add(into, { id, runId, type, data }, isLive) {
     const run = this.#run(runId);
+    run.steps.add(Number(id.split(".")[1]), type, data);
     const shown = this.#show({ into, run, runId, isLive }, type, data);
     into.append(...[shown].flat().filter(Boolean));
   }
@@ -58,6 +62,11 @@ export class Log {
         return this.#approvals.get(data.approval_id)?.(data);
       case "artifact":
         return this.#artifact(place, data);
+      case "workflow":
+      case "step":
+        return !place.into.contains(run.steps.element) && run.steps.element;
+      case "landed":
+        return landed(data);
       case "compact":
         return data.phase === "end" && aside("sessions", "Earlier messages were summarized", () => h("p.verbatim.muted", data.summary));
       case "system":
@@ -112,6 +121,7 @@ export class Log {
   #approval(place, data) {
     const { approval_id: approvalId, tool_name: toolName, tool_use_id: id, input, kind } = data;
     const [run, isDelegated] = [this.#run(data.run_id), data.run_id !== place.runId];
+    if (isChangeApproval({ toolName, input })) return this.#changeApproval(data);
     const row = this.#call({ ...place, run }, id, { name: toolName, input, isDelegated });
     const call = run.calls.get(id);
     const resolution = this.#resolutions.get(approvalId);
@@ -119,7 +129,7 @@ export class Log {
       call.update({ resolution });
       return row;
     }
-    const asker = isDelegated ? h("a", { href: href`/runs/${data.run_id}` }, "A task") : this.#agentId;
+    const asker = isDelegated ? h("a", { href: href`/runs/${data.run_id}` }, place.run.steps.agentOf(data.run_id) ?? "A task") : this.#agentId;
     const card = approvalCard({ approvalId, kind, toolName, input, rules: data.rules, expiresAt: data.expires_at }, asker);
     call.element.hidden = true;
     this.#approvals.set(approvalId, (resolution) => {
@@ -128,6 +138,14 @@ export class Log {
       card.remove();
     });
     return [row, card];
+  }
+
+  /** Once it is decided, its step says how. */
+  #changeApproval({ approval_id: approvalId, tool_name: toolName, input, expires_at: expiresAt }) {
+    if (this.#resolutions.has(approvalId)) return null;
+    const card = approvalCard({ approvalId, toolName, input, expiresAt });
+    this.#approvals.set(approvalId, () => card.remove());
+    return card;
   }
 
   #artifact({ into, run, isLive }, { kind, data }) {

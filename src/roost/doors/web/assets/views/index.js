@@ -6,6 +6,7 @@ import chat from "./chat.js";
 import messages from "./messages.js";
 import overview from "./overview.js";
 import packages from "./packages.js";
+import review from "./review.js";
 import run from "./run.js";
 import runs from "./runs.js";
 import schedules from "./schedules.js";
@@ -22,6 +23,7 @@ export const ROUTES = {
   "/runs/:id": run,
   "/sessions": sessions,
   "/sessions/:id": session,
+  "/sessions/:id/review": review,
   "/messages": messages,
   "/schedules": schedules,
   "/packages": packages,

@@ -7,13 +7,16 @@ import { button, copyButton, facts, notice, page, section, status, table, time }
 import { cost, has, isUnfinished, namespaceOf, usable, who, worked } from "../pages/parts.js";
 import { timeline } from "../pages/timeline.js";
 import { region, watch } from "../pages/watch.js";
+import { reviewLink } from "../review/link.js";
 import { drawn, Markdown } from "../transcript/markdown.js";
+import { WorkflowPanel } from "../workflow/panel.js";
 
 const EVENTS_AT_ONCE = 200;
 
 export default async function run({ params: { id }, me, signal }) {
   const [buttons, head, answer, family, steps] = [h("div.row"), h("div.contents"), h("div.contents"), h("div.contents"), h("div.stack")];
   const [events, unfolded] = [new Map(), new Set()];
+  const [link, workflow] = [h("div.contents"), new WorkflowPanel()];
   let [wanted, last] = [EVENTS_AT_ONCE, 0];
   const loadEvents = async () => {
     while (events.size < wanted && events.get(last)?.type !== "done") {
@@ -26,8 +29,12 @@ export default async function run({ params: { id }, me, signal }) {
   };
   const load = async () => {
     const found = await get(path`v1/runs/${id}`, {}, signal);
-    const [tree, hasMore] = await Promise.all([getAll("v1/runs", { rootRunId: found.rootRunId }, signal), loadEvents()]);
-    return { found, tree, hasMore };
+    // A workflow's steps are read from all of its events.
+    if (found.steps.length) wanted = Infinity;
+    const [tree, hasMore, { metadata: session }] = await Promise.all([
+      getAll("v1/runs", { rootRunId: found.rootRunId }, signal), loadEvents(), get(path`v1/sessions/${found.sessionId}`, { messages: false }, signal),
+    ]);
+    return { found, tree, hasMore, session };
   };
   const more = () => {
     wanted = events.size + EVENTS_AT_ONCE;
@@ -35,24 +42,27 @@ export default async function run({ params: { id }, me, signal }) {
   };
   const show = {
     buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
+    link: region(link, reviewLink),
     head: region(head, summary),
     answer: region(answer, ([label, text]) => text && h("div.card.answer", h("small", label), new Markdown().set(text).element)),
-    family: region(family, (tree) => tree.length > 1 && section("Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
+    family: region(family, (tree) => tree.length > 1 && section(tree.some((run) => run.steps.length) ? "Runs" : "Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
     steps: region(steps, ({ size, hasMore }) => [
       size ? timeline([...events.values()], unfolded) : h("p.muted", "Nothing has happened yet."),
       hasMore && button("Show later events", { kind: "centered", onclick: more }),
     ]),
   };
-  const reload = await watch(load, ({ found, tree, hasMore }) => {
+  const reload = await watch(load, ({ found, tree, hasMore, session }) => {
     const { runId, agentId, sender, state } = found;
     show.buttons({ runId, agentId, sender, state });
+    show.link({ id: session.id, work: session.work });
     show.head(found);
-    show.answer([state === "completed" ? "Answer" : "Last said", found.text]);
+    workflow.update(found, events.values());
+    show.answer([state === "completed" ? "Answer" : "Last said", !found.landed && found.text]);
     show.family(tree);
     show.steps({ size: events.size, hasMore });
   }, 1500, signal);
   await drawn();
-  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, h("div.stack", head, answer), family, section("Timeline", {}, steps));
+  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: [link, buttons] }, h("div.stack", head, workflow.element, answer), family, section("Timeline", {}, steps));
 }
 
 /** A member sees other people's runs in a shared session, and may not change those. */
@@ -86,7 +96,7 @@ function summary(run) {
   return [
     h("h2.headline", run.summary),
     run.error && notice(run.state === "failed" ? "danger" : "", run.error, " ", h("code.faint", run.code)),
-    run.approvals.length > 0 && notice("warn", `It waits for a decision on ${run.approvals.map(({ toolName }) => toolName).join(", ")}. `, h("a", { href: "#/approvals" }, "Open the approvals")),
+    run.approvals.length > 0 && !run.steps.length && notice("warn", `It waits for a decision on ${run.approvals.map(({ toolName }) => toolName).join(", ")}. `, h("a", { href: "#/approvals" }, "Open the approvals")),
     run.denied.length > 0 && notice("warn", `${plural(run.denied.length, "call")} refused: ${[...new Set(run.denied.map(({ toolName }) => toolName))].join(", ")}.`),
     h("div.card.run-facts", facts([
       ["State", status(run.state)],
