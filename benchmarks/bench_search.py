@@ -74,12 +74,14 @@ def turn_in(folder, sandboxed):
 
 
 async def with_tools(turn):
-    tools, figures = (await Toolbox(Launcher("bench")).offer(turn)).tools, {}
+    toolbox = Toolbox(Launcher("bench"))
+    tools, figures = (await toolbox.offer(turn)).tools, {}
     for figure, (tool, given, _, count) in SEARCHES.items():
         started = time.perf_counter()
         output = await tools[tool].prepare(given, turn)()
         figures[figure] = (time.perf_counter() - started) * 1000
         assert len(output.text.splitlines()) == count, output.text
+    await toolbox.sandboxes.end(turn)
     return figures
 
 

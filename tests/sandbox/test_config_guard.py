@@ -96,6 +96,15 @@ def test_a_save_ends_no_command_and_gives_the_agent_no_say(committed):
     assert committed.roost("doctor").stdout.count("Look it over") == 0
 
 
+def test_nor_does_saving_one_that_is_hidden_for_its_secret(node, model):
+    node.configure(config_of(model, {"id": "coder", "env": {"SHOP_TOKEN": "canary-0123456789"}}))
+    path = node.start().folder / "agents.yaml"
+    once_hidden = "until [ -c agents.yaml ]; do sleep 0.02; done"
+    with node.meanwhile(f"{once_hidden}; cat agents.yaml; echo alive"):
+        save(path, path.read_text().replace("canary", "saved-canary"))
+    assert node.said.endswith("alive") and "canary" not in node.said
+
+
 def test_what_an_agent_slips_into_a_save_is_never_loaded(node, model):
     node.configure(config_of(model, {"id": "coder"}))
     commit(node)

@@ -1,5 +1,6 @@
 """An agent cannot change what the user's git executes, and both go on using git."""
 
+import psutil
 import pytest
 
 from support.guarded import GuardedServer, config_of
@@ -181,3 +182,31 @@ def test_that_holds_while_a_program_is_still_running(node):
     node.cancel(run)
     node.wait(run)
     assert not node.mark.exists()
+
+
+@pytest.mark.parametrize("killed", ["host", "server"])
+def test_and_when_the_process_that_owes_the_last_sweep_is_killed(node, killed):
+    own_hook = HOOK.format(payload="true", at="own/.git/hooks/update")
+    node.sh(f"git init -q; git init -q own; {own_hook}")
+    plant = f"{NESTED}; {MONITOR.format(payload=node.payload)}; touch planted; sleep 100"
+    script = f"[ -e go ] && exit; touch waiting; until [ -e go ]; do sleep 0.02; done; {plant}"
+    if killed == "host":
+        run = node.submit("program", script)
+    else:
+        run = node.submit("coder", call("Bash", command=script))
+    until((node.folder / "waiting").exists)
+    [owner] = map(psutil.Process, node.hosts() if killed == "host" else [node.process.pid])
+    owner.suspend()
+    (node.folder / "go").touch()
+    until((node.folder / "planted").exists)
+    if killed == "host":
+        owner.kill()
+    else:
+        work, node.folder = node.folder, node.top / "shop"
+        node.kill()
+        node.start().folder = work
+    node.wait(run)
+    until((node.folder / "in/.git/config.disabled").exists)
+    node.git("status")
+    assert not node.mark.exists()
+    assert (node.folder / "own/.git/hooks/update").exists()

@@ -21,8 +21,8 @@ from roost.config.loading import changed_files
 from roost.config.loading.files import is_placeholder
 from roost.core.settings.sandbox import Confinement, Copy
 from roost.sandbox import files, placeholders
-from roost.sandbox.git import repositories
-from roost.sandbox.git.sweep import Sweep, disable
+from roost.sandbox.git import last_sweep, repositories
+from roost.sandbox.git.sweep import Baseline, Sweep
 from roost.sandbox.layout import INSIDE, Mount, is_under, links_of, plan, real
 
 logger = logging.getLogger(__name__)
@@ -43,9 +43,9 @@ class ProtectedFiles:
         self._copies = {copy.path: copy for copy in confinement.copies}
         writable, home = map(real, confinement.writable), real(confinement.state.parent)
         self._roots = [one for one in writable if one.is_dir() and not is_under(one, [home])]
-        hidden = [real(path) for path in confinement.hidden]
-        is_open = self._roots and not confinement.only_reads
-        self._sweep = Sweep(self._roots, hidden) if is_open else None
+        self._sweep: Sweep | None = None
+        self.exposed_secret: Path | None = None
+        """A file with a secret that could not be hidden again."""
         self._next_sweep = time.monotonic() + SWEEP_SECONDS
         self._guarded: list[Path] = []
         """What the sandbox has not been able to write at any time."""
@@ -54,7 +54,6 @@ class ProtectedFiles:
         self._sources: dict[Path, Path] = {}
         """What to mount on a file that is not to be seen as it is."""
         self._doubted: set[Path] = set()
-        self._links: dict[Path, str] = {}
 
     @property
     def followed(self) -> list[Path]:
@@ -67,8 +66,9 @@ class ProtectedFiles:
 
     def mounts(self, system: list[Path]) -> list[Mount]:
         """Gives the sandbox's whole layout. Call it once."""
-        protected, absent = self._git_paths()
         confinement = self._confinement
+        is_open = self._roots and not confinement.only_reads
+        protected, absent = self._git_paths() if is_open else ([], [])
         more = {
             "protected": confinement.protected + protected,
             "hidden": confinement.hidden + absent,
@@ -76,8 +76,12 @@ class ProtectedFiles:
         mounts = plan(confinement.model_copy(update=more), system)
         kept = [one.source for one in mounts if one.kind in ("read", "hide")]
         self._guarded = [path for path in kept if self._is_exposable(path)]
+        self._owe_sweep()
         if self._backend != "landlock":  # Its rules go by name.
-            followed = {*protected, *map(real, confinement.protected), *self._copies}
+            # Where a secret cannot be hidden again, the sandbox has to end.
+            can_cover = is_open and self._backend == "bubblewrap"
+            copies = (path for path, one in self._copies.items() if can_cover or not one.has_secret)
+            followed = {*protected, *map(real, confinement.protected), *copies}
             for path in followed.intersection(self._guarded):
                 self._follow(path)
                 if self._sweep and (file := self._covered[path]) and path in self._copies:
@@ -120,21 +124,29 @@ class ProtectedFiles:
         """Protects the files that were replaced, and says whether there were any."""
         with self._covering:
             uncovered = self._uncovered() if self._sweep else []
-            self._guarded = [path for path in self._guarded if path not in uncovered]
+            was_guarded = self._guarded
+            self._guarded = [path for path in was_guarded if path not in uncovered]
             present = [path for path in uncovered if self._follow(path)]
             if pid and present and self._backend == "bubblewrap":
                 self._cover(pid, present)
             for path in set(uncovered).intersection(self._copies) - self._doubted:
                 self._doubted.add(path)
                 self._stack.enter_context(changed_files.held(path, self._copies[path].note))
+            if self._guarded != was_guarded:
+                with suppress(OSError):  # A full disk must not keep this process from its sweep.
+                    self._owe_sweep()
         return bool(uncovered)
+
+    def _owe_sweep(self) -> None:
+        if self._sweep:
+            state, baseline = self._confinement.state, self._sweep.baseline
+            self._stack.enter_context(last_sweep.owed(state, baseline, self._guarded))
 
     def _run_sweep(self, is_idle: bool) -> None:
         with self._sweeping:
             start = time.monotonic()
             try:
                 if self._sweep:
-                    self._restore_links()
                     self._sweep.run(self._guarded, is_idle)
             finally:
                 pause = max(SWEEP_SECONDS, (time.monotonic() - start) / SWEEP_SHARE)
@@ -144,15 +156,19 @@ class ProtectedFiles:
         return is_under(path.parent, self._roots)
 
     def _git_paths(self) -> tuple[list[Path], list[Path]]:
-        """Gives git's paths to make read-only, and those that are not to be made."""
-        if not self._sweep:
-            return [], []
-        executed = repositories.to_guard(self._sweep.found, self._sweep.named)
+        """Begins the sweeps. Gives git's paths to make read-only, and those not to be made."""
+        last_sweep.make_up(self._confinement.state)
+        hidden = [real(path) for path in self._confinement.hidden]
+        found = repositories.find(self._roots, hidden)
+        named = repositories.named_files(found.dot_gits(self._roots))
+        baseline = Baseline.of(self._roots, hidden, found, named)
+        self._sweep = Sweep(baseline)
+        executed = repositories.to_guard(found, named)
         protected: list[Path] = []
         absent: list[Path] = []
         for path, stand_in in executed.items():
             links = (link for link, _ in links_of(path) if self._is_exposable(link))
-            self._links |= {link: os.readlink(link) for link in links}
+            baseline.links |= {str(link): os.readlink(link) for link in links}
             path = real(path)
             if not self._is_exposable(path):
                 continue
@@ -209,15 +225,8 @@ class ProtectedFiles:
             pass  # The sandbox has just ended.
         except (OSError, subprocess.SubprocessError) as error:
             logger.warning("%s could not be made read-only again: %s", paths[0], error)
-
-    def _restore_links(self) -> None:
-        """Puts back the links that were changed, since no mount can stand on a link."""
-        for link, target in self._links.items():
-            with suppress(OSError):
-                is_unchanged = os.path.islink(link) and os.readlink(link) == target
-                if os.path.lexists(link) and not is_unchanged:
-                    disable(link)
-                    link.symlink_to(target)
+            secrets = (path for path, copy in self._copies.items() if copy.has_secret)
+            self.exposed_secret = next((path for path in secrets if path in paths), None)
 
 
 def _write(copy: Copy, path: Path) -> Path:

@@ -58,6 +58,9 @@ class SandboxInstance:
         # The command's variables go by file: the back end would obey them, or show them in /proc.
         self.env = {MARKER: env[MARKER]}
         self._hidden: dict[Path, os.stat_result] = {}
+        self._only_reads = confinement.only_reads
+        self._listings: dict[Path, set[tuple[str, int]]] = {}
+        """The folders whose entries were granted one by one."""
         # Landlock's supervisor has to live to kill what is inside.
         self.last_signal = signal.SIGTERM if backend.name == "landlock" else signal.SIGKILL
         system = [] if confinement.sandbox.is_container else bubblewrap.system()
@@ -70,6 +73,7 @@ class SandboxInstance:
                 self.command = self._supervised(confinement, mounts, job, socket)
             else:
                 self.command = self._mounted(backend, confinement, mounts, job, socket)
+            self._inodes = {one: _inode(one) for one in confinement.hidden + confinement.writable}
             self._held = self._stack.pop_all()
 
     @property
@@ -78,10 +82,16 @@ class SandboxInstance:
 
     def exposed(self) -> Path | None:
         """Gives a hidden file that lost its mount by being replaced from outside, as by editors."""
-        return next(self._uncovered(), None)
+        return next(self._uncovered(), self.guard.exposed_secret)
+
+    def is_current(self) -> bool:
+        """Says whether the files that it was laid out by are still the same."""
+        is_same = all(_inode(path) == inode for path, inode in self._inodes.items())
+        return is_same and all(_listing(path) == names for path, names in self._listings.items())
 
     def close(self) -> None:
-        touchable = [path for path in self._uncovered() if is_under(path, self._writable)]
+        uncovered = () if self._only_reads else self._uncovered()
+        touchable = [path for path in uncovered if is_under(path, self._writable)]
         self._held.close()
         if touchable:
             time.sleep(DYING_SECONDS)
@@ -92,7 +102,9 @@ class SandboxInstance:
         self, confinement: Confinement, mounts: list[Mount], job: Json, socket: Path | None
     ) -> list[str]:
         folder = self._own_folder(confinement)
-        job = self._stack.enter_context(landlock.completed(job, mounts, folder))
+        if self._only_reads:
+            self._listings = {path: _listing(path) for path in landlock.divided(mounts)}
+        job = self._stack.enter_context(landlock.completed(job, mounts, folder, self._only_reads))
         job["socket"] = socket and str(socket)
         return landlock.command(self._pass(json.dumps(job).encode()))
 
@@ -209,6 +221,18 @@ def _job(
         "limits": {name: limit for name, limit in limits.items() if limit is not None},
         "filter": "" if is_native else syscalls.program().hex(),
     }
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return None
+
+
+def _listing(folder: Path) -> set[tuple[str, int]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return {(entry.name, entry.inode()) for entry in entries}
+    return set()
 
 
 def _remove(command: list[str]) -> None:

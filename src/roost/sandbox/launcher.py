@@ -92,6 +92,11 @@ class Launcher:
             watching.add_done_callback(lambda _: self._sandboxes.pop(process))
         return process
 
+    def is_current(self, process: asyncio.subprocess.Process) -> bool:
+        """Says whether it runs, in a sandbox that shows and hides what a new one would."""
+        sandbox = self._sandboxes.get(process)
+        return process.returncode is None and (sandbox is None or sandbox.is_current())
+
     async def settle(self, tag: str) -> None:
         """Checks what a sandbox has left in the user's folders, when it lives on after its run."""
         for process in list(self._started.get(tag, [])):

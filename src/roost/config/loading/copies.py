@@ -43,10 +43,11 @@ def copies_of(
         if held and reader and _is_tracked(real):
             where = source if path == source.path else Source(path)
             raise where.error(ConfigProblem(keys, INLINE.format(reader)) for keys in held)
-        if not held:
-            is_shown = path in modules or (_is_tracked(real) if secrets else _in_repository(real))
-            text = content.decode("latin-1") if is_shown else None
-            copies.append(Copy(path=real, text=text, note=changed_files.note_of(real)))
+        is_shown = not held and (
+            path in modules or (_is_tracked(real) if secrets else _in_repository(real))
+        )
+        text, note = content.decode("latin-1") if is_shown else None, changed_files.note_of(real)
+        copies.append(Copy(path=real, text=text, note=note, has_secret=bool(held)))
     return copies
 
 

@@ -70,13 +70,14 @@ class Limits(Settings):
 
 
 class Copy(Record):
-    """A file of the configuration, as it was loaded. It holds no secret."""
+    """A file of the configuration, as it was loaded. One with a secret has no `text`."""
 
     path: KnownPath
     text: str | None
     """Its bytes as Latin-1, which a sandbox shows in its place. With None it stays hidden."""
     note: KnownPath
     """Where to note that an agent may have changed the file."""
+    has_secret: bool = False
 
 
 class Confinement(Record):

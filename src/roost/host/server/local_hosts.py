@@ -22,6 +22,7 @@ from roost.core.runtime import Turn
 from roost.host.folders import host_folders, lease_seconds, link_address, signal_host, vacancy
 from roost.host.protocol import FROM_HOST, HEARTBEAT_SECONDS, Hello, LateCharges, Order, Retire
 from roost.host.server.attempt_proxy import AttemptProxy, HostConnection, LinkContext
+from roost.sandbox.git import last_sweep
 from roost.sandbox.launcher import Launcher
 from roost.store.db.backend import StorageUnavailable
 
@@ -68,6 +69,8 @@ class LocalHost:
         with vacancy(self.folder) as lock:
             if lock:
                 await Launcher(str(self.folder)).end_survivors()
+        if lock:
+            await asyncio.to_thread(last_sweep.make_up, self.folder.parents[1] / "sandbox")
         if self._process:
             self._process.poll()
         return lock is not None

@@ -17,6 +17,7 @@ from roost.host.worker.spool import Spool
 from roost.identity.key import NodeKey
 from roost.providers.client import ModelClient
 from roost.runtimes.local import open_runtimes
+from roost.sandbox.git import last_sweep
 from roost.sandbox.launcher import Launcher
 
 STOP_SECONDS = 10
@@ -33,6 +34,7 @@ async def host_runtimes(
 ) -> AsyncIterator[Runtime]:
     """Opens a host's runtimes. No process of the launcher's is left before or afterwards."""
     await launcher.end_survivors()
+    await asyncio.to_thread(last_sweep.make_up, home / "sandbox")
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(launcher.end_survivors)
         models = ModelClient(home)

@@ -10,13 +10,23 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from roost.sandbox import files
 from roost.sandbox.git import settings
-from roost.sandbox.git.repositories import SETTINGS_FILES, GitFolders, find, named_files, target_of
+from roost.sandbox.git.repositories import (
+    SETTINGS_FILES,
+    GitFolders,
+    Named,
+    find,
+    named_files,
+    target_of,
+)
+from roost.sandbox.git.settings import Setting
 from roost.sandbox.layout import is_under, real
 
 logger = logging.getLogger(__name__)
@@ -30,24 +40,42 @@ EXEC_STEP = re.compile(rb"(?m)^(?=[^\S\n]*(exec|x)\s)")
 SETTLING_SECONDS = 2
 
 
-class Sweep:
-    """Knows the repositories as they were when a sandbox started."""
+@dataclass
+class Baseline:
+    """Describes the repositories as they were when a sandbox started. It can be kept as JSON."""
 
-    def __init__(self, roots: list[Path], skipped: list[Path]) -> None:
-        self._roots = roots
-        self._skipped = skipped
-        self.found = find(roots, skipped)
-        self.named = named_files(self.found.dot_gits(roots))
-        own = (folder / name for folder in self.found.git_folders for name in SETTINGS_FILES)
-        self._settings = {
-            path: (_identity(path), settings.read(real(path)) or ())
-            for path in [*own, *map(real, self.named.settings)]
-        }
-        self._targets = {path: target_of(path) for path in _pointers(self.found)}
-        # By content, since a checkout writes the user's hooks anew, and in each worktree.
-        self._hooks = {_fingerprint(hook) for hook in _hooks(self.found, self.named.hooks)}
-        steps = (folder / REBASE_STEPS for folder in self.found.git_folders)
-        self._steps = {path: _identity(path) for path in steps}
+    roots: list[str]
+    skipped: list[str]
+    settings: dict[str, tuple[str, Sequence[Setting]]]
+    """The identity and the content of each file."""
+    targets: dict[str, str]
+    hooks: list[str]
+    """By content, since a checkout writes the user's hooks anew, and in each worktree."""
+    steps: dict[str, str]
+    links: dict[str, str] = field(default_factory=dict)
+    """The links on the way to guarded files, since no mount can stand on a link."""
+
+    @classmethod
+    def of(cls, roots: list[Path], skipped: list[Path], found: GitFolders, named: Named) -> Self:
+        own = (folder / name for folder in found.git_folders for name in SETTINGS_FILES)
+        steps = (folder / REBASE_STEPS for folder in found.git_folders)
+        return cls(
+            roots=list(map(str, roots)),
+            skipped=list(map(str, skipped)),
+            settings={
+                str(path): (_identity(path), settings.read(real(path)) or ())
+                for path in [*own, *map(real, named.settings)]
+            },
+            targets={str(path): str(target_of(path)) for path in _pointers(found)},
+            hooks=[_fingerprint(hook) for hook in _hooks(found, named.hooks)],
+            steps={str(path): _identity(path) for path in steps},
+        )
+
+
+class Sweep:
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        self._roots = list(map(Path, baseline.roots))
 
     def run(self, guarded: list[Path], is_idle: bool) -> None:
         """Disables what is new outside `guarded`. A git at work is given time unless `is_idle`."""
@@ -58,31 +86,41 @@ class Sweep:
                 if is_open and os.path.lexists(path):
                     yield path
 
-        found = find(self._roots, self._skipped)
+        self._restore_links()
+        before = self.baseline
+        found = find(self._roots, map(Path, before.skipped))
         git_folders = set(found.git_folders)
         own = (folder / name for folder in git_folders for name in SETTINGS_FILES)
-        for path in exposed([*own, *self._settings]):
+        for path in exposed([*own, *map(Path, before.settings)]):
             self._check_settings(path)
         for path in exposed(_pointers(found)):
             target = target_of(path)
-            is_known = path in self._targets and target == self._targets[path]
+            is_known = str(target) == before.targets.get(str(path))
             if not (is_known or target in git_folders) and (is_idle or _has_settled(path)):
                 disable(path)
         for hook in exposed(_hooks(found, named_files(found.dot_gits(self._roots)).hooks)):
-            if _fingerprint(hook) not in self._hooks:
+            if _fingerprint(hook) not in before.hooks:
                 disable(hook)
         for path in exposed(folder / REBASE_STEPS for folder in git_folders if is_idle):
-            if _identity(path) != self._steps.get(path):
+            if _identity(path) != before.steps.get(str(path)):
                 _disable_steps(path)
 
+    def _restore_links(self) -> None:
+        for link, target in self.baseline.links.items():
+            with suppress(OSError):
+                is_unchanged = os.path.islink(link) and os.readlink(link) == target
+                if os.path.lexists(link) and not is_unchanged:
+                    disable(Path(link))
+                    os.symlink(target, link)
+
     def _check_settings(self, path: Path) -> None:
-        identity, before = self._settings.get(path, ((), ()))
+        identity, before = self.baseline.settings.get(str(path), ("", ()))
         if _identity(path) == identity:
             return
         if (now := settings.read(path)) is None:
             disable(path, settings.written(before))
             return
-        known = set(before)
+        known = {(key, value) for key, value in before}
         kept = [one for one in now if one in known or self._is_harmless(path, *one)]
         if len(kept) < len(now):
             disable(path, settings.written(kept))
@@ -135,22 +173,23 @@ def _hooks(found: GitFolders, named: list[Path]) -> Iterator[Path]:
                 yield from [hook for hook in folder.iterdir() if HOOK.fullmatch(hook.name)]
 
 
-def _fingerprint(hook: Path) -> tuple[object, ...]:
+def _fingerprint(hook: Path) -> str:
     content = files.read_regular(hook, settings.MAX_BYTES)
     if content is None:
-        return hook, _identity(hook)
-    return hook.name, hashlib.sha256(content).digest()
+        return f"{hook} {_identity(hook)}"
+    return f"{hook.name} {hashlib.sha256(content).hexdigest()}"
 
 
 def _has_settled(path: Path) -> bool:
-    identity = _identity(path)
-    return bool(identity) and time.time() - identity[-1] / 1e9 > SETTLING_SECONDS
+    with suppress(OSError):
+        return time.time() - path.lstat().st_ctime > SETTLING_SECONDS
+    return False
 
 
-def _identity(path: Path) -> tuple[int, ...]:
+def _identity(path: Path) -> str:
     """Gives a value that changes when the file is written or replaced. It follows no link."""
     try:
         status = path.lstat()
     except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_ctime_ns
+        return ""
+    return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"

@@ -16,6 +16,7 @@ from roost.sandbox.landlock.network import LoopbackNetwork
 from roost.sandbox.landlock.view import FileView
 
 ENDING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+READING = {"open", "openat", "stat", "lstat", "fstat", "newfstatat", "statx"}
 
 
 def main() -> NoReturn:
@@ -29,6 +30,8 @@ def main() -> NoReturn:
     network = LoopbackNetwork(view, files, dict(job["ports"]), way_out)
     handlers = files.handlers() | network.handlers() | processes.handlers()
     handlers |= Watchers(view).handlers()
+    if not job["is_reading_supervised"]:
+        handlers = {name: one for name, one in handlers.items() if name not in READING}
     try:
         kernel.drop_privileges()
         kernel.set_option(kernel.SET_PDEATHSIG, signal.SIGTERM)
@@ -57,7 +60,7 @@ def _start(job: dict[str, Any], program: bytes, supervisor: socket.socket) -> No
         os.setsid()
         kernel.set_option(kernel.SET_PDEATHSIG, signal.SIGKILL)
         # This second layer also keeps it from tracing the supervisor.
-        kernel.restrict(dict.fromkeys(job["executable"], kernel.READ_FILE | kernel.EXECUTE))
+        kernel.restrict(job["direct"])
         kernel.add_filter(syscalls.program())
         listener = kernel.add_filter(program, filter.NEW_LISTENER | filter.WAIT_KILLABLE)
         socket.send_fds(supervisor, [b"!"], [listener])

@@ -1,23 +1,18 @@
 """Runs a search with ripgrep, or with `searcher.py` where there is none."""
 
-import asyncio
 import json
 import os
-import secrets
 import shutil
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from roost.core.runtime import Turn
 from roost.sandbox.instance import python
-from roost.sandbox.launcher import Launcher
 from roost.tools.base import ToolError
+from roost.tools.files.search_shell import Finished, SearchShell
 
 SECONDS = 30
-OUTPUT_LIMIT = 8 * 2**20
-FAULT_LIMIT = 2000
 SEARCHER = Path(__file__).with_name("searcher.py")
 MODE_OPTIONS = {
     "files": ["--files"],
@@ -45,14 +40,6 @@ class Search:
     """Says which ignored files are found: `named` are those outside ignored folders."""
 
 
-@dataclass(frozen=True)
-class SearchResult:
-    output: bytes
-    """Each record starts with a path and a NUL. With `count` and `content` it is a line."""
-    fault: str
-    why_cut: str | None
-
-
 def program(turn: Turn) -> str | None:
     """Finds ripgrep. This machine's is of no use in a container."""
     confinement = turn.confinement
@@ -61,54 +48,22 @@ def program(turn: Turn) -> str | None:
     return found and os.path.realpath(found)
 
 
-async def run(launcher: Launcher, turn: Turn, search: Search) -> SearchResult:
-    confinement, tag = turn.confinement, f"{turn.run_id}/{secrets.token_hex(4)}"
+async def run(shell: SearchShell, turn: Turn, search: Search) -> Finished:
+    """Searches. Each record of the output starts with a path and a NUL.
+
+    With `count` and `content`, a record is a line.
+    """
     if ripgrep := program(turn):
         command = [ripgrep, *_options(search, turn), "--", search.path]
     else:
         job = json.dumps(asdict(search))
-        command = [python(confinement), "-I", "-S", "-Xutf8", str(SEARCHER), job]
-    if confinement:
-        confinement = confinement.granting(readable=[Path(ripgrep or SEARCHER)])
-        confinement = confinement.model_copy(update={"only_reads": True})
-    process = await launcher.start(
-        command,
-        tag=tag,
-        cwd=Path(os.path.realpath(turn.workspace)),
-        home=turn.home,
-        env={},
-        confinement=confinement,
-    )
-    assert process.stdout and process.stderr
-    output, why_cut = bytearray(), None
-    stderr = asyncio.create_task(_start_of(process.stderr))
-    try:
-        async with asyncio.timeout(SECONDS):
-            while len(output) < OUTPUT_LIMIT and (chunk := await process.stdout.read(2**20)):
-                output += chunk
-            if len(output) < OUTPUT_LIMIT:
-                await asyncio.gather(process.wait(), asyncio.shield(stderr))
-            else:
-                why_cut = f"stopped after {OUTPUT_LIMIT >> 20} MiB of matches"
-    except TimeoutError:
-        why_cut = f"stopped after {SECONDS} seconds"
-    finally:
-        fault = "" if stderr.cancel() else stderr.result()
-        if process.returncode is None:
-            await launcher.end(tag)
-    if not output and not why_cut and process.returncode and "regex" in fault.lower():
-        raise ToolError(f"The pattern is not a valid regular expression: {fault}")
-    if not output and not why_cut and process.returncode and fault:
-        raise ToolError(f"The search found nothing, and had a fault: {fault}")
-    return SearchResult(bytes(output), fault, why_cut)
-
-
-async def _start_of(stream: asyncio.StreamReader) -> str:
-    kept = b""
-    with suppress(OSError):
-        while chunk := await stream.read(2**16):
-            kept = (kept + chunk)[:FAULT_LIMIT]
-    return kept.decode(errors="replace").strip()
+        command = [python(turn.confinement), "-I", "-S", "-Xutf8", str(SEARCHER), job]
+    found = await shell.run(turn, command, Path(ripgrep or SEARCHER), SECONDS)
+    if found.has_failed and found.fault and not found.output:
+        if "regex" in found.fault.lower():
+            raise ToolError(f"The pattern is not a valid regular expression: {found.fault}")
+        raise ToolError(f"The search found nothing, and had a fault: {found.fault}")
+    return found
 
 
 def _options(search: Search, turn: Turn) -> list[str]:
@@ -138,6 +93,8 @@ def _ignore_options(turn: Turn) -> list[str]:
     is_in_state = any(root.is_relative_to(hidden) for hidden in turn.hidden)
     folders = [root] if is_in_state else [root, *root.parents]
     if any(os.path.lexists(folder / ".git") for folder in folders):
-        return []
+        # A sandbox does not show a `.git` above the workspace.
+        is_unseen = turn.confinement and not os.path.lexists(root / ".git")
+        return ["--no-require-git"] if is_unseen else []
     own = ["--ignore-file=.gitignore"] if (root / ".gitignore").is_file() else []
     return ["--no-require-git", "--no-ignore-parent", *own]

@@ -12,13 +12,14 @@ from pydantic import Field
 
 from roost.core.permissions.paths import CREDENTIALS, holds_credentials
 from roost.core.runtime import Turn
-from roost.sandbox.launcher import Launcher
 from roost.tools.arguments import Arguments, define
 from roost.tools.base import TEXT_LIMIT, Action, Output, Tool, ToolError
 from roost.tools.files import ripgrep, withheld
 from roost.tools.files.call_files import forbidden_to_read
-from roost.tools.files.ripgrep import Search, SearchResult
+from roost.tools.files.ripgrep import Search
+from roost.tools.files.search_shell import Finished
 from roost.tools.files.workspace import Workspace
+from roost.tools.shell.sandboxes import Sandboxes
 
 GLOB_RESULTS = 1000
 ALTERNATIVES_LIMIT = 256
@@ -80,18 +81,18 @@ class ResultFilter:
     numbers: bool = True
 
 
-def glob_tool(launcher: Launcher) -> Tool:
+def glob_tool(sandboxes: Sandboxes) -> Tool:
     def prepare(call: Glob, turn: Turn) -> Action:
         # The plain start of a pattern is a path, and gets a path's checks.
         plain = re.split(r"[*?\[{]", call.pattern)[0]
         start = plain[: plain.rfind("/") + 1]
         wanted = ResultFilter(_globs(call.pattern[len(start) :] or "*"), GLOB_RESULTS)
-        return _action(launcher, turn, Search(os.path.join(call.path, start)), wanted)
+        return _action(sandboxes, turn, Search(os.path.join(call.path, start)), wanted)
 
     return define(Glob, prepare, "read", parallel=True)
 
 
-def grep_tool(launcher: Launcher) -> Tool:
+def grep_tool(sandboxes: Sandboxes) -> Tool:
     def prepare(call: Grep, turn: Turn) -> Action:
         if call.glob.startswith("!"):
             raise ToolError("A glob cannot exclude files. Name the ones to search.")
@@ -106,7 +107,7 @@ def grep_tool(launcher: Launcher) -> Tool:
             tuple(f".{end}" for end in TYPES.get(call.type, call.type).split()),
             call.numbers,
         )
-        return _action(launcher, turn, search, wanted)
+        return _action(sandboxes, turn, search, wanted)
 
     return define(Grep, prepare, "read", parallel=True)
 
@@ -127,7 +128,7 @@ def _globs(pattern: str) -> list[list[str]]:
     return globs
 
 
-def _action(launcher: Launcher, turn: Turn, search: Search, wanted: ResultFilter) -> Action:
+def _action(sandboxes: Sandboxes, turn: Turn, search: Search, wanted: ResultFilter) -> Action:
     first = Workspace.of(turn).resolve(search.path)
 
     async def run() -> Output:
@@ -142,13 +143,8 @@ def _action(launcher: Launcher, turn: Turn, search: Search, wanted: ResultFilter
             # They are listed apart, since naming only those that match would tell what they hold.
             listing = replace(narrowed, mode="files", names=CREDENTIAL_NAMES, ignored="named")
             searches.append(listing)
-        tasks = [asyncio.create_task(ripgrep.run(launcher, turn, each)) for each in searches]
-        try:
-            found = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        shell = sandboxes.of(turn).search_shell
+        found = [await ripgrep.run(shell, turn, each) for each in searches]
         text = await asyncio.to_thread(results.text, *found)
         if not ripgrep.program(turn) and (workspace.root / ".gitignore").exists():
             text += f"\n{NO_RIPGREP}"
@@ -187,7 +183,7 @@ class _ResultWriter:
         # A file that is named as the path has been through the policy.
         self.skips_credentials = search.mode != "files" and not self._is_file
 
-    def text(self, found: SearchResult, credentials: SearchResult | None = None) -> str:
+    def text(self, found: Finished, credentials: Finished | None = None) -> str:
         shown: list[str] = []
         size, cut = 0, found.why_cut and f"[Cut: {found.why_cut}. Narrow or simplify the search]"
         for line in self._lines(found.output):

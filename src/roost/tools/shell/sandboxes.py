@@ -1,4 +1,4 @@
-"""Keeps the shell and the network connections of each run of the built-in loop."""
+"""Keeps the shells and the network connections of each run of the built-in loop."""
 
 import asyncio
 import json
@@ -14,6 +14,7 @@ from roost.gateway.server import AgentEndpoint, Gateway
 from roost.sandbox.instance import python
 from roost.sandbox.launcher import Launcher
 from roost.tools.base import ToolError
+from roost.tools.files.search_shell import SearchShell
 from roost.tools.shell import shell
 
 
@@ -22,6 +23,7 @@ class RunSandbox:
         self.refusals = Refusals()
         self.skill_folders: list[Path] = []
         """The shell may read these too, since they may hold scripts."""
+        self.search_shell = SearchShell(launcher, turn.run_id)
         self._launcher = launcher
         self._turn = turn
         self._tag = f"{turn.run_id}/shell"
@@ -82,6 +84,7 @@ class RunSandbox:
     async def close(self) -> None:
         await self._stack.aclose()
         await self._end_shell()
+        await self.search_shell.aclose()
 
     async def _started(self, turn: Turn) -> asyncio.subprocess.Process:
         assert turn.confinement

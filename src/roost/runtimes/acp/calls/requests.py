@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -26,6 +27,7 @@ from roost.sandbox.launcher import Launcher
 from roost.tools.base import ToolError
 from roost.tools.files import ripgrep, withheld
 from roost.tools.files.call_files import kept_from_searches, places_of
+from roost.tools.files.search_shell import SearchShell
 
 INPUT_SECONDS = 10
 Then = Callable[[Verdict], Awaitable[None]]
@@ -238,7 +240,8 @@ async def _matching(
         ignored="all",
     )
     try:
-        found = await ripgrep.run(launcher, turn, search)
+        async with aclosing(SearchShell(launcher, turn.run_id)) as shell:
+            found = await ripgrep.run(shell, turn, search)
     except (ToolError, ValueError):
         return paths
     matched = set(os.fsdecode(found.output).split("\0"))
