@@ -2,6 +2,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from roost.core.settings.provider import Endpoint
@@ -83,6 +84,23 @@ def test_only_tokens_get_back_to_the_users_file(server):
     assert json.loads(users("pi")) == KEYS | {"anthropic": PLAN | {"access": "second"}}
     server.run("pi", "echo spoilt > ~/.pi/agent/auth.json")
     assert "second" in server.run("pi", "cat ~/.pi/agent/auth.json")["text"]
+
+
+@pytest.mark.parametrize("users_own", ["first", "newer"])
+def test_a_renewal_outlives_a_killed_host_unless_the_user_has_renewed_too(server, users_own):
+    file = FILES["gemini"][0]
+    server.run("gemini", "true")
+    [host], [copy] = map(psutil.Process, server.hosts()), server.home.glob(f"homes/*/*/*/{file}")
+    host.suspend()
+    until(lambda: host.status() == psutil.STATUS_STOPPED)
+    copy.write_text(copy.read_text().replace("first", "second"))
+    sign_in(file, users("gemini").replace("first", users_own))
+    host.kill()
+    until(lambda: not server.hosts())
+    expected = "second" if users_own == "first" else users_own
+    server.run("pi", "true")
+    assert expected in users("gemini")
+    assert expected in server.run("gemini", f"cat ~/{file}")["text"]
 
 
 def test_a_plan_token_comes_first_then_roosts_sign_in_then_the_users(serve, home, tmp_path):

@@ -1,16 +1,19 @@
 """Lends an agent a copy of a sign-in, and nothing else of the user's.
 
 Refresh tokens rotate: once either side renews, the other's token is dead. So a renewal is carried
-across at once, in both directions.
+across at once, in both directions. A note in ROOST_HOME says what each copy was lent, so that the
+next host can carry across what a killed one had not.
 """
 
 import asyncio
+import hashlib
 import json
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from roost.config.data import signins
 from roost.config.data.programs import program_of
@@ -63,6 +66,8 @@ def lend(home: Path, turn: Turn) -> Iterator[dict[str, str]]:
     if token_variable and endpoint.auth_token:
         yield {token_variable: endpoint.auth_token}
         return
+    notes = home / "sandbox"
+    _recover(notes)
     source = signins.credentials(home, name)
     if source is None:
         advice = signins.how_to_sign_in(name)
@@ -76,7 +81,9 @@ def lend(home: Path, turn: Turn) -> Iterator[dict[str, str]]:
     with ExitStack() as stack:
         try:
             turn.home.mkdir(0o700, parents=True, exist_ok=True)
-            stack.enter_context(_copied(name, turn.agent.model, source, turn.home, copy))
+            stack.enter_context(
+                _copied(_Copy(name, turn.home, copy, notes), turn.agent.model, source)
+            )
         except OSError as error:
             why = f"The sign-in cannot be copied to {copy}: {error}. Remove what is there."
             raise RunFailed(why, "runtime_unavailable") from None
@@ -86,12 +93,20 @@ def lend(home: Path, turn: Turn) -> Iterator[dict[str, str]]:
         yield variables.get(name, {})
 
 
+def _recover(notes: Path) -> None:
+    """Writes back the renewals in the copies of other hosts, which may have been killed."""
+    for note in set(notes.glob("lent-*.json")) - {copy.note for copy in _copies.values()}:
+        try:
+            _Copy.of_note(note).write_back()
+            note.unlink(missing_ok=True)
+        except (OSError, ValueError) as error:
+            logger.warning("The sign-in that %s describes was not written back: %s", note, error)
+
+
 @contextmanager
-def _copied(
-    program: str, model: str | None, source: Path, home: Path, path: Path
-) -> Iterator[None]:
-    """Keeps the copy at `path`, under the agent's `home`. Raises `OSError` and `ValueError`."""
-    copy = _copies.setdefault(path, _Copy(program, home, path))
+def _copied(new: "_Copy", model: str | None, source: Path) -> Iterator[None]:
+    """Keeps the copy, or the one that is at its path. Raises `OSError` and `ValueError`."""
+    copy = _copies.setdefault(new.path, new)
     copy.models.append(model)
     try:
         copy.start(source)
@@ -99,24 +114,35 @@ def _copied(
     finally:
         copy.models.remove(model)
         if not copy.models:
-            _copies.pop(path).close()
+            _copies.pop(copy.path).close()
 
 
 class _Copy:
-    def __init__(self, program: str, home: Path, path: Path) -> None:
+    def __init__(self, program: str, home: Path, path: Path, notes: Path) -> None:
         self.models: list[str | None] = []
         """That of each process that uses it."""
         self._program = program
         self._home = home
-        self._path = path
+        self.path = path
+        self.note = notes / f"lent-{_digest(str(path))}.json"
         self._source: Path | None = None
         self._lent: Json = {}
         self._timer: asyncio.TimerHandle | None = None
         self._has_warned = False
 
+    @classmethod
+    def of_note(cls, note: Path) -> Self:
+        """Gives a copy that another host made, without the entries that the user has changed."""
+        noted = json.loads(note.read_bytes())
+        copy = cls(noted["program"], Path(noted["home"]), Path(noted["path"]), note.parent)
+        copy._source = Path(noted["source"])
+        users = copy._users().items()
+        copy._lent = {name: one for name, one in users if _digest(one) == noted["lent"].get(name)}
+        return copy
+
     def start(self, source: Path) -> None:
         """Writes the copy, also over one that the agent has spoilt, and keeps it in step."""
-        self._write_back()
+        self.write_back()
         self._source = source
         self._lend(self._in_use())
         if self._timer is None:
@@ -126,20 +152,23 @@ class _Copy:
         if self._timer:
             self._timer.cancel()
         with self._logging_errors():
-            self._write_back()
-            with suppress(FileNotFoundError), files.folder(self._home, self._path.parent) as parent:
-                os.unlink(self._path.name, dir_fd=parent)
+            self.write_back()
+            self.note.unlink(missing_ok=True)
+            with suppress(FileNotFoundError), files.folder(self._home, self.path.parent) as parent:
+                os.unlink(self.path.name, dir_fd=parent)
 
     def _sync(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(SYNC_SECONDS, self._sync)
         with self._logging_errors():
-            self._write_back()
+            self.write_back()
             entries = self._in_use()
             # The host from before an upgrade removes the copy when it is done with it.
-            if entries != self._lent or not os.path.lexists(self._path):
+            if entries != self._lent or not os.path.lexists(self.path):
                 self._lend(entries)
+            elif not self.note.exists():  # Another host has taken it for a killed one's.
+                self._set_lent(entries)
 
-    def _write_back(self) -> None:
+    def write_back(self) -> None:
         """Gives renewed tokens to the user's file, but for entries that the user has changed."""
         now = renewed(self._program, self._lent, self._agents())
         if self._source is None or now == self._lent:
@@ -149,11 +178,20 @@ class _Copy:
         if users | changed != users:
             target = self._source.resolve()
             files.write(target.parent, target, json.dumps(users | changed, indent=2).encode())
-        self._lent = now
+        self._set_lent(now)
 
     def _lend(self, entries: Json) -> None:
-        files.write(self._home, self._path, json.dumps(entries).encode())
+        files.write(self._home, self.path, json.dumps(entries).encode())
+        self._set_lent(entries)
+
+    def _set_lent(self, entries: Json) -> None:
+        """Call it after the files are written, or an old token could pass for a renewal."""
         self._lent = entries
+        lent = {name: _digest(entry) for name, entry in entries.items()}
+        places = {"home": str(self._home), "path": str(self.path), "source": str(self._source)}
+        noted = {"program": self._program, "lent": lent, **places}
+        self.note.parent.mkdir(0o700, parents=True, exist_ok=True)
+        files.write(self.note.parent, self.note, json.dumps(noted).encode())
 
     def _in_use(self) -> Json:
         users = self._users()
@@ -172,7 +210,7 @@ class _Copy:
     def _agents(self) -> Json:
         """Reads the agent's copy. It counts as empty while it is half written or is no sign-in."""
         try:
-            with files.open_regular(self._home, self._path) as file:
+            with files.open_regular(self._home, self.path) as file:
                 entries = json.loads(file.read(MAX_FILE_BYTES))
         except (OSError, ValueError, RecursionError):
             return {}
@@ -184,8 +222,12 @@ class _Copy:
             yield
         except (OSError, ValueError) as error:
             if not self._has_warned:
-                logger.warning("%s and %s are out of step: %s", self._source, self._path, error)
+                logger.warning("%s and %s are out of step: %s", self._source, self.path, error)
             self._has_warned = True
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def in_use(program: str, entries: Json, model: str | None) -> list[str]:
