@@ -46,6 +46,7 @@ from roost.features.inbox.operations import InboxOperations
 from roost.features.outbox.sender import Outbox
 from roost.features.packages.agents import PackageAgents
 from roost.features.remote_hosts import queries as host_queries
+from roost.features.remote_hosts.clone_checks import CloneChecks
 from roost.features.remote_hosts.host import LinkDirectory
 from roost.features.remote_hosts.registry import RemoteHosts
 from roost.features.retention.sweep import RetentionSweep
@@ -62,6 +63,7 @@ from roost.identity.key import NodeKey
 from roost.providers.client import ModelClient
 from roost.runtimes.local import open_runtimes
 from roost.sandbox import backends, placeholders, toolchains
+from roost.sandbox.git import last_sweep
 from roost.sandbox.launcher import Launcher
 from roost.store import spend
 from roost.store.admin import backup_places
@@ -195,6 +197,7 @@ class Node:
 
         launcher = Launcher(f"{home.resolve()}/server")
         await launcher.end_survivors()
+        await asyncio.to_thread(last_sweep.make_up, home / "sandbox")
         await asyncio.to_thread(placeholders.clear, self.resolved.hidden)
         if any(found.agent.sandbox_mode != "off" for found in self.resolved.agents.values()):
             await asyncio.to_thread(backends.working, config.sandbox)
@@ -258,7 +261,9 @@ class Node:
         follower = SessionFollower(database, catalog, signals, checkpoints, statuses)
         git = WorkspaceGit(catalog, workspaces, launcher)
         eraser = SessionEraser(database, signals, workspaces)
-        sessions = SessionOperations(database, catalog, principals, signals, git, eraser)
+        clone_checks = CloneChecks(remote_hosts, signals)
+        on_host = clone_checks.unmerged_work
+        sessions = SessionOperations(database, catalog, principals, signals, git, eraser, on_host)
         outbox = Outbox(database, catalog, key, signals, clock)
         notifier, firing = Notifier(catalog, key, outbox), asyncio.Lock()
         due = Wakeup(signals, "Schedules", clock)
@@ -280,7 +285,7 @@ class Node:
         ]
         parts = [database, catalog, principals, key, signals, queue, checkpoints, workspaces, git]
         parts += [launcher, submitter, eraser, commands, chat_sessions, remote_hosts]
-        parts += [self._coordinator, self._models]
+        parts += [self._coordinator, self._models, clone_checks]
         for name in FEATURES:
             features.append(_make_feature(resolve_name(name), [*parts, *features]))
         features.append(RootAgent(features))

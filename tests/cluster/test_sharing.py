@@ -218,6 +218,8 @@ def test_a_joined_host_moves_to_another_replica_in_mid_run(cluster, pair, model,
         said = "".join(data["partial"]["text"] for data in of_type(heard, "partial_message"))
         assert said == "".join(f"w{n} " for n in range(300))
         assert notices(heard, "resumed") == []
+        # The host is asked about its clone through the replica that it is connected to.
+        assert other.request("DELETE", f"/v1/sessions/{run['sessionId']}").status == 200
         assert other.request("DELETE", "/v1/hosts/laptop").status == 200
         assert one.request("GET", "/v1/agents/w").status == 404
         assert host.process.wait() == 3

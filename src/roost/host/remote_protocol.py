@@ -44,7 +44,7 @@ class Join(Record):
     attempts: Annotated[list[Key], Field(max_length=10_000)]
     agents: Annotated[list[RemoteAgentSpec], Field(min_length=1, max_length=MAX_AGENTS)]
     deletes: bool = False
-    """Whether it knows the message `DeleteSession`, which would end an older host's link."""
+    """Whether it knows `DeleteSession` and `CheckClone`, which would end an older host's link."""
 
 
 class Welcome(Record):
@@ -108,11 +108,26 @@ class SessionDeleted(Record):
     session_id: Uuid
 
 
+class CheckClone(Record):
+    """Asks whether a session's clone holds work that exists nowhere else."""
+
+    message: Literal["check"] = "check"
+    session_id: Uuid
+    agent_id: Word
+
+
+class CloneChecked(Record):
+    message: Literal["checked"] = "checked"
+    session_id: Uuid
+    has_work: bool
+
+
 JOIN = TypeAdapter(Join)
-FromHub = Assign | DeleteSession | Order | Reply | Welcome | Farewell
+FromHub = Assign | CheckClone | DeleteSession | Order | Reply | Welcome | Farewell
 FROM_HUB: TypeAdapter[FromHub] = TypeAdapter(Annotated[FromHub, Field(discriminator="message")])
-FROM_JOINED: TypeAdapter[Frames | LateCharges | SessionDeleted] = TypeAdapter(
-    Annotated[Frames | LateCharges | SessionDeleted, Field(discriminator="message")]
+FromJoined = Frames | LateCharges | SessionDeleted | CloneChecked
+FROM_JOINED: TypeAdapter[FromJoined] = TypeAdapter(
+    Annotated[FromJoined, Field(discriminator="message")]
 )
 
 

@@ -36,15 +36,26 @@ def test_a_deleted_session_leaves_only_unmerged_work_on_its_host(hub, join):
     assert "no other session can take it over" in str(fresh.body)
     delete(clean)
     delete(discarded, "?discard=true")
-    delete(unmerged)
+    refusal = hub.request("DELETE", f"/v1/sessions/{unmerged.name}")
+    assert (refusal.status, refusal.body["code"]) == (409, "unmerged_work")
+    assert str(host.home) not in refusal.body["error"]
+    assert hub.request("GET", f"/v1/sessions/{unmerged.name}").status == 200
     until(lambda: not clean.exists() and not discarded.exists())
     until(lambda: "commits or a stash that exist nowhere else" in host.output)
     assert (unmerged / "made").exists() and later.exists()
 
     host.process.terminate()
     host.process.wait()
+    until(lambda: not any(one["online"] for one in hub.get("/v1/hosts")))
+    delete(unmerged)
     delete(later)
+    host.start()
+    until(lambda: not later.exists() and "and kept here" in host.output)
+    assert (unmerged / "made").exists()
+
+    host.process.terminate()
+    host.process.wait()
     shell(f"git -C repo pull -q --ff-only {unmerged} HEAD")
     host.start()
-    until(lambda: not later.exists() and not unmerged.exists())
+    until(lambda: not unmerged.exists())
     until(lambda: not hub.sql("SELECT host FROM host_deletions"))

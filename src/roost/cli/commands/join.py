@@ -27,7 +27,7 @@ from roost.core.base import Json
 from roost.core.errors import ConfigError, RoostError
 from roost.core.settings.config import ResolvedConfig
 from roost.engine.sessions.workspaces import Workspaces
-from roost.features.remote_hosts.deletions import delete_there
+from roost.features.remote_hosts.deletions import delete_there, work_there
 from roost.host.folders import running_pid, vacancy
 from roost.host.worker.assignments import Assignments
 from roost.host.worker.host import Host, host_runtimes
@@ -118,8 +118,10 @@ async def join(joining: Joining) -> int:
     async with _sole_use(folder), _assignments(joining, home, folder) as assignments:
         stop = first_signal()
         host = Host(home, folder)
-        delete = partial(delete_there, assignments, Workspaces(folder.parent, assignments.launcher))
-        client = RemoteClient(host, assignments, offers, delete)
+        workspaces = Workspaces(folder.parent, assignments.launcher)
+        delete = partial(delete_there, assignments, workspaces)
+        work_in_clone = partial(work_there, assignments, workspaces)
+        client = RemoteClient(host, assignments, offers, delete, work_in_clone)
         out(f"Joining {joining.hub}", "bold")
         _describe(home, resolved)
         serving = asyncio.create_task(client.serve(joining.url, joining.token))

@@ -1,5 +1,6 @@
 """Lists, shows, changes and deletes sessions."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -44,6 +45,8 @@ class SessionOperations(Feature):
     signals: Signals
     git: WorkspaceGit
     eraser: SessionEraser
+    work_on_host: Callable[[SessionRow], Awaitable[str | None]]
+    """Says what work only the clone on a joined host has."""
 
     @operation("anyone", "GET /v1/sessions")
     async def list_sessions(
@@ -109,12 +112,15 @@ class SessionOperations(Feature):
         session = await self.database.read(find)
         if principal.is_owner:  # The check of a clone needs a little room, also on a full disk.
             reserve.release(self.catalog.home)
-        if not discard and (work := await self.git.unmerged_work(session)):
+        if not discard and (work := await self._unmerged_work(session)):
             advice = "Merge or push the work first, or delete with `--discard` to throw it away."
             raise RoostError(f"The session was not deleted. {work} {advice}", "unmerged_work", 409)
         await self.database.delete(delete)
         await self.eraser.erase(session)
         return {"ok": True}
+
+    async def _unmerged_work(self, session: SessionRow) -> str | None:
+        return await self.git.unmerged_work(session) or await self.work_on_host(session)
 
     @operation("anyone", "PATCH /v1/sessions/{session_id}")
     async def change_session(

@@ -18,6 +18,7 @@ from roost.engine.feature import Feature
 from roost.engine.runs.recovery import StoredAttempts
 from roost.engine.runs.runtimes import EngineRuntime
 from roost.features.remote_hosts import queries
+from roost.features.remote_hosts.clone_checks import CloneChecks
 from roost.features.remote_hosts.frame_checks import FrameChecks
 from roost.features.remote_hosts.host import JOINED, Link, farewell_for
 from roost.features.remote_hosts.registry import RemoteHosts
@@ -26,6 +27,7 @@ from roost.host.remote_protocol import (
     FROM_JOINED,
     JOIN,
     MAX_JOIN_CHARACTERS,
+    CloneChecked,
     DeleteSession,
     Farewell,
     Join,
@@ -74,6 +76,7 @@ class HostLinks(Feature):
     catalog: Catalog
     principals: Principals
     hosts: RemoteHosts
+    clone_checks: CloneChecks
 
     def runtimes(self) -> list[EngineRuntime]:
         return [self.hosts]
@@ -109,7 +112,8 @@ class HostLinks(Feature):
             listening = asyncio.create_task(self._listen(join, link))
             try:
                 ends: list[asyncio.Future[Any]] = [listening, link.ended]
-                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+                with self.clone_checks.asking(link, join.deletes):
+                    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 listening.cancel()
             if listening.done():
@@ -177,6 +181,8 @@ class HostLinks(Feature):
             elif isinstance(message, SessionDeleted):
                 end = partial(queries.end_deletion, name=link.host, session_id=message.session_id)
                 await self.database.write(end)
+            elif isinstance(message, CloneChecked):
+                self.clone_checks.answer(link.host, message)
             elif queue := link.queues.get(message.key):
                 queue.put(message, len(text))
             try:

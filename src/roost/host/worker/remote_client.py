@@ -24,6 +24,8 @@ from roost.host.remote_protocol import (
     LINK_PATH,
     MAX_HUB_MESSAGE,
     Assign,
+    CheckClone,
+    CloneChecked,
     DeleteSession,
     Farewell,
     Join,
@@ -76,9 +78,10 @@ class RemoteClient:
     _assignments: Assignments
     _offers: list[RemoteAgentSpec]
     _delete: Callable[[DeleteSession], Awaitable[bool]]
+    _work_in_clone: Callable[[CheckClone], Awaitable[str | None]]
 
     def __post_init__(self) -> None:
-        self._deletions: asyncio.Queue[DeleteSession] = asyncio.Queue()
+        self._deletions: asyncio.Queue[CheckClone | DeleteSession] = asyncio.Queue()
         self._instance = str(uuid.uuid4())
         self._started = time.time()
         self._link: LinkSocket | None = None
@@ -155,7 +158,7 @@ class RemoteClient:
                 case Assign():
                     key = attempt_key(message.run_id, message.attempt)
                     self._host.start(key, self._assignments.job_for(message))
-                case DeleteSession():
+                case CheckClone() | DeleteSession():
                     self._deletions.put_nowait(message)
                 case Welcome():
                     self._pause, self._complaint = FIRST_PAUSE_SECONDS, ""
@@ -175,10 +178,18 @@ class RemoteClient:
             order = await self._deletions.get()
             await self._host.dropped()  # A run that was cancelled meanwhile may still be writing.
             try:
-                if await self._delete(order):
+                if isinstance(order, CheckClone):
+                    await self._check(order)
+                elif await self._delete(order):
                     self._host.send(SessionDeleted(session_id=order.session_id))
             except OSError as error:
                 logger.warning("Session %s could not be deleted here: %s", order.session_id, error)
+
+    async def _check(self, question: CheckClone) -> None:
+        """Keeps the details in this machine's log, since they name its paths."""
+        if work := await self._work_in_clone(question):
+            logger.warning("The hub was refused the deletion of %s. %s", question.session_id, work)
+        self._host.send(CloneChecked(session_id=question.session_id, has_work=bool(work)))
 
     async def _keep_lease(self) -> None:
         while True:
