@@ -10,6 +10,8 @@ import { keptInBrowser } from "../lib/kept.js";
 import { href } from "../lib/router.js";
 import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
 import { has, isOwner } from "../pages/parts.js";
+import { region } from "../pages/watch.js";
+import { reviewLink } from "../review/link.js";
 import { transcript } from "../transcript/index.js";
 
 const LAST_AGENT = "agent";
@@ -29,9 +31,12 @@ async function conversation(id, me, signal) {
   const box = composer({ agentId: session.agentId, session, signal, onSent: () => toEnd() });
   const standing = h("div.row");
   const activity = h("div.activity", { role: "status" });
+  const work = h("div.contents");
+  const showWork = region(work, reviewLink);
   let shown;
   const onStatus = (status) => {
     box.update(status);
+    showWork({ id, work: status.session.work });
     fill(activity, status.runs[0]?.state === "running" && [h("span.spinner"), "Working"]);
     fill(element.querySelector("h1"), status.session.summary || "New chat");
     const facts = JSON.stringify([status.sandboxed, status.caveats, status.costUsd]);
@@ -41,7 +46,7 @@ async function conversation(id, me, signal) {
   const element = page({
     title: session.summary || "New chat",
     crumbs: [["Chat", "#/chat"]],
-    actions: [standing, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
+    actions: [standing, work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
     narrow: true,
   }, await transcript(session, { me, signal, onStatus }), activity);
 

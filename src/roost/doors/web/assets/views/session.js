@@ -5,6 +5,7 @@ import { ask, confirm } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, codeBlock, facts, notice, page, time } from "../lib/ui.js";
 import { has, isOwner, who } from "../pages/parts.js";
+import { reviewLink } from "../review/link.js";
 import { transcript } from "../transcript/index.js";
 
 export default async function session({ params: { id }, me, signal }) {
@@ -14,6 +15,7 @@ export default async function session({ params: { id }, me, signal }) {
   const drop = () => deleteSession(url, me);
   const actions = [
     has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
+    reviewLink(found),
     has(me, "member", namespace) && button(h("span", "Continue", h("span.wide", " in chat")), { kind: "primary", href: href`/chat/${id}` }),
   ];
   const about = h("div.card", facts([
