@@ -188,15 +188,18 @@ def test_a_command_runs_inside_and_calls_its_model_through_the_socket(node):
     assert run["usage"]["output_tokens"] > 0
 
 
-def test_saving_the_configuration_ends_a_sandbox_that_hid_it(node):
+def test_saving_the_configuration_hides_it_again_or_ends_a_container(node):
     if node.kind == "landlock":
         return  # it hides by name, so a save uncovers nothing
-    run = node.submit("open", call("Bash", command="touch waiting; sleep 100"))
+    wait = "touch waiting; until [ -e saving ] && [ -c agents.yaml ]; do sleep 0.02; done"
+    run = node.submit("open", call("Bash", command=f"{wait}; echo hidden again"))
     until((node.folder / "waiting").exists)
     shutil.copy(node.folder / "agents.yaml", node.folder / "saved")
     os.chown(node.folder / "saved", node.folder.stat().st_uid, -1)
     (node.folder / "saved").replace(node.folder / "agents.yaml")
-    assert "The sandbox ended" in tool_results(node.events(run))[0]["output"]
+    (node.folder / "saving").touch()
+    expected = "The sandbox ended" if node.kind == "podman" else "hidden again"
+    assert expected in tool_results(node.events(run))[0]["output"]
     # The agent could have written it in between, so it counts only once it is saved again.
     until(lambda: "Look it over" in node.output)
     (node.folder / "agents.yaml").touch()
