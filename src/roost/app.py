@@ -43,6 +43,8 @@ from roost.features.delegation.tasks import Delegation
 from roost.features.inbox.inboxes import Inboxes
 from roost.features.inbox.leader import Leader
 from roost.features.inbox.operations import InboxOperations
+from roost.features.mcp_oauth import store as mcp_tokens
+from roost.features.mcp_oauth.operations import McpSignIns
 from roost.features.outbox.sender import Outbox
 from roost.features.packages.agents import PackageAgents
 from roost.features.remote_hosts import queries as host_queries
@@ -96,6 +98,7 @@ FEATURES = [
     "roost.features.telemetry.metrics:Metrics",
     "roost.features.a2a_agents.runtime:A2AAgents",
     "roost.features.packages.feature:Packages",
+    "roost.features.mcp_oauth.tools:McpOAuthTools",
     "roost.features.schedules.tools:ScheduleTools",
     "roost.features.chat.conversation:Chat",
     "roost.features.chat.pairing:Pairings",
@@ -268,13 +271,18 @@ class Node:
         notifier, firing = Notifier(catalog, key, outbox), asyncio.Lock()
         due = Wakeup(signals, "Schedules", clock)
         schedules = Schedules(database, catalog, key, notifier, due, firing, self._is_server)
-        commands = Commands(database, catalog, follower, statuses, sessions, workspaces, git)
+        mcp = McpSignIns(database, catalog, key)
+        commands = Commands(database, catalog, follower, statuses, sessions, workspaces, git, mcp)
         chat_sessions = ChatSessions(database, catalog, submitter, workspaces, sessions)
         delegation = Delegation(database, catalog, principals, key, signals, submitter, statuses)
         inboxes = Inboxes(catalog, checkpoints, queue, signals, leader)
-        features: list[Feature] = [statuses, follower, sessions, outbox, schedules]
+        features: list[Feature] = [statuses, follower, sessions, outbox, schedules, mcp]
         features += [
-            PeopleOperations(database, principals, [pairing.remove_of, schedule_queries.remove_of]),
+            PeopleOperations(
+                database,
+                principals,
+                [pairing.remove_of, schedule_queries.remove_of, mcp_tokens.remove_of],
+            ),
             Credentials(database, principals, host_queries.ensure),
             RetentionSweep(database, catalog, git, eraser, schedules.sessions_in_use),
             delegation,  # Its runtime is first: it takes any message that only passes a task on.

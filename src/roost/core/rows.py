@@ -476,6 +476,15 @@ class CompletionRow(NamedTuple):
     taken: bool = False
 
 
+class McpTokenRow(NamedTuple):
+    """An MCP token is one encrypted value of a user's sign-ins to MCP servers."""
+
+    user: str
+    name: str
+    sealed: bytes
+    expires_at: float | None = None
+
+
 @dataclass(frozen=True)
 class Page(Generic[T]):
     items: list[T]

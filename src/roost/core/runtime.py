@@ -7,10 +7,10 @@ from typing import Literal, Protocol
 
 from pydantic import Field
 
-from roost.core.base import Json, KnownPath, Record
+from roost.core.base import Json, KnownPath, Record, omitted
 from roost.core.budget import Amount, Charge
 from roost.core.events import Event
-from roost.core.messages import Message
+from roost.core.messages import File, Message
 from roost.core.permissions.paths import TouchedPath
 from roost.core.permissions.policy import Access, Policy
 from roost.core.settings.agent import Agent, Launch
@@ -31,12 +31,15 @@ class OperationTool(Record):
     description: str
     parameters: Json
     access: Access
+    user: str | None = omitted()
+    """Whose account it acts in. So an agent's process is not kept for another person's run."""
 
 
 class Outcome(Record):
     text: str
     code: str | None = None
     """Set when the call failed."""
+    images: list[File] = omitted([])
 
 
 class Git(Record):

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from roost.core.messages import Message, Text
 from roost.core.progress import Progress
 from roost.core.rows import RunRow, SessionRow
+from roost.core.runtime import Turn
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.runs.runtimes import EngineRuntime
-from roost.engine.runs.tools import AgentTool
+from roost.engine.runs.tools import AgentTool, RunTools
 
 if TYPE_CHECKING:
     from roost.engine.engine import Engine
@@ -55,6 +56,10 @@ class Feature:
     def tools(self, engine: "Engine", agent: ResolvedAgent) -> Iterable[AgentTool]:
         """Gives the tools that it offers to an agent, whatever the agent's runtime."""
         return ()
+
+    async def tools_for_run(self, run: RunRow, turn: Turn) -> RunTools | None:
+        """Gives the tools that depend on whose run it is, at the start of each attempt."""
+        return None
 
     def preface(self, connection: Connection, run: RunRow, message: Message) -> Iterable[Text]:
         """Gives text to put before a run's message, in the transaction that begins an attempt."""

@@ -1,6 +1,7 @@
 """Serves the engine's tools to one run, as a stateless MCP server (Streamable HTTP)."""
 
 import asyncio
+import hashlib
 import itertools
 import json
 import secrets
@@ -12,12 +13,14 @@ from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.events import Assistant, ToolOutput, ToolResult, ToolStarted
 from roost.core.lenient_json import as_object, as_text
-from roost.core.messages import Message, ToolUse
+from roost.core.messages import File, Message, ToolUse
 from roost.core.runtime import INTERRUPTED, Call, Context, Outcome, Turn
 
 PATH = "/mcp"
 SERVER_NAME = "roost"
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
+NAME_LIMIT = 51
+"""An agent puts mcp__roost2__ before a name at most, and providers take 64 characters."""
 QUICK_SECONDS = 1.0
 """A call that takes longer is answered as an event stream."""
 PROGRESS_SECONDS = 10.0
@@ -25,10 +28,20 @@ _ABOUT = {"capabilities": {"tools": {}}, "serverInfo": {"name": SERVER_NAME, "ve
 Perform = Callable[[Call], Awaitable[Outcome]]
 
 
+def served_name(name: str) -> str:
+    """Gives the name under which a tool is served, which for mcp__x__y is x__y."""
+    if not name.startswith("mcp__"):
+        return name
+    short = name.removeprefix("mcp__")
+    if len(short) <= NAME_LIMIT:
+        return short
+    return f"{short[: NAME_LIMIT - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
 class EngineToolServer:
     def __init__(self, turn: Turn, perform: Perform) -> None:
         self._perform = perform
-        self._tools = {tool.name: tool for tool in turn.operations}
+        self._tools = {served_name(tool.name): tool for tool in turn.operations}
         self._calls: dict[asyncio.Future[Outcome], object] = {}
 
     async def answer(self, incoming: web.BaseRequest, body: bytes) -> web.StreamResponse:
@@ -55,8 +68,8 @@ class EngineToolServer:
             return web.json_response(_reply(request_id, {"protocolVersion": version, **_ABOUT}))
         if method == "tools/list":
             listed = [
-                {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
-                for tool in self._tools.values()
+                {"name": name, "description": tool.description, "inputSchema": tool.parameters}
+                for name, tool in self._tools.items()
             ]
             return web.json_response(_reply(request_id, {"tools": listed}))
         if method == "ping":
@@ -78,8 +91,8 @@ class EngineToolServer:
             return _error(request_id, -32602, f"There is no such tool. The tools are: {known}.")
         if not isinstance(given, dict | None):
             return _error(request_id, -32602, "The arguments must be an object.")
-        call_id, access = f"call_{secrets.token_hex(12)}", self._tools[name].access
-        call = Call(id=call_id, tool_name=name, input=given or {}, access=access)
+        call_id, tool = f"call_{secrets.token_hex(12)}", self._tools[name]
+        call = Call(id=call_id, tool_name=tool.name, input=given or {}, access=tool.access)
         work = asyncio.ensure_future(self._perform(call))
         self._calls[work] = request_id
         try:
@@ -134,8 +147,15 @@ def _result(work: asyncio.Future[Outcome]) -> Json:
         outcome = Outcome(text=INTERRUPTED, code="interrupted")
     except RoostError as error:
         outcome = Outcome(text=str(error), code=error.code)
-    content = [{"type": "text", "text": outcome.text}]
+    content = [{"type": "text", "text": outcome.text}, *map(_file, outcome.images)]
     return {"content": content, "isError": outcome.code is not None}
+
+
+def _file(file: File) -> Json:
+    if file.media_type.startswith("image/"):
+        return {"type": "image", "data": file.data, "mimeType": file.media_type}
+    resource = {"uri": "roost:file", "blob": file.data, "mimeType": file.media_type}
+    return {"type": "resource", "resource": resource}
 
 
 def _reply(request_id: object, result: Json) -> Json:

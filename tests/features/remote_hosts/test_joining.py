@@ -24,6 +24,7 @@ def box(hub, tmp_path_factory, scripted_model):
         {"id": "careful", "model": "claude-haiku-4-5", "disallowedTools": ["WebFetch"]},
         {"id": "echo", "runtime": "command", "command": "cat", **FREE},
         {"id": "broken", "cwd": "private-missing"},
+        {"id": "signs-in", "mcpServers": {"x": {"url": "https://mcp.invalid", "auth": "oauth"}}},
         {"id": "sly", "delegates": ["root"]},
         {"id": "a"},
         {"id": "root"},
@@ -69,6 +70,11 @@ def test_a_host_cannot_take_an_id_or_offer_a_root_agent(hub, box):
     assert (hosts["a"], hosts["root"], "chief" in hosts) == (None, None, False)
     assert "The agent a is left out: another agent on the hub has that id" in box.output
     assert "no agent root" in hub.run("sly", call("send_task", alias="root", task="hi"))["text"]
+
+
+def test_an_agent_whose_mcp_server_needs_a_sign_in_is_unavailable(hub, box):
+    assert hub.get("/v1/agents/signs-in")["status"] == "unavailable"
+    assert "MCP server x: `auth: oauth` works only on a server" in box.output
 
 
 def test_the_hub_learns_no_key_variable_prompt_or_path(hub, box):

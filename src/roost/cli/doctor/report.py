@@ -18,6 +18,7 @@ from rich.text import Text
 from sqlalchemy.exc import DatabaseError
 
 from roost.app import load_tracer
+from roost.cli.doctor.mcp_servers import check_oauth_servers
 from roost.cli.doctor.providers import Finding, check_providers
 from roost.config.data import signins
 from roost.config.home import roost_home
@@ -93,7 +94,8 @@ def _findings(config: Path | None, live: bool) -> Iterator[Finding]:
     for name, agent in resolved.agents.items():
         yield from (Finding(level, f"Agent {name}: {text}") for level, text in _agent(agent))
     redactor = Redactor(value for own in resolved.secrets.values() for value in own.values())
-    for level, text in asyncio.run(check_providers(resolved, live)):
+    checked = asyncio.run(check_providers(resolved, live))
+    for level, text in [*checked, *asyncio.run(check_oauth_servers(resolved))]:
         yield Finding(level, redactor.text(text))  # An address can come from a secret.
     if isinstance(problem := settings_of(resolved), str):
         yield Finding("fail", f"Telegram is off. {problem}")

@@ -63,6 +63,7 @@ def of_agent(found: ResolvedAgent) -> Iterator[str | None]:
     for server in agent.mcp_servers.values():
         yield from _by_name(server.env)
         yield from _by_name(server.headers)
+        yield from _by_name({"client_secret": server.client_secret or ""})
         for text in (server.url or "", *server.args):
             yield from _within(text)
 

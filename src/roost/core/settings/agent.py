@@ -45,6 +45,13 @@ class McpServer(Settings):
     url: str | None = None
     """The address, for http and sse."""
     headers: dict[str, str] = Field({}, repr=False)
+    auth: Literal["oauth"] | None = None
+    """With `oauth`, each person signs in to the server, and their calls carry their own token."""
+    client_id: str | None = None
+    """The OAuth client that is registered for Roost. Default: Roost registers one itself."""
+    client_secret: str | None = Field(None, repr=False)
+    scopes: list[str] | None = None
+    """What people are asked to allow. Default: what the server asks for."""
     timeout_seconds: PositiveFloat = 300
     """The longest that one call may take."""
 
@@ -70,6 +77,22 @@ class McpServer(Settings):
         for name in other:
             if getattr(self, name):
                 raise ValueError(f"the {self.transport} transport has no `{name}`. Remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_auth(self) -> Self:
+        if self.auth is None:
+            if (self.client_id, self.client_secret, self.scopes) != (None, None, None):
+                raise ValueError("`clientId`, `clientSecret` and `scopes` need `auth: oauth`")
+            return self
+        if self.transport != "http":
+            raise ValueError("`auth: oauth` needs the http transport, with a `url`")
+        if "authorization" in map(str.lower, self.headers):
+            raise ValueError("`auth: oauth` sets the Authorization header. Remove one of them")
+        if self.client_secret and not self.client_id:
+            raise ValueError("`clientSecret` needs `clientId`")
+        if any(scope.split() != [scope] for scope in self.scopes or []):
+            raise ValueError("each of `scopes` is one word, as in [read, write]")
         return self
 
 
@@ -307,6 +330,10 @@ class Agent(Settings):
     @property
     def functions(self) -> list[FunctionTool]:
         return [as_tool(entry) for entry in self.tools or [] if not isinstance(entry, str)]
+
+    @property
+    def oauth_servers(self) -> dict[str, McpServer]:
+        return {name: server for name, server in self.mcp_servers.items() if server.auth}
 
     @property
     def policy(self) -> Policy:

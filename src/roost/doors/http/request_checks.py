@@ -31,7 +31,7 @@ WORKER_PATH = re.compile("/mcp|/events/[^/]+")  # A host's token works as an inb
 OPEN_PATHS = ("/health", "/v1/health", "/ready", "/v1/login", "/.well-known/did.json")
 CARD_PATH = re.compile(r"(/a2a/[^/]+(/0\.3)?)?/\.well-known/agent-card\.json")
 WITHOUT_CACHES = re.compile("(/v1)?/health|/ready|/assets/.*")  # These use nothing that is stored.
-PAGE_PATH = re.compile("/?|/assets/.*|/sign-in")
+PAGE_PATH = re.compile("/?|/assets/.*|/sign-in|/oauth/[0-9a-f]+/callback")
 NOT_STARTED = "Roost is not started. Enter `async with node` in the lifespan of your app."
 OwnerTokens = Callable[[], list[str] | None]  # It gives None when no credential is needed.
 

@@ -4,9 +4,10 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import Field
 from starlette.staticfiles import StaticFiles
 
@@ -100,6 +101,12 @@ def router(
             await credentials.revoke_token(caller, token_id=request.user.token_id)
         cookie.end(request, response)
         return {"ok": True}
+
+    @routes.get("/oauth/{issuer}/callback")
+    async def return_from_mcp_sign_in(request: Request, issuer: str) -> Response:
+        """Hands the answer to the page, which alone can prove whose browser this is."""
+        query = urlencode({"callback": f"oauth/{issuer}/callback?{request.url.query}"})
+        return RedirectResponse(f"../../#/mcp?{query}", 303, {"Cache-Control": "no-store"})
 
     @routes.post("/markdown")
     async def parse_markdown(body: Texts) -> list[Any]:

@@ -142,6 +142,7 @@ class Preparer:
                 node, catalog.home, resolved, workspace, home, session.owner
             ),
         )
+        turn = await self._add_run_tools(run, turn, tools, recorder)
         approvals = Approvals(
             run,
             log,
@@ -153,6 +154,24 @@ class Preparer:
             recorder.redactor,
         )
         return RunContext(run, turn, log, recorder, self.checkpoints, approvals, limits, tools)
+
+    async def _add_run_tools(
+        self, run: RunRow, turn: Turn, tools: dict[str, AgentTool], recorder: Recorder
+    ) -> Turn:
+        """Adds the features' tools for this run to `tools`, and gives the turn that offers them."""
+        for feature in self.features:
+            if found := await feature.tools_for_run(run, turn):
+                disallowed = turn.policy.disallowed
+                added = [one for one in found.tools if not matches(one.offer.name, disallowed)]
+                tools |= {tool.offer.name: tool for tool in added}
+                operations = [*turn.operations, *(tool.offer for tool in added)]
+                turn = turn.model_copy(update={"operations": operations})
+                recorder.add_to_opening(found.servers, found.warnings)
+        if hidden := turn.agent.oauth_servers:  # No runtime connects to these itself.
+            own = {name: one for name, one in turn.agent.mcp_servers.items() if name not in hidden}
+            agent = turn.agent.model_copy(update={"mcp_servers": own})
+            turn = turn.model_copy(update={"agent": agent})
+        return turn
 
     def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
         """Gives the size of what there is to load, so that most runs need only one commit."""

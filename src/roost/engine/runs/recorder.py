@@ -6,6 +6,7 @@ import time
 from functools import partial
 from typing import Unpack
 
+from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RoostError
 from roost.core.events import (
@@ -14,6 +15,7 @@ from roost.core.events import (
     Error,
     Event,
     Init,
+    Notice,
     Result,
     ToolOutput,
     ToolResult,
@@ -54,6 +56,8 @@ class Recorder:
         self._open_calls: dict[str, str] = {}
         self._working_since: float | None = None
         self._facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
+        self._servers: list[Json] = []
+        self._warnings: list[str] = []
         self._stores_withheld = False
         self._key = key
         self._has_stored_withheld = run.withheld is not None
@@ -71,6 +75,12 @@ class Recorder:
         """Begins an attempt. `facts` are what the engine adds to the `init` event."""
         self.run, self.message, self._stores_withheld = run, message, False
         self._facts |= facts
+        self._servers, self._warnings = [], []
+
+    def add_to_opening(self, servers: list[Json], warnings: list[str]) -> None:
+        """Adds MCP servers to the `init` event, and warnings to follow the message."""
+        self._servers += servers
+        self._warnings += warnings
 
     def store_withheld(self) -> None:
         """Begins to store the text that redaction holds back, which a host sends only once."""
@@ -80,9 +90,13 @@ class Recorder:
         """Starts the log with `init` and `user`, once, whatever its runtime does."""
         if self._log.last_id:
             return
-        self._log.append(redacted((init or Init()).model_copy(update=self._facts), self.redactor()))
+        init = init or Init()
+        facts = self._facts | {"mcp_servers": [*init.mcp_servers, *self._servers]}
+        self._log.append(redacted(init.model_copy(update=facts), self.redactor()))
         if self.message:
             self.record(User(message=_without_data(self.message), sender=self.run.sender))
+        for warning in self._warnings:
+            self.record(Notice(message=warning))
 
     def record(self, event: Event, is_redacted: bool = False) -> None:
         """Redacts and logs an event. The local host redacts deltas, so a crash loses none."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from pydantic import ValidationError
@@ -32,7 +32,7 @@ class Invocation:
 class AgentTool:
     offer: OperationTool
     call: Callable[[Invocation, Json], Awaitable[object]]
-    """Gives text, or a value that becomes JSON. A `RoostError` is told to the model."""
+    """Gives text, an `Outcome`, or a value for JSON. A `RoostError` is told to the model."""
     repeatable: bool = False
     """Calling it twice with one id does no harm, so its result is not stored."""
     hidden: bool = False
@@ -54,4 +54,16 @@ class AgentTool:
         except Exception:
             logger.exception("The tool %s failed", self.offer.name)
             return Outcome(text="Roost failed. Its log has the cause.", code="internal_error")
+        if isinstance(result, Outcome):
+            return result
         return Outcome(text=result if isinstance(result, str) else to_json(result).decode())
+
+
+@dataclass(frozen=True)
+class RunTools:
+    """Holds the tools that a feature has found for one run, and what the log says of that."""
+
+    tools: list[AgentTool] = field(default_factory=list)
+    servers: list[Json] = field(default_factory=list)
+    """The MCP servers that they are from, as the `init` event lists them."""
+    warnings: list[str] = field(default_factory=list)

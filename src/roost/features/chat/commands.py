@@ -25,6 +25,8 @@ from roost.engine.sessions.follow import QUEUE_SHOWN, SessionFollower
 from roost.engine.sessions.workspace_git import GitFailed, WorkspaceGit
 from roost.engine.sessions.workspaces import Workspaces
 from roost.features.chat.outgoing import Choice, OutgoingMessage
+from roost.features.mcp_oauth import chat as mcp_chat
+from roost.features.mcp_oauth.operations import McpSignIns
 from roost.runtimes.programs import locate
 from roost.store import run_tree, runs, sessions
 from roost.store.db.database import Database
@@ -65,6 +67,7 @@ class Commands:
     sessions: SessionOperations
     workspaces: Workspaces
     git: WorkspaceGit
+    mcp_sign_ins: McpSignIns
 
     async def run(self, name: str, caller: Caller, session: Session, words: str) -> OutgoingMessage:
         if name in PER_RUNTIME:
@@ -187,6 +190,10 @@ class Commands:
         files = f"\n{changes}".count("\ndiff --git ")
         text = f"{_count(files, 'file')} changed." if changes else "Nothing has changed."
         return OutgoingMessage(text=text, code=changes, language="diff")
+
+    async def mcp(self, caller: Caller, words: str) -> OutgoingMessage:
+        """Acts on the caller's sign-ins to MCP servers, which takes no session."""
+        return OutgoingMessage(text=await mcp_chat.reply(self.mcp_sign_ins, caller, words))
 
     async def steer(
         self, caller: Caller, session: Session, request: RunRequest, key: str | None

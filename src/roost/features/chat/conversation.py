@@ -48,6 +48,7 @@ MENU = {
     "build": "End planning",
     "permissions": "What runs without asking",
     "skills": "Pick a skill for the next message",
+    "mcp": "Sign in to an MCP server, or out",
     "help": "These commands",
 }
 TAKE_A_MESSAGE = ("plan", "build", "fresh")
@@ -110,6 +111,8 @@ class Conversation(ABC):
             return [await self._new(words)]
         if name == "sessions":
             return [await self._pick_session(words)]
+        if name == "mcp":
+            return [await self.commands.mcp(self.caller, words)]
         if name in ("help", "start"):
             lines = [f"/{command}: {about}" for command, about in MENU.items()]
             return [OutgoingMessage(text="\n".join(["Send a message, or:", *lines]))]

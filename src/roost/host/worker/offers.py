@@ -46,6 +46,9 @@ def problem_of(home: Path, found: ResolvedAgent) -> str | None:
         return agent.kind.why_not_on_host
     if agent.package or agent.packs or agent.repositories:
         return "`package`, `packs` and `repositories` work only on a server, not on a joined host."
+    if names := ", ".join(agent.oauth_servers):
+        why = "People's tokens never go to a joined host."
+        return f"MCP server {names}: `auth: oauth` works only on a server. {why}"
     return found.problem or agent.kind.problem(home, found)
 
 

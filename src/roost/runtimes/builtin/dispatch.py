@@ -119,7 +119,7 @@ class ToolDispatcher:
 
     async def _call_operation(self, call: ToolUse) -> Output:
         outcome = await self._journal.context.call_operation(call.id, call.name, call.input)
-        return Output(outcome.text, is_error=outcome.code is not None)
+        return Output(outcome.text, is_error=outcome.code is not None, images=outcome.images)
 
     async def _finish(self, call: ToolUse, output: Output, limit: int) -> None:
         text = clip(output.text, limit)

@@ -5,4 +5,4 @@ from roost.store.tables import cluster, features, memory, people, search, work
 
 __all__ = ["cluster", "features", "memory", "people", "search", "work"]
 
-REVISION = "0004"
+REVISION = "0005"

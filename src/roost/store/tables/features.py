@@ -7,6 +7,7 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, In
 from roost.core.rows import (
     CompletionRow,
     DeliveryRow,
+    McpTokenRow,
     OutboxRow,
     OutgoingRow,
     PairingRow,
@@ -52,6 +53,13 @@ completions = table_of(
     CompletionRow,
     Column("run_id", part_of("runs.id"), primary_key=True),
     Index("completions_by_history", "asked", "answer"),
+)
+
+mcp_tokens = table_of(
+    "mcp_tokens",
+    McpTokenRow,
+    Column("user", ForeignKey("users.name"), primary_key=True),
+    key=["name"],
 )
 
 

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from mcp import Client, MCPError, types
+from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from roost.core.base import Json
@@ -28,6 +29,14 @@ class SessionLost(ToolError):
     """The server has forgotten this connection, and did not run the call."""
 
 
+class NotAuthorized(ToolError):
+    """The request got no token that the server takes."""
+
+    def __init__(self, error: OAuthError) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
 class McpConnection:
     """Runs the SDK's client in a task of its own, since one task must enter and leave it."""
 
@@ -36,7 +45,7 @@ class McpConnection:
         self.egress = transport.egress
         self._client: Client | None = None
         self._tools: list[types.Tool] | None = None
-        self._fault = "the connection closed"
+        self._fault: BaseException = ConnectionError("the connection closed")
         self._users = 0
         self._loop = asyncio.get_running_loop()
         self._used = self._loop.time()
@@ -60,7 +69,7 @@ class McpConnection:
                     async with asyncio.timeout(CONNECT_SECONDS):
                         self._tools = await _list_tools(client)
                 except Exception as error:
-                    self._fault = _cause(error)
+                    self._fault = _first(error)
                     raise await self._failure() from None
             return self._tools
 
@@ -80,6 +89,8 @@ class McpConnection:
                 raise SessionLost("it has forgotten the session") from None
             except ConnectionClosedError:
                 raise await self._failure() from None
+            except OAuthError as error:
+                raise NotAuthorized(error) from None
             except (MCPError, ValueError, RuntimeError) as error:
                 raise ToolError(cut(_cause(error))) from None
         return _output(result)
@@ -101,9 +112,11 @@ class McpConnection:
     async def _failure(self) -> ToolError:
         self.close()
         await asyncio.wait([self.task])
+        if isinstance(self._fault, OAuthError):
+            return NotAuthorized(self._fault)
         # A URL can hold a key.
-        url = self._transport.server.url
-        fault = self._fault.replace(url, "its URL") if url else self._fault
+        url, cause = self._transport.server.url, _cause(self._fault)
+        fault = cause.replace(url, "its URL") if url else cause
         stderr = self._transport.stderr.decode(errors="replace").strip()
         return ToolError(f"{fault}. Its stderr ends:\n{stderr}" if stderr else fault)
 
@@ -123,7 +136,7 @@ class McpConnection:
                 await self._until_idle()
                 deadline.reschedule(self._loop.time() + CLOSE_SECONDS)
         except Exception as error:
-            self._fault = _cause(error)
+            self._fault = _first(error)
         finally:
             self._closing.set()
 
@@ -153,9 +166,13 @@ async def _list_tools(client: Client) -> list[types.Tool]:
     return tools
 
 
-def _cause(error: BaseException) -> str:
+def _first(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def _cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer in {CONNECT_SECONDS} seconds"
     return str(error) or type(error).__name__

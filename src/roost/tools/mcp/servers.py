@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from roost.core.base import Json
+from roost.core.permissions.policy import Policy
 from roost.core.permissions.rules import matches
 from roost.core.runtime import Turn
 from roost.providers.calls import ToolSchema
@@ -44,7 +45,7 @@ class McpServers:
             # The SDK takes about a second to import.
             await asyncio.to_thread(import_module, f"{__package__}.connection")
             self._loaded = True
-        listed: list[tuple[str, str, types.Tool]] = []
+        listed: dict[str, list[types.Tool]] = {}
         answers = await asyncio.gather(*(self._list(server, turn) for server in servers))
         for server, answer in zip(servers, answers, strict=True):
             if isinstance(answer, ToolError):
@@ -52,17 +53,9 @@ class McpServers:
                 offer.warnings.append(f"The MCP server {server} did not connect: {answer}")
             else:
                 offer.mcp_servers.append({"name": server, "status": "connected"})
-                listed += [(f"mcp__{server}__{tool.name}", server, tool) for tool in answer]
-        # A name that needs no change has the first claim, whether or not it is offered.
-        taken = set(offer.tools)
-        for plain, server, tool in sorted(listed, key=lambda e: (_safe(e[0]) != e[0], e[0])):
-            name = _free_name(plain, taken)
-            taken.add(name)
-            # People may write either spelling in the agent's lists.
-            if any(matches(spelling, policy.disallowed) for spelling in (plain, name)):
-                continue
-            if policy.offers(plain) or policy.offers(name):
-                offer.tools[name] = self._tool(name, server, tool)
+                listed[server] = answer
+        for name, (server, tool) in name_tools(listed, set(offer.tools), policy).items():
+            offer.tools[name] = self._tool(name, server, tool)
 
     async def close(self) -> None:
         for connection in self._open:
@@ -108,18 +101,12 @@ class McpServers:
             return error
 
     def _tool(self, name: str, server: str, tool: "types.Tool") -> Tool:
-        parameters = {"type": "object", "properties": {}, **tool.input_schema}
-        required = parameters.get("required")
-        needed = [str(key) for key in required] if isinstance(required, list) else []
-
         def prepare(given: Json, turn: Turn) -> Action:
-            check_text(given)
-            if missing := [key for key in needed if key not in given]:
-                raise ToolError(f"Invalid arguments. These are required: {', '.join(missing)}")
+            check_arguments(tool, given)
             return partial(self._call, server, tool.name, given, turn)
 
         parallel = bool(tool.annotations and tool.annotations.read_only_hint)
-        schema = ToolSchema(name, tool.description or tool.name, parameters)
+        schema = ToolSchema(name, tool.description or tool.name, parameters_of(tool))
         return Tool(schema, "other", parallel, prepare)
 
     async def _call(self, server: str, tool: str, given: Json, turn: Turn) -> Output:
@@ -134,13 +121,43 @@ class McpServers:
             raise ToolError(f"The call to the MCP server {server} failed: {error}") from None
 
 
-def _safe(name: str) -> str:
+def name_tools(
+    listed: "dict[str, list[types.Tool]]", taken: set[str], policy: Policy
+) -> "dict[str, tuple[str, types.Tool]]":
+    """Gives each tool that the policy offers, with its server, by a name that was not `taken`."""
+    found = [(f"mcp__{one}__{tool.name}", one, tool) for one in listed for tool in listed[one]]
+    named = {}
+    # A name that needs no change has the first claim, whether or not it is offered.
+    for plain, server, tool in sorted(found, key=lambda e: (safe_name(e[0]) != e[0], e[0])):
+        name = _free_name(plain, taken)
+        taken.add(name)
+        # People may write either spelling in the agent's lists.
+        if any(matches(spelling, policy.disallowed) for spelling in (plain, name)):
+            continue
+        if policy.offers(plain) or policy.offers(name):
+            named[name] = server, tool
+    return named
+
+
+def parameters_of(tool: "types.Tool") -> Json:
+    return {"type": "object", "properties": {}, **tool.input_schema}
+
+
+def check_arguments(tool: "types.Tool", given: Json) -> None:
+    check_text(given)
+    required = tool.input_schema.get("required")
+    needed = [str(key) for key in required] if isinstance(required, list) else []
+    if missing := [key for key in needed if key not in given]:
+        raise ToolError(f"Invalid arguments. These are required: {', '.join(missing)}")
+
+
+def safe_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def _free_name(plain: str, taken: Container[str]) -> str:
-    name, seed = _safe(plain), plain
+    name, seed = safe_name(plain), plain
     while len(name) > NAME_LIMIT or name in taken:
         seed = hashlib.sha256(seed.encode(errors="replace")).hexdigest()
-        name = f"{_safe(plain)[: NAME_LIMIT - 9]}_{seed[:8]}"
+        name = f"{safe_name(plain)[: NAME_LIMIT - 9]}_{seed[:8]}"
     return name

@@ -14,6 +14,7 @@ import anyio
 import httpx2
 from anyio.abc import ObjectSendStream
 from mcp import types
+from mcp.client.oauth import Challenge
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -49,6 +50,8 @@ class McpTransport:
     confinement: Confinement | None = None
     name: str = ""
     """Is its key under `mcpServers`."""
+    auth: httpx2.Auth | None = None
+    """Adds a person's token to each request of the http transport."""
     stderr: bytes = b""
     """Holds the last of what a stdio server wrote there."""
 
@@ -83,7 +86,10 @@ class McpTransport:
             return await stack.enter_async_context(self._stdio())
         is_sse = self.server.transport == "sse"
         transport = CheckedAnswers(
-            AgentTransport(self.confinement), self.name, sink if is_sse else None
+            AgentTransport(self.confinement),
+            self.name,
+            sink if is_sse else None,
+            self.auth is not None,
         )
 
         def make_client(headers: Any = None, timeout: Any = None, auth: Any = None) -> Client:
@@ -101,7 +107,7 @@ class McpTransport:
             )
             incoming, outgoing = await stack.enter_async_context(events)
             return incoming, outgoing
-        client = make_client(headers=headers, timeout=httpx2.Timeout(30, read=None))
+        client = make_client(headers=headers, timeout=httpx2.Timeout(30, read=None), auth=self.auth)
         await stack.enter_async_context(client)
         return await stack.enter_async_context(
             streamable_http_client(url, http_client=client, max_sse_event_size=MESSAGE_LIMIT)
@@ -195,6 +201,8 @@ class CheckedAnswers(httpx2.AsyncBaseTransport):
     name: str
     sse_messages: ObjectSendStream[SessionMessage | Exception] | None
     """Takes the replies of the sse transport, which do not come in an answer."""
+    has_auth: bool
+    """The client answers a challenge itself, by refreshing its token."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         response = await self.inner.handle_async_request(request)
@@ -204,7 +212,8 @@ class CheckedAnswers(httpx2.AsyncBaseTransport):
         if response.is_success and is_stream and may_stream:
             return response
         body = await _read_body(response)
-        if response.status_code in (401, 403):
+        is_challenge = self.has_auth and Challenge.from_response(response, str(request.url))
+        if response.status_code in (401, 403) and not is_challenge:
             return await self._fail(request, response.status_code, self._refusal(response, body))
         if len(body) > MESSAGE_LIMIT:
             return await self._fail(request, 502, TOO_LARGE)
@@ -220,6 +229,8 @@ class CheckedAnswers(httpx2.AsyncBaseTransport):
             f"it answered HTTP {response.status_code}, so its credential is wrong or {fault}. "
             f"Check `mcpServers.{self.name}.headers`"
         )
+        if self.has_auth:
+            why = "it answered HTTP 403, so the account that is signed in lacks a permission"
         if body and "json" in response.headers.get("content-type", ""):
             why += f". It said: {body[:QUOTE_LIMIT].decode(errors='replace')}"
         return why

@@ -21,6 +21,7 @@ const PLACES = [
   { label: "Messages", path: "/messages", icon: "messages", key: "m" },
   { label: "Schedules", path: "/schedules", icon: "schedules", key: "h", group: "Manage" },
   { label: "Packages", path: "/packages", icon: "packages", key: "p" },
+  { label: "MCP servers", path: "/mcp", icon: "key", key: "i" },
   { label: "Admin", path: "/admin", icon: "admin", key: "d" },
 ];
 const THEMES = { system: "system", light: "sun", dark: "moon" };

@@ -115,7 +115,12 @@ export function notice(tone, ...children) {
 
 /** The server's messages put names and commands between backticks. */
 function withCode(text) {
-  return typeof text === "string" ? text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part)) : text;
+  return typeof text === "string" ? text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : withOwnLink(part))) : text;
+}
+
+/** Whatever site the text names, the link stays on this page. */
+function withOwnLink(text) {
+  return text.split(/ http\S{1,500}\/#\/mcp\b/).map((part, index) => (index ? [" ", h("a", { href: "#/mcp" }, "MCP servers"), part] : part));
 }
 
 export function empty(iconName, title, text, ...actions) {

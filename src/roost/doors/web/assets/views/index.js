@@ -3,6 +3,7 @@
 import admin from "./admin.js";
 import approvals from "./approvals.js";
 import chat from "./chat.js";
+import mcp from "./mcp.js";
 import messages from "./messages.js";
 import overview from "./overview.js";
 import packages from "./packages.js";
@@ -28,6 +29,7 @@ export const ROUTES = {
   "/schedules": schedules,
   "/packages": packages,
   "/packages/:name": packages,
+  "/mcp": mcp,
   "/admin": admin,
   "/admin/:tab": admin,
   "/setup": setup,
