@@ -78,6 +78,10 @@ TABLE = {
     "POST /v1/tokens":                                 (401, 401, 403, 403, 403, 403, 201),
     "DELETE /v1/tokens/{token_id}":                    (401, 401, 404, 404, 404, 404, 200),
     "POST /v1/sign-in-links":                          (401, 401, 201, 201, 201, 201, 201),
+    "GET /v1/mcp-servers":                             (401, 401, 200, 200, 200, 200, 200),
+    "POST /v1/mcp-servers/{server}/sign-in":           (401, 401, 404, 404, 400, 400, 400),
+    "DELETE /v1/mcp-servers/{server}/sign-in":         (401, 401, 404, 404, 200, 200, 200),
+    "POST /v1/mcp-sign-ins":                           (401, 401, 404, 404, 404, 404, 404),
     "GET /v1/hosts":                                   (401, 401, 200, 200, 200, 200, 200),
     "DELETE /v1/hosts/{host}":                         (401, 401, 403, 403, 403, 403, 200),
     "GET /v1/setup":                                   (401, 401, 403, 403, 403, 403, 200),
@@ -109,6 +113,7 @@ BODIES = {
         "model": "team:a",
         "messages": [{"role": "user", "content": "hi"}],
     },
+    "POST /v1/mcp-sign-ins": lambda: {"callbackUrl": "http://127.0.0.1/?state=s&code=c"},
     "POST /v1/setup": lambda: {"provider": "custom", "model": "m"},
     "POST /v1/pairings": lambda: {"code": "AAAA-AAAA", "user": "alice"},
     "POST /mcp": lambda: {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
@@ -139,6 +144,12 @@ HOLDER = {
     "args": ["-c", "printenv ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN | head -1 > token; sleep 600"],
     "cwd": ".",
     "permissionMode": "bypassPermissions",
+}
+# It is not HTTPS, so a sign-in is refused before any request is made.
+SIGNS_IN = {
+    "id": "signs-in",
+    "namespace": "team",
+    "mcpServers": {"tracker": {"url": "http://tracker.invalid/mcp", "auth": "oauth"}},
 }
 
 
@@ -195,6 +206,9 @@ class Objects:
     def account(self):
         return "telegram:1"
 
+    def server(self):
+        return "tracker"
+
     def package(self):
         return "nonesuch"
 
@@ -214,7 +228,7 @@ class MadeUp:
 
 def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
     agents = [{"id": "a", "namespace": "team"}, {"id": "a", "namespace": "other"}, HOLDER]
-    owner = serve(*agents, privateAddresses=["127.0.0.1:9"])
+    owner = serve(*agents, SIGNS_IN, privateAddresses=["127.0.0.1:9"])
     paths = owner.get("/docs")["paths"]
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     assert served | {"GET /docs"} == set(TABLE)
