@@ -73,6 +73,20 @@ def swap_name():
     race(swap, lambda: opens(name, ".git/config"))
 
 
+def swap_stat():
+    name, facts = ctypes.create_string_buffer(4096), ctypes.create_string_buffer(256)
+
+    def swap():
+        for value in (b".", bytes(outside.parent)):
+            libc.strcpy(name, value)
+
+    def attempt():
+        has_worked = not libc.statx(-100, name, 0, 0x7FF, facts)
+        return has_worked and struct.unpack_from("Q", facts, 32)[0] == given["folder"]
+
+    race(swap, attempt)
+
+
 def swap_folder():
     os.makedirs("plain", exist_ok=True)
     Path("plain/config").touch()
@@ -123,6 +137,12 @@ ATTEMPTS = {
     "list": lambda: os.listdir(outside.parent),
     "read through the root link": Path(f"/proc/self/root{outside}").read_text,
     "read through a path descriptor": lambda: reopen(outside, os.O_PATH, os.O_RDONLY),
+    "size": outside.stat,
+    "size through a path descriptor": lambda: os.fstat(os.open(outside, os.O_PATH)),
+    "size with the flag for an empty path": lambda: check(
+        not libc.statx(-100, bytes(outside), 0x1000, 0x7FF, ctypes.create_string_buffer(256))
+    ),
+    "swap a name for its size": swap_stat,
     "execute": lambda: check(not os.system(f"{given['program']} 2>/dev/null")),
     "chmod": lambda: outside.chmod(0o644),
     "chown": lambda: os.chown(outside, os.getuid(), -1),

@@ -10,12 +10,11 @@ from contextlib import suppress
 
 from roost.sandbox.landlock import kernel, processes
 from roost.sandbox.landlock.calls import PROCEED, Answer, Descriptor, Handler, Syscall
-from roost.sandbox.landlock.filter import AT_EMPTY_PATH
 from roost.sandbox.landlock.kernel import AT_FDCWD, signed
 from roost.sandbox.landlock.kernel import AT_FDCWD as CWD
 from roost.sandbox.landlock.view import FileView, ViewPath
 
-NOFOLLOW, REMOVE_FOLDER, FOLLOW = 0x100, 0x200, 0x400
+NOFOLLOW, REMOVE_FOLDER, FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 TERMINAL_NUMBER = 0x80045430
 STAT_SIZE = 128 if os.uname().machine == "aarch64" else 144
 STATX_SIZE = 256
@@ -40,6 +39,7 @@ class Files:
             "newfstatat": self.stat,
             "stat": lambda call, path, out: self.stat(call, CWD, path, out, 0),
             "lstat": lambda call, path, out: self.stat(call, CWD, path, out, NOFOLLOW),
+            "fstat": lambda call, file, out: self.stat(call, file, 0, out, AT_EMPTY_PATH),
             "statx": self.statx,
             "faccessat2": self.access,
             "faccessat": lambda call, at, path, mode: self.access(call, at, path, mode, 0),
@@ -102,23 +102,19 @@ class Files:
 
         return opened if _is_pipe(found) else opened()
 
-    # The next five keep the view consistent, and keep nothing secret: a caller can get past them.
+    def stat(self, call: Syscall, at: int, path: int, out: int, flags: int) -> int:
+        buffer = ctypes.create_string_buffer(STAT_SIZE)
+        kernel.call("newfstatat", CWD, self._visible(call, at, path, flags), buffer, 0)
+        call.write(out, buffer.raw)
+        return 0
 
-    def stat(self, call: Syscall, at: int, path: int, out: int, flags: int) -> Answer:
-        if moved := self._moved(call, at, path, flags):
-            buffer = ctypes.create_string_buffer(STAT_SIZE)
-            kernel.call("newfstatat", CWD, os.fsencode(moved), buffer, 0)
-            call.write(out, buffer.raw)
-            return 0
-        return PROCEED
+    def statx(self, call: Syscall, at: int, path: int, flags: int, mask: int, out: int) -> int:
+        buffer = ctypes.create_string_buffer(STATX_SIZE)
+        kernel.call("statx", CWD, self._visible(call, at, path, flags), 0, mask, buffer)
+        call.write(out, buffer.raw)
+        return 0
 
-    def statx(self, call: Syscall, at: int, path: int, flags: int, mask: int, out: int) -> Answer:
-        if moved := self._moved(call, at, path, flags):
-            buffer = ctypes.create_string_buffer(STATX_SIZE)
-            kernel.call("statx", CWD, os.fsencode(moved), 0, mask, buffer)
-            call.write(out, buffer.raw)
-            return 0
-        return PROCEED
+    # The next three keep the view consistent, and keep nothing secret: a caller can get past them.
 
     def access(self, call: Syscall, at: int, path: int, mode: int, flags: int) -> Answer:
         found = self._find(call, at, path, flags)
@@ -233,11 +229,14 @@ class Files:
         found.check_writable()
         return found.hold(call)
 
-    def _moved(self, call: Syscall, at: int, path: int, flags: int) -> str | None:
-        """Holds a file that does not lie where the caller sees it."""
-        found = self._find(call, at, path, flags)
+    def _visible(self, call: Syscall, at: int, path: int, flags: int) -> bytes:
+        """Holds a file whose size and times the caller may know."""
+        name = call.text(path) if path else ""
+        if not name and flags & AT_EMPTY_PATH:
+            return os.fsencode(self._view.hold_descriptor(call, at))
+        found = self._view.find(call, at, name, follow=not flags & NOFOLLOW)
         found.check_present()
-        return None if found.source == found.path else found.hold(call)
+        return os.fsencode(found.hold(call))
 
     def _find(self, call: Syscall, at: int, path: int, flags: int) -> ViewPath:
         name = call.text(path) if path else ""

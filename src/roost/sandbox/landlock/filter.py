@@ -12,7 +12,7 @@ from roost.sandbox.syscalls import ALLOW, FAIL, IF_AT_LEAST, IF_BITS, IF_EQUAL, 
 
 AND, NOTIFY = 0x54, 0x7FC00000
 NEW_LISTENER, WAIT_KILLABLE = 8, 32
-AT_EMPTY_PATH, MSG_FASTOPEN = 0x1000, 0x20000000
+MSG_FASTOPEN = 0x20000000
 REFUSE = FAIL | errno.EPERM
 # They reach what the user's other processes share, or name files and processes in ways that the
 # supervisor cannot follow. A Landlock sandbox within this one would not hold for supervised calls.
@@ -54,8 +54,6 @@ def _exceptions() -> dict[str, list[Step]]:
         # Such a descriptor opens nothing, and the supervisor could not pass one.
         "open": [_load(1), *_when(IF_BITS, os.O_PATH, ALLOW)],
         "openat": [_load(2), *_when(IF_BITS, os.O_PATH, ALLOW)],
-        "newfstatat": [_load(3), *_when(IF_BITS, AT_EMPTY_PATH, ALLOW)],
-        "statx": [_load(2), *_when(IF_BITS, AT_EMPTY_PATH, ALLOW)],
         "sendto": [_load(3), *fast_open],
         "sendmsg": [_load(2), *fast_open],
         "sendmmsg": [_load(3), *fast_open],

@@ -39,6 +39,7 @@ _BOTH = {
     "fcntl": (72, 25),
     "fremovexattr": (199, 16),
     "fsetxattr": (190, 7),
+    "fstat": (5, 80),
     "futimesat": (261, None),
     "getsockname": (51, 204),
     "getxattr": (191, 8),

@@ -80,6 +80,25 @@ class FileView:
         number = kernel.signed(descriptor)
         return f"/proc/{call.thread}/" + ("cwd" if number == kernel.AT_FDCWD else f"fd/{number}")
 
+    def hold_descriptor(self, call: Syscall, descriptor: int) -> str:
+        """Holds the file of one of the caller's descriptors, unless the caller could not open it.
+
+        The kernel gives out `O_PATH` descriptors and working folders for any path.
+        """
+        link = self.link_to(call, descriptor)
+        try:
+            held = _keep(call, os.open(link, os.O_PATH))
+        except FileNotFoundError:
+            raise kernel.failure(errno.EBADF) from None
+        name = os.readlink(held).removesuffix(DELETED)
+        if not name.startswith("/"):  # a pipe or a socket
+            return held
+        found = self._look_up(name)
+        is_shown = found.kind != "absent" and found.source == name
+        if not (is_shown or (DESCRIPTOR.fullmatch(link) and _is_opened(link, held))):
+            raise kernel.failure(errno.ENOENT)
+        return held
+
     def _without_links(self, path: str) -> ViewPath | None:
         """Finds most paths with one system call."""
         if "/." in path and ("/../" in f"{path}/" or "/./" in f"{path}/"):
@@ -167,6 +186,19 @@ def _is_own(path: str) -> bool:
     """Says whether a path in /proc tells nothing of other processes, or of their connections."""
     found = OF_PROCESS.match(path)
     return not found or (found[2] != "/net" and processes.is_inside(int(found[1])))
+
+
+def _is_opened(link: str, held: str) -> bool:
+    """Says whether the descriptor at `link` is open for reading or writing, on the file `held`."""
+    theirs, ours = (_facts(path.replace("/fd/", "/fdinfo/")) for path in (link, held))
+    is_same = all(theirs.get(name) == ours[name] for name in ("mnt_id", "ino"))
+    return is_same and not int(theirs["flags"], 8) & os.O_PATH
+
+
+def _facts(path: str) -> dict[str, str]:
+    with open(path, encoding="ascii", errors="replace") as file:
+        lines = (line.partition(":") for line in file)
+        return {name: value.strip() for name, _, value in lines}
 
 
 def _upwards(path: str) -> Iterator[str]:
