@@ -45,6 +45,7 @@ from roost.features.inbox.leader import Leader
 from roost.features.inbox.operations import InboxOperations
 from roost.features.mcp_oauth import store as mcp_tokens
 from roost.features.mcp_oauth.operations import McpSignIns
+from roost.features.memory import notes
 from roost.features.outbox.sender import Outbox
 from roost.features.packages.agents import PackageAgents
 from roost.features.remote_hosts import queries as host_queries
@@ -57,6 +58,8 @@ from roost.features.schedules import queries as schedule_queries
 from roost.features.schedules.definitions import Schedules
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.scheduler import Scheduler
+from roost.features.search import index as search_index
+from roost.features.search.feature import Search
 from roost.features.webhooks.deliveries import Webhooks
 from roost.host.server.local_hosts import LocalHosts
 from roost.identity.credentials import new_token, owner_token
@@ -91,6 +94,8 @@ FEATURES = [
     "roost.engine.operations.sign_ins:SignIns",
     "roost.engine.operations.onboarding:Onboarding",
     "roost.features.attachments.tools:Attachments",
+    "roost.features.memory.tools:MemoryTools",
+    "roost.features.memory.operations:MemoryOperations",
     "roost.features.github.tools:GitHubTools",
     "roost.features.delegation.traffic:Traffic",
     "roost.features.remote_hosts.connection:HostLinks",
@@ -266,7 +271,10 @@ class Node:
         eraser = SessionEraser(database, signals, workspaces)
         clone_checks = CloneChecks(remote_hosts, signals)
         on_host = clone_checks.unmerged_work
-        sessions = SessionOperations(database, catalog, principals, signals, git, eraser, on_host)
+        search = Search(database, signals, self._is_server)
+        sessions = SessionOperations(
+            database, catalog, principals, signals, git, eraser, search, on_host
+        )
         outbox = Outbox(database, catalog, key, signals, clock)
         notifier, firing = Notifier(catalog, key, outbox), asyncio.Lock()
         due = Wakeup(signals, "Schedules", clock)
@@ -276,13 +284,10 @@ class Node:
         chat_sessions = ChatSessions(database, catalog, submitter, workspaces, sessions)
         delegation = Delegation(database, catalog, principals, key, signals, submitter, statuses)
         inboxes = Inboxes(catalog, checkpoints, queue, signals, leader)
-        features: list[Feature] = [statuses, follower, sessions, outbox, schedules, mcp]
+        keep_for_users = pairing, schedule_queries, mcp_tokens, search_index, notes
+        features: list[Feature] = [statuses, follower, search, sessions, outbox, schedules, mcp]
         features += [
-            PeopleOperations(
-                database,
-                principals,
-                [pairing.remove_of, schedule_queries.remove_of, mcp_tokens.remove_of],
-            ),
+            PeopleOperations(database, principals, [one.remove_of for one in keep_for_users]),
             Credentials(database, principals, host_queries.ensure),
             RetentionSweep(database, catalog, git, eraser, schedules.sessions_in_use),
             delegation,  # Its runtime is first: it takes any message that only passes a task on.

@@ -10,7 +10,7 @@ from support.server import Server
 BOTH = ["sqlite", pytest.param("postgresql", marks=pytest.mark.postgres)]
 
 
-def shared_server(request, tmp_path_factory, config):
+def shared_server(request, tmp_path_factory, config, **env):
     """For a module's fixture that has `params=BOTH`."""
     is_postgres = request.param == "postgresql"
     database = request.getfixturevalue("postgres").create() if is_postgres else None
@@ -19,6 +19,7 @@ def shared_server(request, tmp_path_factory, config):
     # It starts before any test's own isolation.
     kept = {name: server.env[name] for name in ("ROOST_HOME", "ROOST_OWNER_TOKEN")}
     server.env = kept | {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("user"))}
+    server.env |= env
     server.configure(config)
     yield server.start()
     server.close()

@@ -85,6 +85,7 @@ class Assign(Record):
     model: Word | None = None
     mode: Name | None = None
     timezone: Zone = "UTC"
+    memory: str = ""
     operations: list[OperationTool] = []
     committer: tuple[Word, Word] | None = None
     """The agent's name and address in git."""

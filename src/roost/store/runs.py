@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.errors import NotFound
@@ -15,7 +15,6 @@ from roost.store.db.statements import fetch_all, fetch_first, values_of, write
 from roost.store.tables.work import LISTED_RUN, runs, sessions
 from roost.store.visibility import seen_runs, shares
 
-SEARCHED_AT_ONCE = 50_000
 _INSERT = insert(runs).returning(runs.c.number)
 _FIND = select(runs).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
@@ -115,29 +114,22 @@ def newest(
     equal: RunFilter,
     limit: int,
     cursor: int | None,
-    search: str = "",
 ) -> Page[Run]:
-    """Gives a page of runs. A search has no index, so it reads only so many for each page."""
     query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
     if equal.keys() <= {"agent_id"}:  # Any other filter has a narrower index.
         query = query.where(LISTED_RUN)
     if cursor:
         query = query.where(runs.c.number < cursor)
-    floor = 0
-    if words := search.split():
-        after_last = (connection.scalar(select(func.max(runs.c.number))) or 0) + 1
-        floor = min(cursor or after_last, after_last) - SEARCHED_AT_ONCE
-        query = query.where(runs.c.number >= floor, *map(_mentions, words))
     queries = [query.where(one) for one in shares(runs, principal)]
     rows = [row for one in queries for row in fetch_all(connection, RunRow, one)]
     rows.sort(key=lambda row: row.number, reverse=True)
-    found = page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
-    return Page(found.items, str(floor)) if floor > 1 and not found.cursor else found
+    return page(rows, limit, lambda row: view(connection, row), lambda row: row.number)
 
 
-def _mentions(word: str) -> ColumnElement[bool]:
-    in_summary = runs.c.summary.icontains(word, autoescape=True)
-    return in_summary | runs.c.id.startswith(word, autoescape=True)
+def with_numbers(connection: Connection, numbers: Sequence[int]) -> Sequence[RunRow]:
+    """Gives those runs, the newest first."""
+    query = select(runs).where(runs.c.number.in_(numbers)).order_by(runs.c.number.desc())
+    return fetch_all(connection, RunRow, query)
 
 
 def last_receipt(connection: Connection, session_id: str) -> str | None:

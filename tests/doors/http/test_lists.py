@@ -48,13 +48,8 @@ def test_runs_and_messages_are_found_and_paged_within_reach(serve):
 
     assert found("RELEASE+plan") == found(run["runId"][:13]) == [["lead"]]
     assert found("release+nonesuch") == found("release", other) == found("Pl%25n") == [[]]
-    # With 50,000 newer runs, a search reaches this one on its second page.
-    if owner.database:
-        owner.sql("SELECT setval('runs_number_seq', 50002)")
-    else:
-        owner.sql("UPDATE sqlite_sequence SET seq = 50002 WHERE name = 'runs'")
     member.run("idle", "release notes")
-    assert found("release") == [["idle"], ["lead"]]
+    assert found("release&limit=1") == [["idle"], ["lead"]]
 
     path = f"/v1/runs/{run['runId']}/timeline?limit=4"
     steps = [(one["id"], one["type"], one["data"]) for page in pages(member, path) for one in page]

@@ -8,7 +8,7 @@ from roost.cli import base
 from roost.cli.base import AgentFilter, AsJson, Config, Item, Limit, request, route
 from roost.cli.ui.output import local_time, out, print_fields, print_json
 
-app = base.noun("List, show, export, change and delete sessions.")
+app = base.noun("List, search, show, export, change and delete sessions.")
 SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
 
 
@@ -20,6 +20,34 @@ def list_sessions(
     sessions = base.fetch(config, "/v1/sessions", limit, agentId=agent)
     header = ("SESSION", "AGENT", "UPDATED", "SUMMARY")
     base.print_list(sessions, as_json, "No sessions.", header, _row)
+
+
+@app.command()
+def search(
+    words: Annotated[list[str], typer.Argument(metavar="WORDS")],
+    agent: AgentFilter = None,
+    limit: Limit = 30,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the sessions in which all these words were said, the newest match first."""
+    if not (typed := " ".join(words).strip()):
+        raise typer.BadParameter("Give a word to search for.")
+    found = base.fetch(config, "/v1/sessions", limit, agentId=agent, search=typed)
+    header = ("SESSION", "AGENT", "UPDATED", "MATCH")
+    base.print_list(found, as_json, "No session has all of these words.", header, _match_row)
+
+
+@app.command()
+def rename(
+    session_id: SessionId,
+    title: Annotated[str, typer.Argument(metavar="TITLE")],
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a session a title. "" goes back to the start of its first message."""
+    session = request(config, "PATCH", route("/v1/sessions/{}", session_id), {"title": title})
+    return print_json(session) if as_json else out(f"It is now listed as: {session['summary']}")
 
 
 @app.command()
@@ -87,6 +115,7 @@ def _print_session(session: Item) -> None:
     print_fields(
         {
             "Session": session["id"],
+            "Title": session["title"],
             "Agent": session["agentId"],
             "Runtime": session["runtime"],
             "Model": session["model"],
@@ -103,3 +132,7 @@ def _print_session(session: Item) -> None:
 
 def _row(session: Item) -> list[object]:
     return [session["id"], session["agentId"], local_time(session["updatedAt"]), session["summary"]]
+
+
+def _match_row(session: Item) -> list[object]:
+    return [*_row(session)[:3], session["match"]["excerpt"]]

@@ -16,6 +16,7 @@ from roost.engine.access import authorize
 from roost.engine.engine import Caller
 from roost.engine.feature import Feature
 from roost.engine.operation import Cursor, Limit, operation
+from roost.engine.sessions.search import Searcher, Words
 from roost.store import approvals, events, runs, signatures
 from roost.store.db.database import Database
 
@@ -36,6 +37,7 @@ class TimelineStep(CamelRecord):
 @dataclass(frozen=True)
 class RunOperations(Feature):
     database: Database
+    search: Searcher
 
     @operation("anyone", "GET /v1/runs")
     async def list_runs(
@@ -47,11 +49,11 @@ class RunOperations(Feature):
         root_run_id: str | None = None,
         sender: str | None = None,
         state: State | None = None,
-        search: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = "",
+        search: Words = "",
         limit: Limit = 100,
         cursor: Cursor = None,
     ) -> Page[Run]:
-        """List runs, newest first. Each word of `search` is in the summary, or starts the id."""
+        """List runs, newest first. `search` keeps those that have its words, or start with it."""
         asked = {
             "agent_id": agent_id,
             "session_id": session_id,
@@ -61,9 +63,10 @@ class RunOperations(Feature):
             "state": state,
         }
         equal = cast(RunFilter, {name: value for name, value in asked.items() if value is not None})
-        return await self.database.read(
-            lambda c: runs.newest(c, caller.principal, equal, limit, cursor, search)
-        )
+        principal = caller.principal
+        if search.strip():
+            return await self.search.runs(principal, search, equal, limit, cursor)
+        return await self.database.read(lambda c: runs.newest(c, principal, equal, limit, cursor))
 
     @operation("anyone", "GET /v1/runs/{run_id}")
     async def get_run(

@@ -21,6 +21,7 @@ from roost.engine.feature import Feature
 from roost.engine.operation import Limit, operation
 from roost.engine.runs.settings import SettingsRequest, effective_settings
 from roost.engine.sessions.erase import SessionEraser
+from roost.engine.sessions.search import Searcher, Words
 from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.signals import SESSION, Signals
 from roost.store import audit, events, kept_records, runs, sessions, transcripts
@@ -30,6 +31,7 @@ from roost.store.db.database import Database
 # These mean something only to one runtime.
 PER_RUNTIME = ("model", "mode", "effort")
 TimeCursor = Annotated[str | None, Field(pattern=r"^[0-9]+\.[0-9]+_")]
+SessionCursor = Annotated[str | None, Field(pattern=r"^[0-9]+\.[0-9]+_|^[0-9]{1,9}$")]
 
 
 class Transcript(CamelRecord):
@@ -45,6 +47,7 @@ class SessionOperations(Feature):
     signals: Signals
     git: WorkspaceGit
     eraser: SessionEraser
+    search: Searcher
     work_on_host: Callable[[SessionRow], Awaitable[str | None]]
     """Says what work only the clone on a joined host has."""
 
@@ -53,10 +56,13 @@ class SessionOperations(Feature):
         self,
         caller: Caller,
         agent_id: str | None = None,
+        search: Words = "",
         limit: Limit = 100,
-        cursor: TimeCursor = None,
+        cursor: SessionCursor = None,
     ) -> Page[Session]:
-        """List sessions, the latest first."""
+        """List sessions, the latest first. `search` keeps those in which its words were said."""
+        if search.strip():
+            return await self.search.sessions(caller.principal, search, agent_id, limit, cursor)
         return await self.database.read(
             lambda c: sessions.newest(c, caller.principal, agent_id, limit, cursor)
         )
@@ -126,13 +132,35 @@ class SessionOperations(Feature):
     async def change_session(
         self, caller: Caller, session_id: str, asked: SessionChanges
     ) -> Session:
-        """Change a session's settings. The run that is under way is cancelled."""
+        """Rename a session, or change its settings, which cancels the run that is under way."""
         principal, read = caller.principal, self.database.read
         session = await read(lambda c: authorize.own_session(c, principal, session_id))
+        if asked.model_fields_set != {"title"}:
+            await self._change_settings(caller, session, asked)
+        if "title" in asked.model_fields_set:
+            await self._rename(session, asked.title or "")
+        return await read(lambda c: sessions.view(c, session_id))
+
+    async def _rename(self, session: SessionRow, typed: str) -> None:
+        redactor = self.catalog.secrets.redactor(session.namespace)
+        title = " ".join(redactor.text(typed).split()) or None
+
+        def store(connection: Connection) -> None:
+            sessions.find(connection, session.id)  # It may have been deleted meanwhile.
+            sessions.change(connection, session.id, title=title)
+            self.search.renamed(connection, session.id, title)
+
+        await self.database.write(store)
+        self.signals.send(SESSION, session.id)
+
+    async def _change_settings(
+        self, caller: Caller, session: SessionRow, asked: SessionChanges
+    ) -> None:
+        principal, session_id = caller.principal, session.id
         own = self.catalog.agent(session.agent_id).agent
         if own.root and (asked.runtime or asked.model):
             raise RoostError("Nothing stands in for a root agent's runtime or model.")
-        given = asked.model_dump(exclude_unset=True, by_alias=False)
+        given = asked.model_dump(exclude={"title"}, exclude_unset=True, by_alias=False)
         if "permission_mode" in given:
             given["permission_mode_by"] = asked.permission_mode and principal.name
         chosen = self.catalog.agent(session.agent_id, _without_nulls({"runtime": asked.runtime}))
@@ -168,7 +196,6 @@ class SessionOperations(Feature):
             for run_id in await self.database.write(store):
                 await caller.engine.interrupt(session_id, run_id)
             self.signals.send(SESSION, session_id)
-        return await read(lambda c: sessions.view(c, session_id))
 
     def _runtimes_near(self, own: Agent) -> set[str]:
         """Gives the agent's runtime, and those of the node's own agents in its namespace."""

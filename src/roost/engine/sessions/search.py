@@ -16,9 +16,8 @@ Words = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
 class Searcher(Feature, ABC):
     @abstractmethod
-    def sessions(
+    async def sessions(
         self,
-        connection: Connection,
         principal: Principal,
         words: str,
         agent_id: str | None,
@@ -28,9 +27,8 @@ class Searcher(Feature, ABC):
         """Gives a page of the sessions that the principal sees, in which the words were said."""
 
     @abstractmethod
-    def runs(
+    async def runs(
         self,
-        connection: Connection,
         principal: Principal,
         words: str,
         equal: RunFilter,

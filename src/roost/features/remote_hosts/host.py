@@ -106,6 +106,7 @@ class RemoteAttemptProxy(AttemptProxy):
             policy=turn.policy,
             model=None if agent.model == agent.offer.model else agent.model,
             mode=turn.mode,
+            memory=turn.memory,
             operations=turn.operations,
             committer=(turn.git.name, turn.git.email) if turn.git else None,
         )

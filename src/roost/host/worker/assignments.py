@@ -131,6 +131,7 @@ class Assignments:
             timezone=assign.timezone,
             mode=assign.mode,
             launch=found.launch,
+            memory=assign.memory if agent.memory else "",
             operations=[tool for tool in assign.operations if TOOL_NAME.fullmatch(tool.name)],
             git=Git(name=name, email=email, url=None) if name else None,
             workspace=workspace,

@@ -1,0 +1,1 @@
+"""Gives agents notes that outlast a session, and tools to search their past sessions."""

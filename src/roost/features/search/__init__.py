@@ -1,0 +1,1 @@
+"""Finds what people and agents said, with the database's own full-text index."""
