@@ -36,7 +36,7 @@ from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.sessions.workspaces import Workspaces
 from roost.engine.signals import Clock, Signals, Wakeup
 from roost.features.a2a_tasks.pushes import Pushes
-from roost.features.chat import pairing
+from roost.features.channels import pairing
 from roost.features.chat.commands import Commands
 from roost.features.chat.sessions import ChatSessions
 from roost.features.delegation.tasks import Delegation
@@ -106,8 +106,8 @@ FEATURES = [
     "roost.features.mcp_oauth.tools:McpOAuthTools",
     "roost.features.schedules.tools:ScheduleTools",
     "roost.features.chat.conversation:Chat",
-    "roost.features.chat.pairing:Pairings",
-    "roost.features.telegram.bot:TelegramBot",
+    "roost.features.channels.pairing:Pairings",
+    "roost.features.channels.feature:ChatChannels",
     "roost.features.a2a_tasks.tasks:A2ATasks",
     "roost.features.completions.sessions:Completions",
 ]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from roost.cli.commands.init import init
+from roost.cli.commands.init_channel import with_channel
 from roost.cli.doctor.report import doctor
 from roost.config.data.presets import PRESETS
 from roost.config.home import roost_home
@@ -213,3 +214,16 @@ def test_doctor_wants_a_home_that_is_private_and_writable(examine, environment, 
     assert "chmod 700" in examine()[0]
     environment(ROOST_HOME=str(folder / "agents.yaml/state"))
     assert "not a folder you can write to" in examine()[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("agents: []  # mine", "agents: []  # mine\n\nchannels:\n  new:\n    a: b\n"),
+        ("channels:\n    old: {}\n", "channels:\n    new:\n      a: b\n    old: {}\n"),
+        ('{"agents": []}', None),
+        ("channels: {old: {}}\n", None),
+    ],
+)
+def test_a_channel_is_added_only_where_that_changes_nothing_else(before, after):
+    assert with_channel(before, "new:\n  a: b\n") == after

@@ -1,11 +1,15 @@
 """What the stand-in of each chat service gives the shared suite, and the people who chat there."""
 
+import os
+import subprocess
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from support.server import until
+from support.server import Server, until
 
 STATUS_MARKS = ("⏳", "🕓", "❓ Waiting")
+LONG_ID = "an-agent-whose-name-is-far-too-long-for-the-sixty-four-bytes-of-a-button"
 
 
 class Place(NamedTuple):
@@ -33,7 +37,7 @@ class StandIn(ABC):
     settings: dict
     wrong_settings: dict
     """The same, with credentials that have the right form and are refused."""
-    secrets: list[str]
+    secrets: Sequence[str]
     """The values in `settings` that must never be shown."""
 
     @abstractmethod
@@ -166,3 +170,51 @@ class Person:
     def pair(self, server, user="owner"):
         assert server.post("/v1/pairings", {"code": self.code(), "user": user}).status == 201
         return self
+
+    def new_session(self, agent):
+        """Starts a session, and moves to the thread that it may get."""
+        self.thread = self.ask(f"/new {agent} -", "What should it do?")["thread"]
+        return self
+
+    def session_id(self):
+        return self.ask("/status", "Session: ")["text"].split("Session: ")[1].split()[0]
+
+    def runs(self, server):
+        return server.get(f"/v1/runs?sessionId={self.session_id()}")[::-1]
+
+    def said(self, server):
+        """The content of each message that the session's agent was sent."""
+        messages = server.get(f"/v1/sessions/{self.session_id()}")["messages"]
+        return [one["content"] for one in messages if one["role"] == "user"]
+
+
+def chat_server(service, model, folder):
+    """For a fixture: a server on that service, which must never log a token or a traceback."""
+    for name in ("shop", "work", "user"):
+        (folder / name).mkdir()
+    (folder / "shop/price").write_text("10\n")
+    commit = "git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm first"
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder / "user")}
+    subprocess.run(commit, shell=True, cwd=folder / "shop", env=env, check=True)
+    config = model.config(
+        {
+            "id": "a",
+            "cwd": "work",
+            "delegates": [LONG_ID],
+            "maySchedule": True,
+            "approvers": ["sam"],
+        },
+        {"id": "boxed", "sandbox": "auto", "permissionMode": "bypass", "delegates": ["team"]},
+        {"id": LONG_ID},
+        {"id": "team", "sharedSession": True},
+        {"id": "hidden", "namespace": "other"},
+        channels={service.name: service.settings},
+        repos={"shop": "shop"},
+    )
+    server = Server(folder, folder / "roost")
+    server.env = {name: server.env[name] for name in ("ROOST_HOME", "ROOST_OWNER_TOKEN")} | env
+    server.configure(config)
+    yield server.start()
+    server.close()
+    assert not [text for text in [*service.secrets, "Traceback"] if text in server.output]
+    assert service.violations() == []

@@ -1,7 +1,7 @@
-"""A stand-in for Telegram's Bot API, as a process on loopback, and people who chat through it.
+"""A stand-in for Telegram's Bot API, as a process on loopback.
 
 It refuses what Telegram documents that it refuses: a wrong token, a second poller, over 4,096
-UTF-16 units, malformed HTML, and callback data over 64 bytes. A test can also order failures.
+UTF-16 units, malformed HTML, callback data over 64 bytes, and over 20 messages a minute in a group.
 """
 
 import asyncio
@@ -18,9 +18,10 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from support.server import until
+from support.channels import Place, Sent, StandIn
 
 TOKEN = "4242:stand-in-token-of-the-bot"
+BOT = {"id": 4242, "is_bot": True, "first_name": "Roost", "username": "roost_bot"}
 STYLES = {"b", "strong", "i", "em", "u", "ins", "s", "strike", "del", "tg-spoiler"}
 NAMED = {"&lt;": "<", "&gt;": ">", "&amp;": "&", "&quot;": '"'}
 TAG = re.compile(r'<(/?)([\w-]+)((?: \w+="[^"<>]*")?)>')
@@ -78,7 +79,8 @@ class BotApi:
         self.updates, self.files, self.poll = [], {}, None
         self.chats, self.faults, self.refused = defaultdict(list), [], []
         self.topics = defaultdict(dict)
-        self.held = {}
+        self.held, self.written_at = {}, defaultdict(list)
+        self.is_deaf, self.webhook = False, ""
 
     async def answer(self, request):
         from aiohttp import web
@@ -109,9 +111,14 @@ class BotApi:
         chat = given.get("chat_id")
         if time.monotonic() < self.held.get(chat, 0):
             raise Refusal("Too Many Requests: too early", 429, retry_after=1)
+        if (chat or "").startswith("-"):
+            self.written_at[chat].append(now := time.monotonic())
+            if sum(now - at < 60 for at in self.written_at[chat]) > 20:
+                raise Refusal("Too Many Requests: over 20 in a minute", 429, retry_after=30)
         for fault in self.faults:
             holds = fault["holding"] in given.get("text", "") and fault["times"]
             is_spared = fault["code"] == 400 and not given.get("parse_mode")
+            is_spared |= fault["code"] == 429 and method != "sendMessage"
             if holds and fault["chat"] in (None, chat) and not is_spared:
                 fault["times"] -= 1
                 if fault["code"] == 429:
@@ -122,6 +129,20 @@ class BotApi:
     def testFaults(self, faults):
         self.faults = faults
 
+    def testRestore(self, chats):
+        self.numbers = itertools.count(5000)
+        for chat, state in chats.items():
+            self.topics[chat] = state["topics"]
+            for message in state["messages"]:
+                ids = {"id": str(message["id"]), "thread": str(message["thread"] or "")}
+                self.chats[chat].append(message | ids)
+
+    def testDeaf(self):
+        self.is_deaf = True
+
+    def testWebhook(self, url):
+        self.webhook = url
+
     def testUpdates(self, updates, files):
         self.files |= {name: base64.b64decode(data) for name, data in files.items()}
         self.updates += updates
@@ -131,8 +152,10 @@ class BotApi:
         return state | {"refused": self.refused, "unconfirmed": len(self.updates)}
 
     def getMe(self, given):
-        bot = {"id": 4242, "is_bot": True, "first_name": "Roost", "username": "roost_bot"}
-        return bot | {"has_topics_enabled": True}
+        return BOT | {"has_topics_enabled": True, "can_join_groups": True}
+
+    def getWebhookInfo(self, given):
+        return {"url": self.webhook, "has_custom_certificate": False, "pending_update_count": 0}
 
     async def getUpdates(self, given):
         self.poll = given
@@ -141,6 +164,9 @@ class BotApi:
         deadline = time.monotonic() + int(given.get("timeout", 0))
         while not self.updates and time.monotonic() < deadline and self.poll is given:
             await asyncio.sleep(0.01)
+        if self.is_deaf and self.poll is given:
+            self.is_deaf = False
+            await asyncio.Event().wait()
         if self.poll is not given:
             raise Refusal("Conflict: terminated by other getUpdates request", 409)
         for update in self.updates:
@@ -175,8 +201,8 @@ class BotApi:
         data = file.file.read()
         if kind == "photo" and not data.startswith((b"\x89PNG", b"\xff\xd8")):
             raise Refusal("Bad Request: IMAGE_PROCESS_FAILED")
-        content = {"text": file.filename, kind: data.decode("latin-1"), "buttons": {}}
-        return self._add(given, content)
+        content = {"text": file.filename, "file": data.decode("latin-1"), "buttons": {}}
+        return self._add(given, content | {"is_photo": kind == "photo", "pings": False})
 
     def sendPhoto(self, given):
         return self.sendDocument(given, "photo")
@@ -194,7 +220,7 @@ class BotApi:
 
     def _find(self, given):
         for message in self.chats[given["chat_id"]]:
-            if message["id"] == int(given["message_id"]):
+            if message["id"] == given["message_id"]:
                 return message
         raise Refusal("Bad Request: message to edit not found")
 
@@ -204,25 +230,31 @@ class BotApi:
         if not all(0 < len(data.encode()) <= 64 for data in buttons.values()):
             raise Refusal("Bad Request: BUTTON_DATA_INVALID")
         text = shown(given["text"], given.get("parse_mode"))
-        return {"text": text, "sent": given["text"], "buttons": buttons}
+        outside_code = re.sub(r"<(pre|code)>.*?</\1>", "", given["text"], flags=re.DOTALL)
+        pings = bool(re.search(r"(?<!\w)@[A-Za-z]\w{3}|href=.tg:", outside_code))
+        return {"text": text, "sent": given["text"], "buttons": buttons, "pings": pings}
 
     def _add(self, given, content):
         chat, thread = given["chat_id"], given.get("message_thread_id")
         if thread and thread not in self.topics[chat]:
             raise Refusal("Bad Request: message thread not found")
         number = next(self.numbers)
-        self.chats[chat].append({"id": number, "thread": int(thread or 0), **content})
+        self.chats[chat].append({"id": str(number), "thread": thread or "", **content})
         return {"message_id": number, "date": 1, "chat": {"id": int(chat), "type": "private"}}
 
 
-class Telegram:
+class Telegram(StandIn):
     """The test's side. With a `network`, the stand-in runs inside it."""
+
+    name = "telegram"
+    secrets = (TOKEN,)
 
     def __init__(self, network=None):
         command = [*(network.enter if network else []), sys.executable, "-m", "support.telegram"]
         self.process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=-1)
         self.port = int(self.process.stdout.readline())
         self.settings = {"token": TOKEN, "apiUrl": f"http://127.0.0.1:{self.port}"}
+        self.wrong_settings = self.settings | {"token": "4242:a-token-that-was-revoked"}
         self.numbers = itertools.count(1)
         self._connect = network.connect if network else _connect
 
@@ -235,81 +267,106 @@ class Telegram:
             connection.request("POST", f"/bot{TOKEN}/{method}", json.dumps(body))
             return json.load(connection.getresponse())
 
-    def fail(self, code, chat=None, holding="", times=-1):
-        fault = {"code": code, "chat": chat and str(chat.id), "holding": holding, "times": times}
-        self.call("testFaults", faults=[fault])
+    def new_person(self, topics=True):
+        return str(2 * next(self.numbers) + topics)
 
-    def mend(self):
-        self.call("testFaults", faults=[])
+    def new_group(self, topics=True):
+        return f"-{self.new_person(topics)}"
+
+    def restore(self, chats):
+        """Shows what an earlier stand-in showed."""
+        self.numbers = itertools.count(500)
+        self.call("testRestore", chats=chats)
+
+    def message(self, person, place, **content):
+        """An update that is not pushed yet."""
+        number, chat = next(self.numbers), int(place.chat)
+        message = {"message_id": number, "date": int(time.time()), "from": _user(person)}
+        message["chat"] = {"id": chat, "type": "private" if chat > 0 else "supergroup"}
+        if place.thread:
+            created = {"from": BOT, "forum_topic_created": {"name": "a", "icon_color": 0}}
+            message["reply_to_message"] = message | created | {"message_id": int(place.thread)}
+            message |= {"message_thread_id": int(place.thread), "is_topic_message": True}
+        return {"update_id": number, "message": message | content}
 
     def push(self, *updates, files=None):
         files = {name: base64.b64encode(data).decode() for name, data in (files or {}).items()}
         self.call("testUpdates", updates=[u | {"sent": False} for u in updates], files=files)
 
-    def person(self, topics=False):
-        return Person(self, 2 * next(self.numbers) + topics)
+    def say(self, person, place, text, mention=False, files=None, reply_to=None):
+        first, space, rest = text.partition(" ")
+        if mention:
+            text = f"{first}@roost_bot{space}{rest}" if text[:1] == "/" else f"@roost_bot {text}"
+        contents = [_file(name, data) for name, data in (files or {}).items()] or [{}]
+        contents[0] |= {"caption" if files else "text": text}
+        if reply_to:
+            place = Place(place.chat, reply_to["thread"])
+            earlier = {"message_id": int(reply_to["id"]), "from": BOT, "text": reply_to["text"]}
+            contents[0]["reply_to_message"] = self.message(person, place)["message"] | earlier
+        album = {"media_group_id": str(next(self.numbers))} if contents[1:] else {}
+        updates = [self.message(person, place, **content, **album) for content in contents]
+        self.push(*updates, files=files)
+        return Sent(place.thread, updates)
+
+    def say_unreadable(self, person, place):
+        voice = {"file_id": "v", "file_unique_id": "v", "duration": 1}
+        self.push(update := self.message(person, place, voice=voice))
+        return Sent(place.thread, [update])
+
+    def press(self, person, chat, message, label):
+        update = self.message(person, Place(chat, message["thread"]), message_id=int(message["id"]))
+        query = {"id": "q", "from": _user(person), "chat_instance": "c"}
+        query |= {"message": update.pop("message") | {"from": BOT}}
+        update["callback_query"] = query | {"data": message["buttons"][label]}
+        self.push(update)
+        return Sent(message["thread"], [update])
+
+    def repeat(self, sent):
+        self.push(*sent.delivery)
+
+    def state(self, chat=""):
+        return self.call("testState", chat=chat)
+
+    def shown(self, chat):
+        messages = self.state(chat)["messages"]
+        return [m | {"file": m["file"].encode("latin-1")} if "file" in m else m for m in messages]
+
+    def unacknowledged(self):
+        return self.state()["unconfirmed"]
+
+    def fail(self, code, chat, holding="", times=-1):
+        fault = {"code": code, "chat": chat, "holding": holding, "times": times}
+        self.call("testFaults", faults=[fault])
+
+    def rate_limit(self, chat, holding):
+        self.fail(429, chat, holding, times=1)
+
+    def break_chat(self, chat):
+        self.fail(502, chat)
+
+    def mend(self):
+        self.call("testFaults", faults=[])
+
+    def refusals(self, chat):
+        return [one["description"] for one in self.state()["refused"] if one["chat"] == chat]
+
+    def go_deaf(self):
+        self.call("testDeaf")
+
+    def violations(self):
+        return [one for one in self.state()["refused"] if "in a minute" in one["description"]]
 
 
-class Person:
-    def __init__(self, telegram, number):
-        self.telegram, self.id, self.thread = telegram, number, 0
-        self._who = {"id": number, "is_bot": False, "first_name": "Pat"}
-        self._read = set()
+def _user(person):
+    return {"id": int(person), "is_bot": False, "first_name": "Pat"}
 
-    @property
-    def state(self):
-        return self.telegram.call("testState", chat=str(self.id))
 
-    @property
-    def messages(self):
-        return self.state["messages"]
-
-    @property
-    def refusals(self):
-        return [one["description"] for one in self.state["refused"] if one["chat"] == str(self.id)]
-
-    def message(self, thread=None, **content):
-        number, thread = next(self.telegram.numbers), self.thread if thread is None else thread
-        topic = {"message_thread_id": thread, "is_topic_message": True} if thread else {}
-        chat = {"id": self.id, "type": "private"}
-        message = {"message_id": number, "date": 1, "chat": chat, "from": self._who}
-        return {"update_id": number, "message": message | topic | content}
-
-    def say(self, text):
-        self.telegram.push(update := self.message(text=text))
-        return update
-
-    def press(self, message, label):
-        update = self.message(message["thread"], message_id=message["id"])
-        query = {"id": "q", "from": self._who, "chat_instance": "c", "message": update["message"]}
-        query["data"] = message["buttons"][label]
-        self.telegram.push({"update_id": update["update_id"], "callback_query": query})
-
-    def sees(self, text):
-        """Wait for a message with this text that has not been read in that form."""
-
-        def find():
-            unread = (m for m in self.messages if (m["id"], m["text"]) not in self._read)
-            shown = (m for m in unread if m["text"][0] not in "⏳🕓" or text[0] in "⏳🕓")
-            return next((m for m in shown if text in m["text"]), None)
-
-        try:
-            message = until(find)
-        except AssertionError:
-            raise AssertionError(f"{text!r} never came: {self.state}") from None
-        self._read.add((message["id"], message["text"]))
-        return message
-
-    def ask(self, text, answer):
-        self.say(text)
-        return self.sees(answer)
-
-    def code(self):
-        return self.ask("hello", "pairing code")["text"].split()[4].rstrip(".")
-
-    def pair(self, server, user="owner"):
-        assert server.post("/v1/pairings", {"code": self.code(), "user": user}).status == 201
-        return self
+def _file(name, data):
+    file = {"file_id": name, "file_unique_id": name, "file_size": len(data)}
+    if name.endswith(".png"):
+        small = {"file_id": "small", "file_unique_id": "small", "width": 9, "height": 9}
+        return {"photo": [small, file | {"width": 900, "height": 900}]}
+    return {"document": file | {"file_name": name}}
 
 
 def _connect(port):

@@ -137,12 +137,21 @@ def serve(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
+    what: Annotated[
+        str, typer.Argument(metavar="[FOLDER|CHANNEL]", help="Where to write it, or what to add.")
+    ] = ".",
 ) -> None:
-    """Answer a few questions, and get an agents.yaml."""
+    """Answer a few questions, and get an agents.yaml. Or set up telegram, slack or feishu."""
     from roost.cli.commands.init import init
+    from roost.core.settings.channels import CHANNELS
 
-    init(folder)
+    if what not in CHANNELS:
+        return init(Path(what))
+    from roost.cli.commands.init_channel import init_channel
+    from roost.features.channels.kind import kind_of
+
+    if not init_channel(kind_of(what)):
+        raise typer.Exit(1)
 
 
 @app.command()

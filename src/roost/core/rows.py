@@ -335,6 +335,8 @@ class PairingRow(NamedTuple):
     user: str | None = None
     code: str | None = None
     expires_at: float | None = None
+    # What it hears of work that its user starts elsewhere: "approvals" or "all".
+    notify: str | None = None
 
 
 class NamedRow(NamedTuple):
@@ -356,13 +358,26 @@ class NamedChanges(TypedDict, total=False):
 
 
 class OutgoingRow(NamedTuple):
-    """An outgoing message waits to be sent to a chat account."""
+    """An outgoing message waits to be sent to a chat."""
 
-    account: str
+    chat: str
     sealed: bytes
+    # A group has none.
+    account: str | None = None
     number: RowNumber = 0
+    # How many of its parts have arrived.
     sent: int = 0
     file: bytes | None = None
+
+
+class IncomingRow(NamedTuple):
+    """An incoming message, or a press of a button, waits to be handled."""
+
+    # Those of one queue are handled in order.
+    queue: str
+    sealed: bytes
+    received_at: float
+    number: RowNumber = 0
 
 
 class HostRow(NamedTuple):

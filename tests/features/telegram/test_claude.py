@@ -19,16 +19,16 @@ def test_an_old_button_works_after_a_crash_and_the_answer_comes_once(tmp_path):
         server = network.serve(
             tmp_path, network.model.config(agent("claude"), **settings), "claude"
         )
-        person = telegram.person(topics=True).pair(server)
+        person = telegram.person().pair(server)
         person.press(person.ask("/new", "Which repository"), "shop")
         person.thread = person.sees("its own clone")["thread"]
         asked = person.ask(shell("claude", "echo x >> starts") + "[[say all done]]", "asks to use")
         assert "$ echo x >> starts" in asked["text"]
 
         # A reply that Telegram could not take is still owed after the crash.
-        telegram.fail(502, person)
+        telegram.break_chat(person.chat)
         person.say("/help")
-        until(lambda: person.refusals and not person.state["unconfirmed"])
+        until(lambda: person.refusals and not telegram.unacknowledged())
         server.kill()
         person.press(asked, "Allow")
         server.start()
@@ -39,6 +39,6 @@ def test_an_old_button_works_after_a_crash_and_the_answer_comes_once(tmp_path):
         assert person.sees("Allowed by owner")["id"] == asked["id"]
         assert person.ask("/diff", "1 file changed")["text"].count("+x") == 1
         person.ask("/plan", ": plan")
-        texts = [message["text"] for message in person.messages]
+        texts = person.texts
         for once in ("all done", "echo x >> starts", "/unqueue: "):
             assert sum(once in text for text in texts) == 1, texts

@@ -28,11 +28,7 @@ channels:
     token: ${secret:TELEGRAM_TOKEN}
 # repos: {shop: ~/code/shop}  # what /new offers to clone
 """
-TELEGRAM_STEPS = """\
-For Telegram:
-  1. Send /newbot to @BotFather, and give its token to `roost secrets set TELEGRAM_TOKEN`.
-  2. Start `roost serve`, and send your bot a message. It answers with a code.
-  3. Run `roost pair approve CODE --user owner`."""
+TELEGRAM_STEPS = "For Telegram, get a token from @BotFather, and run `roost init telegram`."
 
 
 def init(folder: Path) -> None:
@@ -42,10 +38,16 @@ def init(folder: Path) -> None:
         if not _may_write(console, path):
             console.print("Nothing was changed.")
             return
-        content = _interview(console)
+        write_first_file(console, path, offers_telegram=True)
     except EOFError:
         why = "The answers ran out, so nothing was written. Answer each question."
         raise RoostError(why) from None
+    console.print('Next: `roost doctor`, then `roost run "Hello"` or `roost serve`.')
+
+
+def write_first_file(console: Console, path: Path, offers_telegram: bool) -> None:
+    content = _interview(console)
+    content += TELEGRAM if offers_telegram and _wants_telegram(console) else ""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, encoding="utf-8")
@@ -59,7 +61,6 @@ def init(folder: Path) -> None:
         console.print(problem)
     if TELEGRAM in content:
         console.print(TELEGRAM_STEPS)
-    console.print('Next: `roost doctor`, then `roost run "Hello"` or `roost serve`.')
 
 
 def _problems(path: Path) -> Iterator[str | None]:
@@ -103,8 +104,7 @@ def _interview(console: Console) -> str:
     model = None
     if provider != LOGIN:
         model = _ask(console, "Model", default, bool, "Type the model's name.")
-    content = first_file(runtime, provider, custom, model)
-    return content + (TELEGRAM if _wants_telegram(console) else "")
+    return first_file(runtime, provider, custom, model)
 
 
 def _wants_telegram(console: Console) -> bool:

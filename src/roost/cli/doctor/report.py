@@ -18,6 +18,7 @@ from rich.text import Text
 from sqlalchemy.exc import DatabaseError
 
 from roost.app import load_tracer
+from roost.cli.doctor.channels import check_channels
 from roost.cli.doctor.mcp_servers import check_oauth_servers
 from roost.cli.doctor.providers import Finding, check_providers
 from roost.config.data import signins
@@ -30,7 +31,6 @@ from roost.config.resolving.secret_values import with_secrets
 from roost.core.errors import ConfigError, RoostError
 from roost.core.settings.config import ResolvedAgent, ResolvedConfig, Server
 from roost.core.settings.provider import LOGIN
-from roost.features.telegram.bot import settings_of
 from roost.redaction.redactor import Redactor
 from roost.runtimes.confinement import sandbox_caveats, why_runs_fail
 from roost.runtimes.programs import locate
@@ -95,10 +95,9 @@ def _findings(config: Path | None, live: bool) -> Iterator[Finding]:
         yield from (Finding(level, f"Agent {name}: {text}") for level, text in _agent(agent))
     redactor = Redactor(value for own in resolved.secrets.values() for value in own.values())
     checked = asyncio.run(check_providers(resolved, live))
-    for level, text in [*checked, *asyncio.run(check_oauth_servers(resolved))]:
+    checked += asyncio.run(check_oauth_servers(resolved))
+    for level, text in [*checked, *asyncio.run(check_channels(resolved))]:
         yield Finding(level, redactor.text(text))  # An address can come from a secret.
-    if isinstance(problem := settings_of(resolved), str):
-        yield Finding("fail", f"Telegram is off. {problem}")
     if resolved.config.tracing:
         try:
             load_tracer()

@@ -7,7 +7,7 @@ import typer
 from roost.cli.base import AsJson, Config, Item, noun, print_list, request, route
 from roost.cli.ui.output import one_line, out
 
-app = noun("Tie Telegram accounts to users.")
+app = noun("Tie chat accounts to users.")
 
 
 @app.command("list")

@@ -41,7 +41,7 @@ def create(
         str | None, typer.Option("--session", "-s", metavar="ID", help="Default: a new one a run.")
     ] = None,
     notify: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where to post each outcome, or telegram.")
+        str | None, typer.Option(metavar="URL", help="Where to post each outcome, or a channel.")
     ] = None,
     config: Config = None,
     as_json: AsJson = False,

@@ -11,3 +11,6 @@ class Channels(Settings):
     def named(self) -> dict[str, ChannelSettings]:
         """Gives the settings of those that the configuration has."""
         return {name: settings for name, settings in self if settings}
+
+
+CHANNELS = tuple(Channels.model_fields)

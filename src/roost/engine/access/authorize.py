@@ -116,6 +116,8 @@ def mode(principal: Principal, agent: Agent, given: Mode, asked: Mode | None) ->
     if asked and agent.kind.is_remote and is_stricter(agent.permission_mode, asked):
         raise Forbidden(f"Only its host's file can loosen this agent's {agent.permission_mode}.")
     if asked and is_stricter(given, asked):
+        if principal.group:
+            raise Forbidden("A looser mode would hold for everyone's messages in this group.")
         if not principal.has("admin", agent.namespace):
             raise Forbidden(f"Only an admin may loosen the permission mode from {given}.")
         _check_widening(principal, agent)

@@ -14,6 +14,11 @@ Part = TypeVar("Part")
 """The body of one message, in the service's own form."""
 
 
+def units(text: str) -> int:
+    """Counts UTF-16 units, in which services measure text."""
+    return len(text.encode("utf-16-le", "replace")) // 2
+
+
 class Unreachable(Exception):
     """Says that a call or the connection failed, and may work later. Its text holds no token."""
 
@@ -117,6 +122,8 @@ class Limits(NamedTuple):
     edit_seconds: float
     """The pause between two changes to the status messages of a direct chat."""
     group_edit_seconds: float
+    edits_per_minute: int = 0
+    """Of all chats together, where the service has such a limit."""
 
 
 class Listener(Protocol):
@@ -187,6 +194,14 @@ class Channel(ABC, Generic[Part]):
     async def has_thread(self, at: Address) -> bool:
         """Says whether a thread still exists."""
         return True
+
+    async def name_of(self, incoming: Incoming) -> str:
+        """Gives what the sender calls themselves, which may take a call to the service."""
+        return incoming.sender_name
+
+    async def thread_before(self, incoming: Incoming) -> str:
+        """Gives what was said in a message's thread before it, for a session that begins there."""
+        return ""
 
     @abstractmethod
     async def check(self) -> "Checked":

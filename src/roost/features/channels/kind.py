@@ -8,7 +8,7 @@ from roost.config.loading.faults import Unavailable
 from roost.config.loading.variables import Scope, expand
 from roost.core.errors import install_command
 from roost.core.settings.channel import ChannelSettings
-from roost.core.settings.channels import Channels
+from roost.core.settings.channels import CHANNELS
 from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.provider import is_http_url
 from roost.features.channels.channel import Channel
@@ -35,6 +35,8 @@ class ChannelKind:
     """As MODULE:CLASS."""
     library: ClassVar[str | None] = None
     """The module that its extra installs."""
+    thread: ClassVar[str] = "thread"
+    """What the service calls one."""
     command_hint: ClassVar[str] = ""
     """A sentence for /help, if a command is not simply typed with a slash there."""
     first_steps: ClassVar[str]
@@ -83,4 +85,4 @@ def kind_of(name: str) -> ChannelKind:
 
 
 def kinds() -> list[ChannelKind]:
-    return [kind_of(name) for name in Channels.model_fields]
+    return [kind_of(name) for name in CHANNELS]

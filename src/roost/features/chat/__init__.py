@@ -1,1 +1,1 @@
-"""Holds what every chat shares: slash commands, pairing and outgoing messages."""
+"""Holds the slash commands, which chats, the page and the terminal share."""

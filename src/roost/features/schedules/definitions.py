@@ -14,6 +14,7 @@ from roost.core.base import Body, Json
 from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.rows import Page, ScheduleRow, page
 from roost.core.settings.agent import Agent
+from roost.core.settings.channels import CHANNELS
 from roost.core.settings.triggers import Prompt
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
@@ -25,7 +26,7 @@ from roost.features.delegation import rules
 from roost.features.schedules import queries
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.queries import ScheduledRequest, ScheduleFilter, request_of
-from roost.features.schedules.settings import TELEGRAM, Schedule, ScheduleStatus, Timing, as_time
+from roost.features.schedules.settings import Schedule, ScheduleStatus, Timing, as_time
 from roost.identity.key import NodeKey
 from roost.store import audit
 from roost.store.db.database import Database
@@ -42,7 +43,7 @@ class NewSchedule(Timing, Body):
     session_id: str | None = None
     """Default: a new session for each firing."""
     notify: str | None = None
-    """A public URL, or `telegram`: where results, failures and skipped firings are sent."""
+    """A public URL, or a channel's name: where results, failures and skipped firings are sent."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
@@ -106,7 +107,7 @@ class Schedules(Feature):
         host = request.notify
         if host and row.source is not None and "${" in host:
             host = "(from a variable or a secret)"
-        elif host and host != TELEGRAM:
+        elif host and host not in CHANNELS:
             host = urlsplit(host).hostname
         return ScheduleStatus(
             schedule_id=row.id,

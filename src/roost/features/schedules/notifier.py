@@ -1,4 +1,4 @@
-"""Tells a URL or a Telegram chat how a firing went."""
+"""Tells a URL or a chat how a firing went."""
 
 import logging
 from dataclasses import dataclass
@@ -8,21 +8,19 @@ from sqlalchemy import Connection
 from roost.config.loading.faults import Unavailable
 from roost.config.loading.variables import Scope, expand
 from roost.core.errors import RoostError
-from roost.core.rows import ScheduleRow
+from roost.core.rows import RunRow, ScheduleRow
 from roost.core.run import Run
+from roost.core.settings.channels import CHANNELS
 from roost.core.settings.provider import is_http_url
 from roost.engine.agents.catalog import Catalog
-from roost.features.chat import outgoing, pairing
-from roost.features.chat.outgoing import OutgoingMessage, enqueue
+from roost.features.channels import pairing, results
+from roost.features.channels.kind import kind_of
 from roost.features.outbox.sender import Outbox, Post
 from roost.features.schedules.queries import request_of
-from roost.features.schedules.settings import TELEGRAM, Firing
-from roost.features.telegram import queries as telegram
+from roost.features.schedules.settings import Firing
 from roost.identity.key import NodeKey
 
 logger = logging.getLogger(__name__)
-# A schedule that fires all through an outage must not fill the disk.
-MAX_WAITING = 1000
 
 
 @dataclass(frozen=True)
@@ -35,10 +33,10 @@ class Notifier:
 
     def check(self, notify: str | None) -> None:
         """Refuses a caller's `notify` that could only fail."""
-        if notify == TELEGRAM:
-            if self.catalog.config.channels.telegram is None:
-                advice = "Add `channels.telegram` to the configuration."
-                raise RoostError(f"Telegram is not set up. {advice}")
+        if notify in CHANNELS:
+            if notify not in self.catalog.config.channels.named():
+                advice = f"Add `channels.{notify}` to the configuration."
+                raise RoostError(f"{kind_of(notify).title} is not set up. {advice}")
         elif notify is not None:
             self.outbox.check(notify)
 
@@ -46,8 +44,8 @@ class Notifier:
         """Logs each configured schedule that cannot notify, such as for want of a variable."""
         for schedule in self.catalog.config.schedules:
             try:
-                if schedule.notify == TELEGRAM:
-                    self.check(TELEGRAM)
+                if schedule.notify in CHANNELS:
+                    self.check(schedule.notify)
                 elif schedule.notify:
                     self._configured_url(schedule.notify)
             except (Unavailable, RoostError) as error:
@@ -60,8 +58,11 @@ class Notifier:
         url, is_configured = request_of(self.key, row).notify, row.source is not None
         if url is None:
             return
-        if url == TELEGRAM:
-            return self._tell_chats(connection, row, firing, run)
+        if url in CHANNELS:
+            what = f"Schedule {row.id} of {row.agent_id}: {firing.outcome}. {firing.error or ''}"
+            for account in pairing.accounts_of(connection, row.owner, url):
+                results.tell(connection, self.key, account, what, run)
+            return
         try:
             url = self._configured_url(url) if is_configured else url
         except Unavailable as error:
@@ -72,19 +73,10 @@ class Notifier:
         post = Post(url=url, body=body, trusted=is_configured)
         self.outbox.add(connection, f"schedule {row.id}", post)
 
-    def _tell_chats(
-        self, connection: Connection, row: ScheduleRow, firing: Firing, run: Run | None
-    ) -> None:
-        """Tells the owner's chats, less those that get the answer anyway in the session's topic."""
-        told = dict(telegram.addresses_of(connection, run.session_id)) if run else {}
-        heading = f"Schedule {row.id} of {row.agent_id}: {firing.outcome}. {firing.error or ''}"
-        messages = [OutgoingMessage(text=heading.strip())]
-        if run and run.text:
-            messages.append(OutgoingMessage(text=run.text, is_markdown=True))
-        for account in pairing.accounts_of(connection, row.owner, TELEGRAM):
-            if account not in told and outgoing.count(connection, account) < MAX_WAITING:
-                for message in messages:
-                    enqueue(connection, self.key, account, message)
+    def watch(self, notify: str | None, connection: Connection, run: RunRow) -> None:
+        """Has the approvals of a firing's run come to the channel that it notifies."""
+        if notify in CHANNELS:
+            results.watch(connection, notify, run)
 
     def _configured_url(self, written: str) -> str:
         url = expand(written, Scope.of(self.catalog.secrets.values), "notify").strip()

@@ -148,6 +148,7 @@ class Scheduler(Feature):
 
         asked, origin = from_request(resolved, owner, request, True, key), f"schedule:{row.id}"
         asked = replace(asked, precondition=check_exists, unattended=True, origin=origin)
+        asked = replace(asked, on_store=partial(self.notifier.watch, stored.notify))
         if limits := stored.bounds:
             check_maker(self.catalog, owner, limits.maker, resolved.agent)
             session = await self.database.read(asked.session)

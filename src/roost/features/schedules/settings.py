@@ -9,10 +9,10 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from roost.core.base import CamelRecord, Settings, Zone
+from roost.core.settings.channels import CHANNELS
 from roost.core.settings.provider import is_http_url
 from roost.core.settings.triggers import Id, Prompt
 
-TELEGRAM = "telegram"
 # `started` is a run that is not yet known to have ended.
 Outcome = Literal["started", "completed", "failed", "skipped"]
 
@@ -74,13 +74,14 @@ class Schedule(Timing):
     """An agent of this file. Outside the default namespace it is NAMESPACE:ID."""
     message: Prompt
     notify: str | None = Field(None, repr=False)
-    """A URL, or `telegram`: where results, failures and skipped firings are sent."""
+    """A URL, or a channel's name: where results, failures and skipped firings are sent."""
 
     @field_validator("notify")
     @classmethod
     def _is_an_address(cls, url: str | None) -> str | None:
-        if url is not None and url != TELEGRAM and "${" not in url and not is_http_url(url):
-            raise ValueError("must be an address that starts with http:// or https://, or telegram")
+        if url is not None and url not in CHANNELS and "${" not in url and not is_http_url(url):
+            names = ", ".join(CHANNELS)
+            raise ValueError(f"must be an address that starts with http:// or https://, or {names}")
         return url
 
 

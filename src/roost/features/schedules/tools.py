@@ -47,7 +47,7 @@ class Create(Timing, Body):
 
 class CreateAsRoot(Create):
     notify: str | None = None
-    """A public URL, or `telegram`: where results, failures and skipped firings are sent."""
+    """A public URL, or a channel such as `telegram`: where each firing's outcome is sent."""
 
 
 class List(Body):

@@ -1,9 +1,6 @@
-"""Calls the Bot API, and handles its waits and its failures."""
+"""Calls the Bot API through aiogram, and turns its failures into the channels' own."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import TypeVar
 
 from aiogram import Bot
@@ -13,51 +10,51 @@ from aiogram.client.telegram import TelegramAPIServer
 from aiogram.exceptions import (
     ClientDecodeError,
     TelegramAPIError,
+    TelegramConflictError,
     TelegramEntityTooLarge,
+    TelegramMigrateToChat,
     TelegramNetworkError,
+    TelegramNotFound,
     TelegramRetryAfter,
     TelegramServerError,
     TelegramUnauthorizedError,
 )
+from aiogram.methods import TelegramMethod
 from aiohttp import ClientError
 
+from roost.core.base import Json
+from roost.features.channels.channel import BadCredentials, Refused, ThreadGone, Unreachable
 from roost.features.telegram.settings import Telegram
 from roost.network.sessions import Session, open_session
 
 T = TypeVar("T")
-logger = logging.getLogger(__name__)
-CHANNEL = "telegram"
-LONGEST_PAUSE_SECONDS = 30
-QUIET_SECONDS = 600
-# A proxy's error page is not JSON. What waits under a revoked token goes out under the next.
-PASSING = (
+# A proxy's error page is not JSON.
+TRANSIENT = (
     TelegramNetworkError,
     TelegramServerError,
-    TelegramUnauthorizedError,
     ClientDecodeError,
     ClientError,
     TimeoutError,
 )
+BAD_TOKEN = (
+    "Telegram does not accept the bot's token. "
+    "Copy it from BotFather into `channels.telegram.token`."
+)
+CONFLICT = (
+    "Another program takes this Telegram bot's messages, by polling or with a webhook. "
+    "Stop it, or give Roost a bot of its own."
+)
 
 
-class TelegramRefused(Exception):
-    """Holds Telegram's own words. Sending the same again would not help."""
+class GetUpdates(TelegramMethod[list[Json]]):
+    """Gives plain JSON. One update that aiogram's types do not fit would fail them all for good."""
 
-    @property
-    def is_topic_gone(self) -> bool:
-        return "thread not found" in str(self).lower() or "TOPIC_" in str(self)
+    __returning__ = list[Json]
+    __api_method__ = "getUpdates"
 
-
-class TelegramUnreachable(Exception):
-    """Says that a call failed, and may work later."""
-
-
-def account_of(chat: int) -> str:
-    return f"{CHANNEL}:{chat}"
-
-
-def chat_of(account: str) -> int:
-    return int(account.partition(":")[2])
+    offset: int | None
+    timeout: int
+    allowed_updates: list[str] = ["message", "callback_query"]
 
 
 class _BotSession(AiohttpSession):
@@ -77,48 +74,29 @@ class _BotSession(AiohttpSession):
             await self._http.close()
 
 
-class Api:
-    def __init__(self, settings: Telegram) -> None:
-        session = _BotSession(settings.api_url)
-        # A preview would have Telegram fetch any address that a model writes.
-        defaults = DefaultBotProperties(link_preview_is_disabled=True)
-        self.bot = Bot(settings.token, session, defaults)
-        self.has_topics = False
-        self._held_until: dict[int, float] = {}
-        self._said_at: dict[str, float] = {}
+def make_bot(settings: Telegram) -> Bot:
+    # A preview would have Telegram fetch any address that a model writes.
+    defaults = DefaultBotProperties(link_preview_is_disabled=True)
+    return Bot(settings.token, _BotSession(settings.api_url), defaults)
 
-    def complain(self, problem: str) -> None:
-        """Logs a problem once, however often it comes back."""
-        now = time.monotonic()
-        if now - self._said_at.get(problem, -QUIET_SECONDS) >= QUIET_SECONDS:
-            logger.error("%s", problem)
-        self._said_at[problem] = now
 
-    async def once(self, chat: int, call: Callable[[], Awaitable[T]]) -> T:
-        """Makes a call. Its errors hold no address, since the token is a part of each."""
-        if self._held_for(chat):
-            raise TelegramUnreachable("Telegram has asked for a pause")
-        try:
-            return await call()
-        except TelegramRetryAfter as error:
-            self._held_until[chat] = time.monotonic() + error.retry_after
-            raise TelegramUnreachable("Telegram has asked for a pause") from None
-        except TelegramEntityTooLarge as error:
-            raise TelegramRefused(error.message) from None
-        except PASSING:
-            raise TelegramUnreachable("Telegram cannot be reached") from None
-        except TelegramAPIError as error:
-            raise TelegramRefused(error.message) from None
-
-    async def pause(self, chat: int, failures: int) -> None:
-        """Waits as long as Telegram said, or longer after each failure."""
-        if not self._held_for(chat):
-            await asyncio.sleep(min(2 ** min(failures, 10) / 4, LONGEST_PAUSE_SECONDS))
-        while seconds := self._held_for(chat):
-            await asyncio.sleep(seconds)
-
-    def _held_for(self, chat: int) -> float:
-        seconds = max(0, self._held_until.get(chat, 0) - time.monotonic())
-        if not seconds:
-            self._held_until.pop(chat, None)
-        return seconds
+async def call(request: Awaitable[T]) -> T:
+    """Waits for a request. Its errors hold no address, since the token is a part of each."""
+    try:
+        return await request
+    except TelegramRetryAfter as error:
+        raise Unreachable("Telegram has asked for a pause.", error.retry_after) from None
+    except (TelegramUnauthorizedError, TelegramNotFound):
+        raise BadCredentials(BAD_TOKEN) from None
+    except TelegramConflictError:
+        raise Unreachable(CONFLICT) from None
+    except TelegramMigrateToChat:  # An update brings the new id, and the message follows it there.
+        raise Unreachable("The group has a new id.") from None
+    except TelegramEntityTooLarge as error:
+        raise Refused(error.message) from None
+    except TRANSIENT as error:
+        kind = type(error).__name__
+        raise Unreachable(f"Telegram cannot be reached ({kind}). Answers wait for it.") from None
+    except TelegramAPIError as error:
+        is_gone = "thread not found" in error.message.lower() or "TOPIC_" in error.message
+        raise (ThreadGone if is_gone else Refused)(error.message) from None

@@ -11,6 +11,7 @@ class TelegramKind(ChannelKind):
     title = "Telegram"
     channel_class = "roost.features.telegram.channel:TelegramChannel"
     library = "aiogram"
+    thread = "topic"
     first_steps = """\
 1. In Telegram, send /newbot to @BotFather. It answers with a token.
 2. For a topic to each session, turn on topics (threaded mode) in the bot's settings there.

@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from roost.core.markdown import MAX_MARKDOWN_CHARACTERS
+from roost.features.channels.channel import units
 
 MAX_UNITS = 4096
 MAX_ENTITIES = 100
@@ -22,16 +23,13 @@ MAX_TAG_CHARACTERS = 5000
 MAX_NESTING = 30
 STYLES = {"strong": "<b>", "em": "<i>", "s": "<s>"}
 QUOTE = "<blockquote>"
+MENTION = re.compile(r"((?<!\w)@[A-Za-z]\w{2,31})", re.ASCII)
 
 
 class Span(NamedTuple):
     text: str
     tags: tuple[str, ...] = ()
     """The tags that open it, the outermost first."""
-
-
-def units(text: str) -> int:
-    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def code_block(text: str, language: str = "") -> Span:
@@ -50,6 +48,19 @@ def from_markdown(source: str) -> list[Span]:
     if any(depth >= MAX_NESTING - 1 for depth in [*depths, *(token.level for token in tokens)]):
         return [Span(source)]
     return list(_blocks(tokens))
+
+
+def without_pings(spans: Iterable[Span]) -> Iterator[Span]:
+    """Makes each @name code, in which Telegram notifies nobody."""
+    for text, tags in spans:
+        is_safe = any(tag.startswith(("<pre", "<code", "<a ")) for tag in tags)
+        for index, part in enumerate([text] if is_safe else MENTION.split(text)):
+            yield Span(part, _as_code(tags) if index % 2 else tags)
+
+
+def _as_code(tags: tuple[str, ...]) -> tuple[str, ...]:
+    """Gives the tags of code among these. No style may hold code."""
+    return (QUOTE, "<code>") if QUOTE in tags else ("<code>",)
 
 
 def split(spans: Iterable[Span]) -> list[list[Span]]:
@@ -170,8 +181,8 @@ def _inline(tokens: list[Token], outer: tuple[str, ...]) -> Iterator[Span]:
             opened.append((STYLES[token.tag], ""))
         elif token.nesting < 0:
             yield Span(opened.pop()[1], outer)
-        elif token.type == "code_inline" and not is_linked:  # No style may hold code.
-            yield Span(token.content, (QUOTE, "<code>") if QUOTE in tags else ("<code>",))
+        elif token.type == "code_inline" and not is_linked:
+            yield Span(token.content, _as_code(tags))
         elif token.type.endswith("break"):
             yield Span("\n", tags)
         else:

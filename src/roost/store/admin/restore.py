@@ -26,7 +26,8 @@ from roost.store.admin.backup_places import note_backup
 from roost.store.db.opening import check_key, connect, open_database
 from roost.store.restored import cancel_unfinished
 from roost.store.tables import people
-from roost.store.tables.features import pairings, schedules
+from roost.store.tables.chats import pairings
+from roost.store.tables.features import schedules
 from roost.store.tables.people import audit, hosts, namespaces, users
 from roost.store.tables.work import sessions, spend
 

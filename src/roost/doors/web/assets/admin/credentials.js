@@ -75,7 +75,7 @@ export async function pairings({ signal }) {
     field("Code", input("code", { required: true, class: "mono", placeholder: "XXXX-XXXX" }), "The bot answers a stranger with one. Take it only from the account's holder."),
     field("Acts as", select("user", [["", "Choose a user"], ...await names("v1/users")], { required: true }), "The account can then do all that this user can."));
   const rows = await get("v1/pairings", {}, signal);
-  return section("Telegram", { actions: addButton("Pair an account", pair), note: "A paired account acts as a user." }, rows.length
+  return section("Accounts", { actions: addButton("Pair an account", pair), note: "A paired account acts as a user." }, rows.length
     ? table([
       { title: "Account", cell: ({ account }) => h("code", account) },
       { title: "Calls itself", class: "grow wide", cell: ({ name }) => name },

@@ -1,5 +1,6 @@
 import { audit } from "../admin/audit.js";
-import { pairings, secrets, tokens } from "../admin/credentials.js";
+import { channels } from "../admin/channels.js";
+import { secrets, tokens } from "../admin/credentials.js";
 import { namespaces, users } from "../admin/people.js";
 import { records } from "../admin/records.js";
 import { h } from "../lib/dom.js";
@@ -12,7 +13,7 @@ export default async function admin({ params, query, me, signal }) {
     ["namespaces", "Namespaces", namespaces],
     ["tokens", "Tokens", tokens],
     administers(me) && ["secrets", "Secrets", secrets],
-    isOwner(me) && ["pairings", "Telegram", pairings],
+    isOwner(me) && ["pairings", "Channels", channels],
     isOwner(me) && ["records", "Records", records],
     administers(me) && ["audit", "Audit log", audit],
   ].filter(Boolean);

@@ -66,5 +66,5 @@ function create(agents, reload) {
       field("Runs", select(null, Object.keys(rules), { onchange: ({ target }) => fill(rule, rules[target.value]) })),
       field("Time zone", input("timezone", { required: true, value: Intl.DateTimeFormat().resolvedOptions().timeZone }))),
     rule,
-    field("Notify", input("notify", { placeholder: "Optional" }), ["Results and failures go there: a URL, or ", h("code", "telegram"), "."]));
+    field("Notify", input("notify", { placeholder: "Optional" }), ["Results and failures go there: a URL, or a channel such as ", h("code", "telegram"), "."]));
 }

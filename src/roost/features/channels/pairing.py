@@ -14,12 +14,15 @@ from roost.core.rows import PairingRow
 from roost.engine.engine import Caller
 from roost.engine.feature import Feature
 from roost.engine.operation import operation
-from roost.features.chat.outgoing import OutgoingMessage, enqueue
+from roost.features.channels.kind import kind_of
+from roost.features.channels.outgoing import enqueue
+from roost.features.channels.places import Place
+from roost.features.chat.outgoing import OutgoingMessage
 from roost.identity.key import NodeKey
 from roost.store import audit, people
 from roost.store.db.database import Database
 from roost.store.db.statements import fetch_all, fetch_first, values_of
-from roost.store.tables.features import pairings
+from roost.store.tables.chats import pairings
 from roost.store.tables.people import users
 
 CODE_SECONDS = 15 * 60
@@ -66,7 +69,9 @@ class Pairings(Feature):
             connection.execute(query.values(user=user, code=None, expires_at=None))
             audit.add(connection, caller.principal.name, "approve_pairing", account, user=user)
             text = f"You are paired, as {user}. Send a message, or /new. /help lists the commands."
-            enqueue(connection, self.key, account, OutgoingMessage(text=text))
+            place = Place(account)
+            text += f" {kind_of(place.channel).command_hint}"
+            enqueue(connection, self.key, place, OutgoingMessage(text=text.strip()))
             return _view(found[0]._replace(user=user, code=None, expires_at=None))
 
         return await self.database.write(approve)
@@ -96,6 +101,15 @@ def user_of(connection: Connection, account: str) -> str | None:
 def accounts_of(connection: Connection, user: str, channel: str) -> Sequence[str]:
     query = select(pairings.c.account).filter_by(user=user)
     return connection.scalars(query.where(pairings.c.account.startswith(f"{channel}:"))).all()
+
+
+def notify_of(connection: Connection, account: str) -> str | None:
+    notify: str | None = connection.scalar(select(pairings.c.notify).filter_by(account=account))
+    return notify
+
+
+def set_notify(connection: Connection, account: str, notify: str | None) -> None:
+    connection.execute(update(pairings).filter_by(account=account).values(notify=notify))
 
 
 def code_for(connection: Connection, account: str, name: str) -> str | None:
