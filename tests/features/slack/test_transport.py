@@ -104,6 +104,17 @@ async def test_both_events_of_a_mention_are_one_message(slack, listener):
     assert first.is_for_bot
 
 
+async def test_a_thread_is_read_up_to_the_mention(slack, channel, listener):
+    person, group = slack.new_person(), slack.new_group()
+    section = {"type": "section", "text": {"type": "mrkdwn", "text": "Disk full"}}
+    alert = slack.post("U9", Place(group), bot_id="B9", text="Alert", blocks=[section])
+    for text in ("x" * 20_000, "Again?", f"<@{BOT}> mend it", "Later"):
+        slack.post(person, Place(group, alert.thread), text=text)
+    *_, mention = [await listener.heard.get() for _ in range(3)]
+    first, cut, last = (await channel.thread_before(mention)).split("\n\n")
+    assert (first, cut[:3], last) == ("U9: Disk full", "…xx", f"{person}: Again?")
+
+
 async def test_bots_edits_notices_and_nonsense_are_acknowledged_and_dropped(slack, listener):
     person, place = slack.new_person(), Place(slack.new_group())
     slack.post(person, place, text=f"<@{BOT}> hello", bot_id="B7")

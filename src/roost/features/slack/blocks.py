@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from roost.core.base import Json
-from roost.features.channels.channel import Button, Content
+from roost.features.channels.channel import Button, Content, units
 from roost.features.slack.markdown import Paragraph, Span, Table, from_markdown, from_plain
 
 # Slack refuses blocks at about 12,000 characters, and counts something for each element too.
@@ -84,7 +84,7 @@ def _row_size(row: list[list[Span]]) -> int:
 
 def _span_size(span: Span) -> int:
     url = "" if span.url == span.text else span.url
-    return ELEMENT_SIZE + len((span.text + url).encode("utf-16-le", "replace")) // 2
+    return ELEMENT_SIZE + units(span.text + url)
 
 
 def _fitting(piece: Paragraph | Table) -> Iterator[Paragraph | Table]:

@@ -54,6 +54,7 @@ class SlackChannel(Channel[Part]):
         button_bytes=200,
         edit_seconds=2,
         group_edit_seconds=2,
+        edits_per_minute=40,  # Of Slack's 50, some are for approvals.
     )
 
     def __init__(self, settings: Slack) -> None:
@@ -127,11 +128,7 @@ class SlackChannel(Channel[Part]):
     async def thread_before(self, incoming: Incoming) -> str:
         asked_at = incoming.id.partition("/")[2]
         messages = await self._thread(incoming.address, latest=asked_at, limit=MAX_THREAD_MESSAGES)
-        return "\n\n".join(
-            f"{message.get('username') or message.get('user', 'An app')}: {words}"
-            for message in messages
-            if message["ts"] < asked_at and (words := events.words_of(message))
-        )
+        return events.transcript([message for message in messages if message["ts"] < asked_at])
 
     async def check(self) -> Checked:
         bot = await self._api.call("auth.test")

@@ -9,6 +9,9 @@ from roost.features.channels.channel import Address, Incoming, RemoteFile
 WRITTEN_BY_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
 SLACKBOT = "USLACKBOT"
 RECORDINGS = {"slack_audio": "a voice message", "slack_video": "a video clip"}
+MAX_THREAD_CHARACTERS = 10_000
+NOT_PROSE = ("actions", "table")
+RUNS_OF_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
 
 
 def is_direct(channel: str) -> bool:
@@ -76,14 +79,17 @@ def from_command(payload: Json) -> Incoming:
     )
 
 
-def words_of(message: Json) -> str:
-    """Gives all that a message from a thread says. An app's is often in its attachments."""
-    attached = (
-        one.get("text") or one.get("fallback", "") for one in message.get("attachments", [])
-    )
-    texts = [plain(text) for text in (message.get("text", ""), *attached)]
-    files = [f"[file {_file(one).name}]" for one in message.get("files", [])]
-    return "\n".join(filter(None, [*texts, *_tables(message), *files]))
+def transcript(messages: list[Json]) -> str:
+    """Gives what a thread says: its first message, and as many of its latest as fit."""
+    said = [
+        f"{message.get('username') or message.get('user', 'An app')}: {words}"
+        for message in messages
+        if (words := _words(message))
+    ]
+    first, rest = "".join(said[:1])[:MAX_THREAD_CHARACTERS], "\n\n".join(said[1:])
+    if len(rest) > MAX_THREAD_CHARACTERS:
+        rest = f"…{rest[-MAX_THREAD_CHARACTERS:]}"
+    return f"{first}\n\n{rest}".strip()
 
 
 def plain(text: str) -> str:
@@ -113,19 +119,30 @@ def _file(file: Json) -> RemoteFile:
     return RemoteFile(id=file["id"], name=name, media_type=media_type, size=file.get("size") or 0)
 
 
+def _words(message: Json) -> str:
+    """Gives all that a message says. An app's `text` is often only its notification."""
+    texts = [plain(message.get("text", ""))]
+    if message.get("bot_id"):
+        blocks = (one for one in message.get("blocks", []) if one["type"] not in NOT_PROSE)
+        texts = [_text(block) for block in blocks] or texts
+    texts += [plain(one.get("text", "")) for one in message.get("attachments", [])]
+    files = [f"[file {_file(one).name}]" for one in message.get("files", [])]
+    return "\n".join(filter(None, [*texts, *_tables(message), *files]))
+
+
 def _tables(message: Json) -> list[str]:
     """Gives the tables that were pasted into a message, which its text leaves out."""
     holders = [message, *(message.get("attachments") or [])]
     blocks = (block for holder in holders for block in holder.get("blocks") or [])
     return [
-        "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in block["rows"])
+        "\n".join(f"| {' | '.join(_text(cell or {}) for cell in row)} |" for row in block["rows"])
         for block in blocks
         if block.get("type") == "table"
     ]
 
 
-def _cell(element: Json | None) -> str:
-    if not element:
-        return ""
+def _text(element: Json) -> str:
     own = element.get("text") or element.get("url") or element.get("value", "")
-    return str(own) + "".join(map(_cell, element.get("elements", [])))
+    children = [*element.get("elements", []), *element.get("fields", [])]
+    texts = [_text(own) if isinstance(own, dict) else str(own), *map(_text, children)]
+    return ("" if element.get("type") in RUNS_OF_TEXT else "\n").join(filter(None, texts))
