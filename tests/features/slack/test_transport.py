@@ -217,10 +217,30 @@ async def test_the_check_names_what_the_app_lacks(slack, channel, monkeypatch):
 
 
 async def test_a_wrong_app_token_is_told_from_a_wrong_bot_token(slack):
-    channel = SlackChannel(Settings(**slack.settings | {"appToken": "xapp-1-revoked"}))
+    channel = SlackChannel(Settings(**slack.settings | {"appToken": "xapp-1-A777-revoked"}))
     with pytest.raises(BadCredentials, match="appToken"):
         await channel.listen(Listener())
     checked = await channel.check()
     await channel.close()
-    assert ["appToken" in problem for problem in checked.problems] == [True]
+    refused, mixed_up = checked.problems
+    assert "does not accept `channels.slack.appToken`" in refused
+    assert "different apps" in mixed_up
     assert "SLACK_CONFIG_TOKEN" in checked.notes[0]
+
+
+async def test_calls_and_the_socket_go_through_the_proxy(slack, monkeypatch):
+    # The stand-in also answers a request with a whole URL, as a proxy gets it.
+    monkeypatch.setenv("HTTP_PROXY", slack.workspace.url)
+    slack.workspace.url = "http://slack.invalid"
+    channel = SlackChannel(Settings(**slack.settings | {"apiUrl": "http://slack.invalid/api"}))
+    slack.person().say("hello")
+    task = asyncio.create_task(channel.listen(listener := Listener()))
+    assert (await listener.heard.get()).text == "hello"
+    slack.disconnect("warning")
+    await task
+    await channel.close()
+
+
+async def test_an_address_that_is_exempt_from_the_proxy_stays_so(slack, channel, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", slack.workspace.elsewhere)
+    assert (await channel.check()).bot_name == "@roost"

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -11,7 +10,6 @@ from typing import Any
 from roost.core.base import Json
 from roost.features.channels.channel import (
     Address,
-    BadCredentials,
     Button,
     Channel,
     Checked,
@@ -19,14 +17,14 @@ from roost.features.channels.channel import (
     Incoming,
     Limits,
     Listener,
-    Refused,
     RemoteFile,
     ThreadGone,
     Upload,
 )
-from roost.features.slack import blocks, events, manifest
+from roost.features.slack import blocks, events
 from roost.features.slack.api import Api, SlackRefused
 from roost.features.slack.blocks import Part
+from roost.features.slack.check import check_app
 from roost.features.slack.connection import Socket
 from roost.features.slack.settings import Slack
 
@@ -37,11 +35,6 @@ MARKUP_ERRORS = (
 )
 THREAD_ERRORS = ("thread_not_found", "invalid_thread_ts", "cannot_reply_to_message")
 MAX_THREAD_MESSAGES = 200
-CONFIG_TOKEN = "SLACK_CONFIG_TOKEN"
-CONFIG_TOKEN_ADVICE = (
-    "generate an app configuration token at https://api.slack.com/apps, "
-    f"and run `roost doctor` with it in {CONFIG_TOKEN}."
-)
 # A slash command also arrives from a channel that the bot cannot write to.
 INVITE = "If no answer comes, invite Roost to this channel."
 
@@ -60,6 +53,7 @@ class SlackChannel(Channel[Part]):
     def __init__(self, settings: Slack) -> None:
         self._api = Api(settings)
         self._socket = Socket(self._api, settings.app_token)
+        self._app_token = settings.app_token
         self._direct_channels: dict[str, str] = {}
 
     async def listen(self, listener: Listener) -> None:
@@ -131,35 +125,10 @@ class SlackChannel(Channel[Part]):
         return events.transcript([message for message in messages if message["ts"] < asked_at])
 
     async def check(self) -> Checked:
-        bot = await self._api.call("auth.test")
-        problems: list[str] = []
-        notes = []
-        if (scopes := bot.headers.get("X-OAuth-Scopes")) is not None:
-            problems += manifest.missing_scopes([scope.strip() for scope in scopes.split(",")])
-        try:
-            await self._socket.address()
-        except BadCredentials as error:
-            problems.append(str(error))
-        if token := os.environ.get(CONFIG_TOKEN, "").strip():
-            problems += await self._check_manifest(bot["bot_id"], token)
-        else:
-            notes.append(
-                f"The app has to be subscribed to {', '.join(manifest.EVENTS)}. "
-                f"Slack does not show that to a bot. To have it checked, {CONFIG_TOKEN_ADVICE}"
-            )
-        return Checked(f"@{bot['user']}", problems, notes)
+        return await check_app(self._api, self._socket, self._app_token)
 
     async def close(self) -> None:
         await self._api.close()
-
-    async def _check_manifest(self, bot: str, token: str) -> list[str]:
-        try:
-            app = (await self._api.call("bots.info", bot=bot))["bot"]["app_id"]
-            exported = await self._api.call("apps.manifest.export", token, app_id=app)
-        except Refused as refusal:
-            problem = f"The app's subscriptions cannot be read ({refusal})."
-            return [f"{problem} A token lasts 12 hours: {CONFIG_TOKEN_ADVICE}"]
-        return list(manifest.missing_settings(exported["manifest"]))
 
     async def _handle(self, listener: Listener, bot: str, envelope: Json) -> Json | None:
         try:

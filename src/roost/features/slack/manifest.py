@@ -47,9 +47,9 @@ MANIFEST = {
 def missing_scopes(granted: Collection[str]) -> Iterator[str]:
     for scope, purpose in SCOPES.items():
         if scope not in granted:
-            events = "".join(f" or the event {one}" for one in EVENTS if EVENTS[one] == scope)
+            event = "".join(f", which {one} needs" for one in EVENTS if EVENTS[one] == scope)
             yield (
-                f"The bot does not have the scope {scope}{events}, so it cannot {purpose}. "
+                f"The bot lacks the scope {scope}{event}, so it cannot {purpose}. "
                 "Add the scope under OAuth & Permissions, and install the app again."
             )
 
