@@ -5,10 +5,12 @@ import contextlib
 import pytest
 
 from support.channels import chat_server
+from support.slack import Slack
 from support.telegram import Telegram
 
 SERVICES = [
     Telegram,
+    Slack,
 ]
 
 

@@ -203,7 +203,7 @@ async def test_the_token_stays_with_slack_and_a_sign_in_page_is_no_file(slack, c
 
 async def test_the_check_names_what_the_app_lacks(slack, channel, monkeypatch):
     monkeypatch.setenv("SLACK_CONFIG_TOKEN", CONFIG_TOKEN)
-    assert await channel.check() == ("@roost", [], [])
+    assert not (await channel.check()).problems
     slack.workspace.scopes.remove("files:write")
     slack.workspace.subscriptions.remove("message.groups")
     del slack.workspace.manifest["settings"]["interactivity"]

@@ -2,11 +2,13 @@
 
 from roost.core.base import Settings
 from roost.core.settings.channel import ChannelSettings
+from roost.features.slack.settings import Slack
 from roost.features.telegram.settings import Telegram
 
 
 class Channels(Settings):
     telegram: Telegram | None = None
+    slack: Slack | None = None
 
     def named(self) -> dict[str, ChannelSettings]:
         """Gives the settings of those that the configuration has."""
