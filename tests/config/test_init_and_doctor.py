@@ -221,6 +221,7 @@ def test_doctor_wants_a_home_that_is_private_and_writable(examine, environment, 
     [
         ("agents: []  # mine", "agents: []  # mine\n\nchannels:\n  new:\n    a: b\n"),
         ("channels:\n    old: {}\n", "channels:\n    new:\n      a: b\n    old: {}\n"),
+        ("channels:  # mine\r\n", "channels:  # mine\r\n  new:\r\n    a: b\r\n"),
         ('{"agents": []}', None),
         ("channels: {old: {}}\n", None),
     ],

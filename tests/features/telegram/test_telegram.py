@@ -78,7 +78,9 @@ def test_any_other_kind_gets_an_answer_but_a_notice_or_an_edit_gets_none(telegra
     person.sees("cannot read that kind of message")
     push(person, animation={"file_id": "a"}, document={"file_id": "a"})
     person.sees("cannot read an animation")
-    assert len(person.messages) == 4  # With the code and the welcome.
+    push(person, rich_message={"blocks": [{"type": "gallery", "photo": {"id": 1}}]})
+    person.sees("cannot read that kind of message")
+    assert len(person.messages) == 5  # With the code and the welcome.
 
 
 def test_a_long_paste_is_one_message(server, telegram, person):

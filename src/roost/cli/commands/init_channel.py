@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -23,6 +24,7 @@ from roost.core.errors import RoostError
 from roost.features.channels.kind import ChannelKind, Question
 from roost.store.secrets import values_in
 
+HEADING = re.compile(r"(^channels: *(?:#.*)?\r?\n)", re.MULTILINE)
 PAIRING = """\
 Start `roost serve`, and send the bot a direct message. It answers with a code.
 Then run `roost pair approve CODE --user owner`."""
@@ -53,7 +55,8 @@ def init_channel(kind: ChannelKind) -> bool:
     if known is None and not _add_settings(console, kind.name, settings):
         return False
     is_right = _check(console, kind)
-    console.print("\n".join(filter(None, ["", kind.last_steps, PAIRING])))
+    again = f"Mend what failed, and run `roost init {kind.name}` again."
+    console.print("\n".join(filter(None, [kind.last_steps, PAIRING if is_right else again])))
     return is_right
 
 
@@ -84,10 +87,10 @@ def _add_settings(console: Console, name: str, settings: dict[str, str]) -> bool
     assert path
     lines = [f"  {setting}: {json.dumps(value)}\n" for setting, value in settings.items()]
     block = f"{name}:\n{''.join(lines)}"
-    before = "" if path.suffix == ".py" else path.read_text(encoding="utf-8")
-    if before and (after := with_channel(before, block)):
+    before = "" if path.suffix == ".py" else path.read_bytes().decode(errors="replace")
+    if before and "\ufffd" not in before and (after := with_channel(before, block)):
         try:
-            path.write_text(after, encoding="utf-8")
+            path.write_bytes(after.encode())
         except OSError as error:
             raise RoostError(printable(f"{path} cannot be written: {error.strerror}.")) from None
         console.print(printable(f"Added channels.{name} to {path}."))
@@ -99,13 +102,15 @@ def _add_settings(console: Console, name: str, settings: dict[str, str]) -> bool
 
 def with_channel(document: str, block: str) -> str | None:
     """Gives the document with the block under `channels`, if that changes nothing else in it."""
-    yaml, text = YAML(typ="safe", pure=True), document.rstrip("\n") + "\n"
+    yaml, newline = YAML(typ="safe", pure=True), "\r\n" if "\r\n" in document else "\n"
+    text = document.rstrip("\r\n") + newline
     wanted = yaml.load(text) or {}
     wanted["channels"] = (wanted.get("channels") or {}) | yaml.load(block)
-    start, heading, rest = f"\n{text}".partition("\nchannels:\n")
+    if not HEADING.search(text):
+        text += f"{newline}channels:{newline}"
+    start, heading, rest = HEADING.split(text, maxsplit=1)
     for indent in ("  ", "    "):
-        added = textwrap.indent(block, indent)
-        edited = (start + heading + added + rest)[1:] if heading else f"{text}\nchannels:\n{added}"
+        edited = start + heading + textwrap.indent(block, indent).replace("\n", newline) + rest
         try:
             if yaml.load(edited) == wanted:
                 return edited

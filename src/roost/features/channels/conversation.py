@@ -51,9 +51,11 @@ class ChannelConversation(Conversation):
         name = result_note(self.place.chat, incoming.reply_to)
         session_id = await self.parts.database.read(lambda c: notes.get(c, name))
         if session_id and session_id != current:
-            session = await self.sessions.view(self.caller, session_id)
-            await self._enter(session.id)
-            return [OutgoingMessage(text=f"Carrying on with {session.agent_id}: {session.summary}")]
+            with suppress(NotFound):  # It has been deleted since.
+                session = await self.sessions.view(self.caller, session_id)
+                await self._enter(session.id)
+                text = f"Carrying on with {session.agent_id}: {session.summary}"
+                return [OutgoingMessage(text=text)]
         if not current:
             with suppress(Refused, Unreachable):
                 self.quote = await self.parts.channel.thread_before(incoming) or self.quote

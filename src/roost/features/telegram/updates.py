@@ -70,7 +70,11 @@ class Reader:
             sender_name=f"{name} @{sender['username']}" if "username" in sender else name,
             address=_address(message),
         )
-        fields = _press(query) if query else self._message([part["message"] for part in parts])
+        try:
+            fields = _press(query) if query else self._message([part["message"] for part in parts])
+        except (LookupError, TypeError, AttributeError):
+            # Telegram would send it again for a day, and hold back all that follows it.
+            fields = {"unreadable": "that kind of message"}
         return incoming.model_copy(update=fields) if fields else None
 
     def _message(self, messages: Sequence[Json]) -> Json | None:
