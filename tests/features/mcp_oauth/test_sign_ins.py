@@ -51,6 +51,7 @@ def test_each_call_carries_the_token_of_the_person_whose_run_it_is(serve, tracke
         agent(tracker, "room", sharedSession=True),
         agent(tracker, "b", namespace="team"),
         {"id": "boss", "delegates": ["a"], "permissionMode": "bypassPermissions"},
+        privateAddresses=[tracker.host, model.url.removeprefix("http://")],
     )
     alice = server.user("alice", default="member", team="member")
     bob, carol = server.user("bob", default="admin"), server.user("carol", default="member")
@@ -102,8 +103,13 @@ def test_each_call_carries_the_token_of_the_person_whose_run_it_is(serve, tracke
     tracker.sign_in(bob, "Robert")
     assert whoami(bob) == "account Robert"
 
+    # An admin's own agent does not get the sign-ins that people made for the file's.
+    own = agent(tracker, "own", provider=model.provider(), model="claude-sonnet-4-6")
+    assert bob.request("PUT", "/v1/namespaces/default/agents/own", own).status == 200
+    assert "no tool named" in whoami(alice, "own")
+
     # All goes with its user, an unfinished sign-in too.
-    bob.post(SIGN_IN)
+    assert bob.post(f"/v1/mcp-servers/{ours['serverId']}/sign-in").status == 201
     assert server.request("DELETE", "/v1/users/bob").status == 200
     assert server.sql('SELECT DISTINCT "user" FROM mcp_tokens') == [("alice",)]
     assert "Traceback" not in server.output

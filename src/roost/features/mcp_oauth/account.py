@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from mcp.client import oauth
 
 from roost.core.access import OWNER
 from roost.core.settings.config import ResolvedConfig
+from roost.core.settings.sandbox import PrivateAddress
 from roost.features.mcp_oauth.servers import OAuthServer, digest
 from roost.features.mcp_oauth.store import TokenStore
 from roost.network.routes import NotPublic, authority
@@ -37,10 +39,12 @@ class CheckedTransport(RoutedTransport):
 
 def client_for(server: OAuthServer, resolved: ResolvedConfig) -> Client:
     """Opens a client for the addresses that the server names, which nobody here has chosen."""
-    agents = [resolved.agents[one] for one in server.agents if one in resolved.agents]
-    is_in_file = any(not one.is_defined for one in agents)
-    own = [server.host] if is_in_file else []
-    return open_client(CheckedTransport([*resolved.config.private_addresses, *own]))
+    listed = list(resolved.config.private_addresses)
+    if not server.is_defined:  # The node's owner chose this one.
+        with suppress(ValueError):  # Not every host can be listed.
+            PrivateAddress.parse(server.host)
+            listed.append(server.host)
+    return open_client(CheckedTransport(listed))
 
 
 def explain(error: oauth.OAuthError) -> str:
@@ -68,7 +72,11 @@ class Account:
 
     async def status(self) -> oauth.AuthStatus:
         """Reads the state of the tokens, and asks no server."""
-        return await self._auth(None).status()
+        try:
+            auth = self._auth(None)
+        except oauth.OAuthError:  # The library refuses the URL, and `start` says so.
+            return oauth.AuthStatus(state="not_authorized")
+        return await auth.status()
 
     async def signed_in_at(self) -> str | None:
         """Gives the time of the last sign-in, which a refresh does not change."""

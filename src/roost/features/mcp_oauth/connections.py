@@ -1,6 +1,5 @@
 """Keeps each person's connections to the servers, and makes their calls. It loads the library."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from roost.redaction.redactor import MASK
 from roost.sandbox.launcher import Launcher
 from roost.tools.base import Output, ToolError
 from roost.tools.mcp.connection import McpConnection, NotAuthorized, SessionLost
+from roost.tools.mcp.pool import ConnectionPool
 from roost.tools.mcp.transports import McpTransport
 
 
@@ -39,8 +39,7 @@ class _Use:
 class Connections:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
-        self._current: dict[tuple[object, ...], McpConnection] = {}
-        self._open: set[McpConnection] = set()
+        self._pool = ConnectionPool()
 
     async def tools(self, account: Account, turn: Turn) -> list[types.Tool]:
         async with _using(account) as use:
@@ -55,10 +54,7 @@ class Connections:
             return replace(output, text=await use.without_tokens(output.text))
 
     async def close(self) -> None:
-        for connection in self._open:
-            connection.close()
-        if self._open:
-            await asyncio.wait([connection.task for connection in self._open])
+        await self._pool.close()
 
     async def _connection(self, account: Account, use: _Use, turn: Turn) -> McpConnection:
         server, confinement = account.server, turn.confinement
@@ -66,20 +62,9 @@ class Connections:
         person = account.store.user, await account.signed_in_at()
         reach = confinement and repr((confinement.network, confinement.private_addresses))
         key = (*person, turn.agent.address, server.id, server.settings.model_dump_json(), reach)
-        if (known := self._current.get(key)) and known.alive:
-            return known
         place = self._launcher, turn.workspace, turn.home
         transport = McpTransport(server.settings, *place, {}, confinement, server.name, use.auth)
-        connection = self._current[key] = McpConnection(transport)
-        self._open.add(connection)
-
-        def forget(_: object) -> None:
-            self._open.discard(connection)
-            if self._current.get(key) is connection:
-                del self._current[key]
-
-        connection.task.add_done_callback(forget)
-        return connection
+        return self._pool.find_or_open(key, lambda: McpConnection(transport))
 
 
 @asynccontextmanager

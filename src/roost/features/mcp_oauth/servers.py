@@ -10,6 +10,8 @@ from roost.core.access import Principal
 from roost.core.errors import NotFound, RoostError
 from roost.core.settings.agent import Agent, McpServer
 from roost.core.settings.config import Config, ResolvedConfig
+from roost.core.settings.definition import DefinedAgent
+from roost.core.settings.provider import is_http_url
 from roost.identity.home_lock import find_server_info
 from roost.network.proxies import is_loopback
 from roost.network.routes import authority
@@ -24,6 +26,8 @@ class OAuthServer:
     name: str
     namespace: str
     settings: McpServer
+    is_defined: bool
+    """A namespace's admin has set its agents up through the API."""
     agents: list[str] = field(default_factory=list)
     """The addresses of the agents that have it."""
 
@@ -41,9 +45,12 @@ class OAuthServer:
 
     @property
     def account(self) -> str:
-        """Names a sign-in. It holds for no other namespace, URL, client or scopes."""
+        """Names a sign-in. It holds for no other namespace, URL, client or scopes.
+
+        Nor does an admin's agent, whose model they may control, get one made for the file's agents.
+        """
         scopes = sorted(self.settings.scopes or [])
-        return digest(self.namespace, self.url, self.settings.client_id, scopes)
+        return digest(self.namespace, self.is_defined, self.url, self.settings.client_id, scopes)
 
     @property
     def id(self) -> str:
@@ -55,8 +62,9 @@ def digest(*values: object) -> str:
 
 
 def of_agent(agent: Agent) -> list[OAuthServer]:
+    is_defined = isinstance(agent, DefinedAgent)
     return [
-        OAuthServer(name, agent.namespace, settings, [agent.address])
+        OAuthServer(name, agent.namespace, settings, is_defined, [agent.address])
         for name, settings in agent.oauth_servers.items()
     ]
 
@@ -66,8 +74,9 @@ def of_node(resolved: ResolvedConfig) -> list[OAuthServer]:
     found: dict[str, OAuthServer] = {}
     for one in resolved.agents.values():
         for server in of_agent(one.agent):
-            if one.problem and "${" in server.settings.model_dump_json():
-                continue  # Its variables are not filled in.
+            is_unfilled = one.problem and "${" in server.settings.model_dump_json()
+            if is_unfilled or not is_http_url(server.url):
+                continue
             if found.setdefault(server.id, server) is not server:
                 found[server.id].agents.extend(server.agents)
     return sorted(found.values(), key=lambda server: (server.name, server.namespace))

@@ -1,5 +1,5 @@
 import { get, path, post, remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { ask, confirm, field, input } from "../lib/forms.js";
 import { refresh, setQuery } from "../lib/router.js";
 import { badge, button, empty, notice, page, toast } from "../lib/ui.js";
@@ -28,11 +28,15 @@ function finishHere() {
 function card(server) {
   const isOut = server.state === "signed_out";
   const isIn = server.state === "signed_in";
+  // It stays, since it may name an address to copy.
+  const problem = h("div.verbatim", { role: "alert", hidden: true });
+  const show = (error) => (fill(problem, notice("danger", error.message)).hidden = false);
   return h("section.card.stack", { "aria-label": server.name },
     h("div.row", h("h2", server.name), badge(...STATES[server.state])),
     h("p.muted.verbatim", [server.host, `for ${server.agents.join(", ")}`, server.scopes.join(" ")].filter(Boolean).join(" · ")),
+    problem,
     h("div.row",
-      button(isOut ? "Sign in" : "Sign in again", { kind: isIn ? "" : "primary", onclick: () => signIn(server) }),
+      button(isOut ? "Sign in" : "Sign in again", { kind: isIn ? "" : "primary", onclick: () => signIn(server).catch(show) }),
       !isOut && button("Sign out", { kind: "ghost", onclick: () => signOut(server) })));
 }
 
