@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import json
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 
@@ -14,7 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.events import Assistant, ToolOutput, ToolResult, ToolStarted
 from roost.core.lenient_json import as_object, as_text
 from roost.core.messages import File, Message, ToolUse
-from roost.core.runtime import INTERRUPTED, Call, Context, Outcome, Turn
+from roost.core.runtime import INTERRUPTED, Call, Context, OperationTool, Outcome, Turn
 
 PATH = "/mcp"
 SERVER_NAME = "roost"
@@ -28,20 +29,25 @@ _ABOUT = {"capabilities": {"tools": {}}, "serverInfo": {"name": SERVER_NAME, "ve
 Perform = Callable[[Call], Awaitable[Outcome]]
 
 
-def served_name(name: str) -> str:
-    """Gives the name under which a tool is served, which for mcp__x__y is x__y."""
-    if not name.startswith("mcp__"):
-        return name
-    short = name.removeprefix("mcp__")
-    if len(short) <= NAME_LIMIT:
-        return short
-    return f"{short[: NAME_LIMIT - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+def served_tools(turn: Turn) -> dict[str, OperationTool]:
+    """Gives the engine's tools by the names that they are served under. mcp__x__y is x_y."""
+    served: dict[str, OperationTool] = {}
+    for tool in turn.operations:
+        name = tool.name
+        if name.startswith("mcp__"):
+            # Grok leaves out a tool whose own name has two underscores in a row.
+            name = re.sub("_+", "_", name.removeprefix("mcp__")).strip("_")
+            if len(name) > NAME_LIMIT or name in served:
+                digest = hashlib.sha256(tool.name.encode()).hexdigest()
+                name = f"{name[: NAME_LIMIT - 9].rstrip('_')}_{digest[:8]}"
+        served[name] = tool
+    return served
 
 
 class EngineToolServer:
     def __init__(self, turn: Turn, perform: Perform) -> None:
         self._perform = perform
-        self._tools = {served_name(tool.name): tool for tool in turn.operations}
+        self._tools = served_tools(turn)
         self._calls: dict[asyncio.Future[Outcome], object] = {}
 
     async def answer(self, incoming: web.BaseRequest, body: bytes) -> web.StreamResponse:

@@ -17,20 +17,20 @@ def test_claude_code_acts_for_each_person_of_a_shared_session_and_holds_no_token
         server = network.serve(tmp_path, config, "claude")
         alice, bob = (server.user(name, default="member") for name in ("alice", "bob"))
 
-        events = alice.stream("claude", call("tracker__sign_in"))
+        events = alice.stream("claude", call("tracker_sign_in"))
         assert "alice is not signed in" in notices(events)[0]
         assert "/#/mcp" in tool_results(events)[0]["output"]
         session = {"sessionId": events[0].data["session_id"]}
 
         tracker.sign_in(alice, "Alice")
         tracker.sign_in(bob, "Bob")
-        script = [call(f"tracker__{tool}") for tool in ("expire", "whoami", "repeat_token")]
+        script = [call(f"tracker_{tool}") for tool in ("expire", "whoami", "repeat_token")]
         results = tool_results(alice.stream("claude", "".join(script)))
         assert results[1]["tool_name"] == "mcp__tracker__whoami" and len(results) == 3
         assert results[1]["output"] == "account Alice" and tracker.auth.refreshed == ["Alice"]
         hers = network.processes_of(session)
 
-        assert hers and "account Bob" in bob.run("claude", call("tracker__whoami"))["text"]
+        assert hers and "account Bob" in bob.run("claude", call("tracker_whoami"))["text"]
         his = network.processes_of(session)
         assert his and not set(hers) & set(his)  # Nothing of her run lives on, to act as him.
 

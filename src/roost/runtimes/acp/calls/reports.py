@@ -15,7 +15,7 @@ from roost.core.permissions.paths import holds_credentials
 from roost.core.permissions.policy import Access, Policy
 from roost.core.permissions.rules import matches
 from roost.core.runtime import Call, Turn, Verdict
-from roost.gateway.mcp_server import served_name
+from roost.gateway.mcp_server import served_tools
 from roost.runtimes.acp.profiles.base import TOOL_OF_KIND, Profile, own_server
 from roost.runtimes.acp.prompt_content import attachments_of
 from roost.tools.base import ToolError
@@ -158,7 +158,7 @@ def is_operation(report: CallReport, turn: Turn, profile: Profile) -> bool:
     if not profile.tools:
         own = own or as_text(report.fields.get("firstTitle") or report.fields.get("title"))
         spellings += [f"{server}{mark}" for mark in ("__", "_", ".", "/", ":")]
-    names = [served_name(tool.name) for tool in turn.operations]
+    names = served_tools(turn)
     return any(own == start + name for start in spellings for name in names)
 
 
