@@ -1,6 +1,7 @@
 """Sign-ins to an MCP server through the API, and whose token each call then carries."""
 
 import time
+from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -12,6 +13,7 @@ from support.databases import on_both, on_sqlite
 from support.model import call
 from support.oauth_server import running_tracker
 from support.server import notices, of_type, tool_results, until
+from support.telegram import Telegram
 
 WHOAMI = call("mcp__tracker__whoami")
 SIGN_IN = "/v1/mcp-servers/tracker/sign-in"
@@ -262,16 +264,20 @@ def test_settings_that_do_not_fit_are_refused(settings, message):
 
 
 @on_sqlite
-def test_the_chat_command_signs_in_and_out(serve, tracker):
-    server = serve(agent(tracker))
-    session = server.run("a", "hello")["sessionId"]
+def test_a_person_signs_in_from_a_chat_and_a_group_is_shown_nothing(serve, tracker):
+    with closing(Telegram()) as service:
+        server = serve(agent(tracker), channels={service.name: service.settings})
+        person = service.person().pair(server)
+        member = person.within(service.new_group())
+        person.ask("/mcp", "signed out")
+        person.ask("/mcp login", "Send /mcp")
+        member.ask("/mcp login tracker", "Sign-ins are personal", mention=True)
+        member.ask("hello", f"{server.url}/#/mcp or send", mention=True)
+        assert not tracker.requests
 
-    def say(text):
-        reply = server.post(f"/v1/sessions/{session}/commands", {"text": text}).body
-        return reply.get("error") or reply["text"]
-
-    assert "signed out" in say("/mcp") and say("/mcp login").startswith("Send /mcp")
-    link = say("/mcp login tracker").split("\n\n")[1]
-    assert "Signed in to tracker" in say(f"/mcp done {tracker.answer(link, 'Ada')}")
-    assert whoami(server, sessionId=session) == "account Ada" and "signed in" in say("/mcp")
-    assert say("/mcp logout tracker") == "Signed out of tracker."
+        link = person.ask("/mcp login tracker", "yours alone")["text"].split("\n\n")[1]
+        person.ask(f"/mcp done {tracker.answer(link, 'Ada')}", "Signed in to tracker")
+        person.ask(WHOAMI, "account Ada")
+        member.ask(WHOAMI, "account Ada", mention=True)
+        person.ask("/mcp logout tracker", "Signed out of tracker.")
+        assert not tracker.leaked(person.texts, member.texts, server.stored())
