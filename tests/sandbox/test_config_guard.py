@@ -96,15 +96,6 @@ def test_a_save_ends_no_command_and_gives_the_agent_no_say(committed):
     assert committed.roost("doctor").stdout.count("Look it over") == 0
 
 
-def test_nor_does_saving_one_that_is_hidden_for_its_secret(node, model):
-    node.configure(config_of(model, {"id": "coder", "env": {"SHOP_TOKEN": "canary-0123456789"}}))
-    path = node.start().folder / "agents.yaml"
-    once_hidden = "until [ -c agents.yaml ]; do sleep 0.02; done"
-    with node.meanwhile(f"{once_hidden}; cat agents.yaml; echo alive"):
-        save(path, path.read_text().replace("canary", "saved-canary"))
-    assert node.said.endswith("alive") and "canary" not in node.said
-
-
 def test_what_an_agent_slips_into_a_save_is_never_loaded(node, model):
     node.configure(config_of(model, {"id": "coder"}))
     commit(node)
@@ -141,6 +132,17 @@ def test_a_secret_in_a_file_that_an_agent_can_read_is_refused(node, model, agent
     assert done.returncode == 1
     assert f"{place}: is a secret written in a file" in done.stderr
     assert "canary" not in done.stderr
+
+
+def test_an_untracked_file_with_a_secret_is_refused_unless_the_agent_has_a_clone(node, model):
+    node.configure(config_of(model, {"id": "coder"}))
+    commit(node)
+    node.sh("git rm -q --cached agents.yaml")
+    coder = {"id": "coder", "env": {"SHOP_TOKEN": "canary-0123456789"}}
+    node.configure(config_of(model, coder))
+    assert "SHOP_TOKEN: is a secret written in a file" in node.roost("agents").stderr
+    node.configure(config_of(model, coder | {"workspace": "clone"}))
+    assert node.roost("agents").returncode == 0
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])

@@ -99,7 +99,7 @@ def test_it_writes_its_workspace_and_home_and_sees_no_other_file_or_process(node
 def test_state_and_configuration_under_the_workspace_are_out_of_reach(node):
     before = (node.folder / "agents.yaml").read_text()
     attempts = [
-        "cat agents.yaml prompts/a.md state/roost.db | cat",
+        "cat state/roost.db | cat",
         "echo x > agent_config.py",
         "rm -r agents.yml",
         "echo x > new && mv new agents.yaml",
@@ -188,18 +188,17 @@ def test_a_command_runs_inside_and_calls_its_model_through_the_socket(node):
     assert run["usage"]["output_tokens"] > 0
 
 
-def test_saving_the_configuration_hides_it_again_or_ends_a_container(node):
+def test_a_save_ends_no_command_and_counts_once_it_is_looked_over(node):
     if node.kind == "landlock":
         return  # it hides by name, so a save uncovers nothing
-    wait = "touch waiting; until [ -e saving ] && [ -c agents.yaml ]; do sleep 0.02; done"
-    run = node.submit("open", call("Bash", command=f"{wait}; echo hidden again"))
+    wait = "touch waiting; until [ -e saving ]; do sleep 0.02; done"
+    run = node.submit("open", call("Bash", command=f"{wait}; echo alive"))
     until((node.folder / "waiting").exists)
     shutil.copy(node.folder / "agents.yaml", node.folder / "saved")
     os.chown(node.folder / "saved", node.folder.stat().st_uid, -1)
     (node.folder / "saved").replace(node.folder / "agents.yaml")
     (node.folder / "saving").touch()
-    expected = "The sandbox ended" if node.kind == "podman" else "hidden again"
-    assert expected in tool_results(node.events(run))[0]["output"]
+    assert "alive" in tool_results(node.events(run))[0]["output"]
     # The agent could have written it in between, so it counts only once it is saved again.
     until(lambda: "Look it over" in node.output)
     (node.folder / "agents.yaml").touch()

@@ -112,7 +112,13 @@ class Server:
 
     def configure(self, config):
         config = ({"database": self.database} if self.database else {}) | config
-        (self.folder / "agents.yaml").write_text(json.dumps(config, indent=1))
+        text = json.dumps(config, indent=1)
+        agents = config.get("agents", [])
+        if any(one.get("cwd") == "." and one.get("sandbox") != "off" for one in agents):
+            # A key is refused in a file that lies in a sandboxed agent's workspace.
+            text = text.replace('"sk-test-key"', '"${SCRIPTED_KEY}"')
+            self.env["SCRIPTED_KEY"] = "sk-test-key"
+        (self.folder / "agents.yaml").write_text(text)
 
     def start(self):
         self.process = warm.launch(self.command, self.folder, self.env, self._output)

@@ -44,8 +44,6 @@ class ProtectedFiles:
         writable, home = map(real, confinement.writable), real(confinement.state.parent)
         self._roots = [one for one in writable if one.is_dir() and not is_under(one, [home])]
         self._sweep: Sweep | None = None
-        self.exposed_secret: Path | None = None
-        """A file with a secret that could not be hidden again."""
         self._next_sweep = time.monotonic() + SWEEP_SECONDS
         self._guarded: list[Path] = []
         """What the sandbox has not been able to write at any time."""
@@ -78,10 +76,7 @@ class ProtectedFiles:
         self._guarded = [path for path in kept if self._is_exposable(path)]
         self._owe_sweep()
         if self._backend != "landlock":  # Its rules go by name.
-            # Where a secret cannot be hidden again, the sandbox has to end.
-            can_cover = is_open and self._backend == "bubblewrap"
-            copies = (path for path, one in self._copies.items() if can_cover or not one.has_secret)
-            followed = {*protected, *map(real, confinement.protected), *copies}
+            followed = {*protected, *map(real, confinement.protected), *self._copies}
             for path in followed.intersection(self._guarded):
                 self._follow(path)
                 if self._sweep and (file := self._covered[path]) and path in self._copies:
@@ -225,8 +220,6 @@ class ProtectedFiles:
             pass  # The sandbox has just ended.
         except (OSError, subprocess.SubprocessError) as error:
             logger.warning("%s could not be made read-only again: %s", paths[0], error)
-            secrets = (path for path, copy in self._copies.items() if copy.has_secret)
-            self.exposed_secret = next((path for path in secrets if path in paths), None)
 
 
 def _write(copy: Copy, path: Path) -> Path:

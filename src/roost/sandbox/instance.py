@@ -82,7 +82,7 @@ class SandboxInstance:
 
     def exposed(self) -> Path | None:
         """Gives a hidden file that lost its mount by being replaced from outside, as by editors."""
-        return next(self._uncovered(), self.guard.exposed_secret)
+        return next(self._uncovered(), None)
 
     def is_current(self) -> bool:
         """Says whether the files that it was laid out by are still the same."""

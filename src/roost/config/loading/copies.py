@@ -1,7 +1,7 @@
 """Decides what an agent sees of the configuration's files where they lie in its workspace.
 
 Git has to read the files of a repository, so there the agent gets a copy of each as it was loaded.
-A file that holds a secret stays hidden, and is refused if git's history would show it anyway.
+A file that holds a secret is refused where an agent could read it.
 """
 
 import os
@@ -24,7 +24,7 @@ from roost.core.settings.sandbox import Copy
 MIN_SECRET = 10
 GIT_SECONDS = 30
 INLINE = (
-    "is a secret written in a file that git tracks, where agent {} can read it. Write "
+    "is a secret written in a file that agent {} can read. Write "
     "${{VARIABLE}} or ${{secret:NAME}} in its place, and change the secret if it was committed."
 )
 
@@ -39,15 +39,14 @@ def copies_of(
         is_yaml = path == source.path and path.suffix != ".py"
         held = [keys for keys, value in secrets.items() if is_yaml or value.encode() in content]
         real = Path(os.path.realpath(path))
-        reader = next(_readers(config, source.path.parent, real), None)
-        if held and reader and _is_tracked(real):
+        if held and (reader := next(_readers(config, source.path.parent, real), None)):
             where = source if path == source.path else Source(path)
             raise where.error(ConfigProblem(keys, INLINE.format(reader)) for keys in held)
         is_shown = not held and (
             path in modules or (_is_tracked(real) if secrets else _in_repository(real))
         )
         text, note = content.decode("latin-1") if is_shown else None, changed_files.note_of(real)
-        copies.append(Copy(path=real, text=text, note=note, has_secret=bool(held)))
+        copies.append(Copy(path=real, text=text, note=note))
     return copies
 
 
@@ -71,9 +70,18 @@ def _secret_in(name: str, value: str) -> str | None:
 
 
 def _readers(config: Config, folder: Path, path: Path) -> Iterator[str]:
+    """Gives the agents from which the file cannot be hidden."""
+
+    def is_in(places: list[str]) -> bool:
+        given = (files.relative_to(folder, place) for place in places)
+        return any(path.is_relative_to(os.path.realpath(one)) for one in given)
+
     for agent in config.agents:
-        given = (files.relative_to(folder, one) for one in filter(None, [agent.cwd, *agent.mounts]))
-        if any(path.is_relative_to(os.path.realpath(one)) for one in given):
+        cwd = [agent.cwd] if agent.cwd else []
+        mounted = agent.mounts if agent.workspace == "clone" else [*cwd, *agent.mounts]
+        # An editor that replaces the file uncovers it in a sandbox, and git's history shows it.
+        is_uncovered = agent.sandbox_mode != "off" and is_in(mounted)
+        if is_uncovered or (is_in([*cwd, *agent.mounts]) and _is_tracked(path)):
             yield agent.address
 
 

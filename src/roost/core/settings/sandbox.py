@@ -77,7 +77,6 @@ class Copy(Record):
     """Its bytes as Latin-1, which a sandbox shows in its place. With None it stays hidden."""
     note: KnownPath
     """Where to note that an agent may have changed the file."""
-    has_secret: bool = False
 
 
 class Confinement(Record):
