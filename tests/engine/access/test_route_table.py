@@ -53,6 +53,9 @@ TABLE = {
     "PATCH /v1/sessions/{session_id}":                 (401, 401, 404, 404, 404, 200, 200),
     "DELETE /v1/sessions/{session_id}":                (401, 401, 404, 404, 404, 200, 200),
     "GET /v1/sessions/{session_id}/verification":      (401, 401, 404, 404, 404, 200, 200),
+    "GET /v1/memories":                                (401, 401, 200, 200, 200, 200, 200),
+    "PATCH /v1/memories/{memory_id}":                  (401, 401, 404, 404, 404, 404, 404),
+    "DELETE /v1/memories/{memory_id}":                 (401, 401, 404, 404, 404, 404, 404),
     "GET /v1/records":                                 (401, 401, 403, 403, 403, 403, 200),
     "DELETE /v1/records/{session_id}":                 (401, 401, 403, 403, 403, 403, 404),
     "GET /v1/delegations":                             (401, 401, 200, 200, 200, 200, 200),
@@ -123,6 +126,7 @@ BODIES = {
     "POST /v1/runs/{run_id}/reassign": lambda: {"agentId": "team:a"},
     "POST /v1/approvals/{approval_id}": lambda: {"decision": "allow_once"},
     "PATCH /v1/sessions/{session_id}": lambda: {"permissionMode": "plan"},
+    "PATCH /v1/memories/{memory_id}": lambda: {"text": "changed"},
     "POST /v1/sessions": lambda: {"agentId": "team:a"},
     "POST /v1/sessions/{session_id}/commands": lambda: {"text": "/status"},
     "POST /v1/schedules": lambda: {"agentId": "team:a", "message": "hi", "runAt": "2999-01-01"},
@@ -192,6 +196,10 @@ class Objects:
         run = self.alice.submit("team:a", call("Bash", command="true"))
         return self.alice.approval(run)["approvalId"]
 
+    def memory_id(self):
+        self.alice.run("team:a", call("remember", text=fresh()))
+        return self.alice.get("/v1/memories")[0]["memoryId"]
+
     def schedule_id(self):
         return self.alice.post("/v1/schedules", BODIES["POST /v1/schedules"]()).body["scheduleId"]
 
@@ -228,7 +236,11 @@ class MadeUp:
 
 
 def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
-    agents = [{"id": "a", "namespace": "team"}, {"id": "a", "namespace": "other"}, HOLDER]
+    agents = [
+        {"id": "a", "namespace": "team", "memory": True},
+        {"id": "a", "namespace": "other"},
+        HOLDER,
+    ]
     owner = serve(*agents, SIGNS_IN, privateAddresses=["127.0.0.1:9"])
     paths = owner.get("/docs")["paths"]
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}

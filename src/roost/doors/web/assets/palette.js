@@ -6,6 +6,9 @@ import { modal } from "./lib/forms.js";
 import { icon } from "./lib/icons.js";
 import { unlessExpected } from "./lib/live.js";
 import { go, href } from "./lib/router.js";
+import { afterTyping, atMatch, excerpt } from "./search/parts.js";
+
+const FOUND = 8;
 
 export function listenForKeys(places) {
   let previous;
@@ -29,6 +32,7 @@ export function listenForKeys(places) {
 export function openPalette(places) {
   const entries = places.map((place) => ({ ...place, to: place.path, hint: h("kbd", `G ${place.key.toUpperCase()}`) }));
   let shown = [];
+  let found = [];
   let chosen = 0;
   const list = h("div", { id: "palette-list", role: "listbox" });
   const open = (entry) => {
@@ -38,9 +42,11 @@ export function openPalette(places) {
   const draw = () => {
     const words = search.value.toLowerCase().split(/\s+/);
     shown = entries.filter(({ label }) => words.every((word) => label.toLowerCase().includes(word)));
+    // What the server finds comes later, and goes last so that it moves no choice.
+    shown.push(...found.filter(({ id }) => !shown.some((entry) => entry.id === id)));
     const options = shown.map((entry, index) =>
       h("div", { id: `palette-${index}`, role: "option", "aria-selected": String(index === chosen), onclick: () => open(entry) },
-        icon(entry.icon), h("span.truncate", entry.label), entry.hint));
+        icon(entry.icon), h("span.truncate", entry.label, excerpt(entry.match)), entry.hint));
     fill(list, options.length ? options : h("p.muted", "Nothing matches."));
     search.setAttribute("aria-activedescendant", `palette-${chosen}`);
     options[chosen]?.scrollIntoView({ block: "nearest" });
@@ -53,12 +59,18 @@ export function openPalette(places) {
     chosen = (chosen + step + shown.length) % shown.length;
     draw();
   };
-  const oninput = () => {
-    chosen = 0;
+  const find = afterTyping((words) => words.trim() && palette.open && get("v1/sessions", { search: words, limit: FOUND }).then((sessions) => {
+    if (words !== search.value) return;
+    found = sessions.map(({ id, summary, agentId, match }) => ({ id, match, label: summary, icon: "search", to: atMatch(id, match), hint: h("small", agentId) }));
     draw();
+  }, unlessExpected));
+  const oninput = () => {
+    [chosen, found] = [0, []];
+    draw();
+    find(search.value);
   };
   const search = h("input", {
-    placeholder: "Go to a page, an agent or a session", "aria-label": "Jump to",
+    placeholder: "Go to a page or an agent, or search what was said", maxlength: 200, "aria-label": "Jump to",
     role: "combobox", "aria-expanded": "true", "aria-controls": list.id, oninput, onkeydown,
   });
   const palette = modal({ class: "palette", "aria-label": "Jump to" }, search, list);
@@ -66,7 +78,7 @@ export function openPalette(places) {
   Promise.all([get("v1/agents"), get("v1/sessions")]).then(([agents, sessions]) => {
     entries.push(
       ...agents.map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }), hint: id !== name && h("small", id) })),
-      ...sessions.map(({ id, summary, agentId }) => ({ label: summary || "New chat", icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
+      ...sessions.map(({ id, summary, agentId }) => ({ id, label: summary || "New chat", icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
     draw();
   }, unlessExpected);
 }

@@ -20,6 +20,7 @@ const PLACES = [
   { label: "Sessions", path: "/sessions", icon: "sessions", key: "s" },
   { label: "Messages", path: "/messages", icon: "messages", key: "m" },
   { label: "Schedules", path: "/schedules", icon: "schedules", key: "h", group: "Manage" },
+  { label: "Memories", path: "/memories", icon: "memories", key: "e" },
   { label: "Packages", path: "/packages", icon: "packages", key: "p" },
   { label: "MCP servers", path: "/mcp", icon: "key", key: "i" },
   { label: "Admin", path: "/admin", icon: "admin", key: "d" },

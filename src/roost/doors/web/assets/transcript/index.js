@@ -4,19 +4,28 @@ import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { follow } from "../lib/live.js";
 import { button, notice } from "../lib/ui.js";
+import { reveal } from "../search/reveal.js";
 import { Log } from "./log.js";
 import { drawn } from "./markdown.js";
 
 const PAGE = 200;
 
-/** `session` and `me` are as the API gives them. `onStatus` hears how the session stands. */
-export async function transcript(session, { me, signal, onStatus }) {
+/**
+ * `session` and `me` are as the API gives them. `onStatus` hears how the session stands.
+ * It opens at the entry whose id is `at`, where the words of `mark` are marked.
+ */
+export async function transcript(session, { me, signal, onStatus, at, mark = "" }) {
   const url = path`v1/sessions/${session.id}`;
   const log = new Log(session.agentId, me.name);
+  let found;
   const load = async (before) => {
     const page = await get(`${url}/transcript`, { limit: PAGE, before }, signal);
     const element = h("div.entries");
-    for (const entry of page.entries.toReversed()) log.add(element, entry, false);
+    for (const entry of page.entries.toReversed()) {
+      const count = element.childElementCount;
+      log.add(element, entry, false);
+      if (entry.id === at) found = [...element.children].slice(count);
+    }
     await drawn();
     return { ...page, element };
   };
@@ -33,6 +42,8 @@ export async function transcript(session, { me, signal, onStatus }) {
   };
   const earlier = button("Show earlier", { kind: "centered small", hidden: !newest.older, onclick: showEarlier });
   const element = h("div.transcript", { role: "log", "aria-live": "off" }, earlier, newest.element);
+  while (at && !found && oldest.older) await showEarlier();
+  if (found) reveal(found, mark.split(" ").filter(Boolean), signal);
 
   const hear = ({ type, data }) => {
     if (type === "entry") log.add(newest.element, data, true);

@@ -12,6 +12,7 @@ import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
 import { has, isOwner } from "../pages/parts.js";
 import { region } from "../pages/watch.js";
 import { reviewLink } from "../review/link.js";
+import { renameButton } from "../search/rename.js";
 import { transcript } from "../transcript/index.js";
 
 const LAST_AGENT = "agent";
@@ -46,7 +47,7 @@ async function conversation(id, me, signal) {
   const element = page({
     title: session.summary || "New chat",
     crumbs: [["Chat", "#/chat"]],
-    actions: [standing, work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
+    actions: [standing, renameButton(session, me), work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
     narrow: true,
   }, await transcript(session, { me, signal, onStatus }), activity);
 

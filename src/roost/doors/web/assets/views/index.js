@@ -4,6 +4,7 @@ import admin from "./admin.js";
 import approvals from "./approvals.js";
 import chat from "./chat.js";
 import mcp from "./mcp.js";
+import memories from "./memories.js";
 import messages from "./messages.js";
 import overview from "./overview.js";
 import packages from "./packages.js";
@@ -25,6 +26,7 @@ export const ROUTES = {
   "/sessions": sessions,
   "/sessions/:id": session,
   "/sessions/:id/review": review,
+  "/memories": memories,
   "/messages": messages,
   "/schedules": schedules,
   "/packages": packages,

@@ -6,14 +6,16 @@ import { go, href } from "../lib/router.js";
 import { button, codeBlock, facts, notice, page, time } from "../lib/ui.js";
 import { has, isOwner, who } from "../pages/parts.js";
 import { reviewLink } from "../review/link.js";
+import { renameButton } from "../search/rename.js";
 import { transcript } from "../transcript/index.js";
 
-export default async function session({ params: { id }, me, signal }) {
+export default async function session({ params: { id }, query, me, signal }) {
   const url = path`v1/sessions/${id}`;
   const { metadata: found } = await get(url, { messages: false }, signal);
   const { namespace, owner } = found;
   const drop = () => deleteSession(url, me);
   const actions = [
+    renameButton(found, me),
     has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
     reviewLink(found),
     has(me, "member", namespace) && button(h("span", "Continue", h("span.wide", " in chat")), { kind: "primary", href: href`/chat/${id}` }),
@@ -24,7 +26,7 @@ export default async function session({ params: { id }, me, signal }) {
     ["Runs", h("a", { href: withQuery("#/runs", { session: id }) }, "List them")],
   ]));
   return page({ title: found.summary || shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
-    h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, signal })));
+    h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, at: query.at, mark: query.mark, signal })));
 }
 
 async function deleteSession(url, me) {

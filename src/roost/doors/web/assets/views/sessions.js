@@ -1,13 +1,14 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { href, setQuery } from "../lib/router.js";
+import { setQuery } from "../lib/router.js";
 import { button, empty, page, report, table, time } from "../lib/ui.js";
 import { agentFilter, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
+import { atMatch, excerpt, searchBox } from "../search/parts.js";
 import { reviewLink } from "../review/link.js";
 
 const COLUMNS = [
-  { title: "First message", class: "grow", cell: (session) => [session.summary || "No message yet", h("small.underneath", `${session.agentId} · ${session.owner}`)] },
+  { title: "Session", class: "grow", cell: (session) => [session.summary || "No message yet", session.match?.runId && excerpt(session.match), h("small.underneath", `${session.agentId} · ${session.owner}`)] },
   { title: "Agent", class: "wide name", cell: (session) => who(session.agentId) },
   { title: "Owner", class: "wide muted", cell: (session) => session.owner },
   { title: "Model", class: "wide muted", cell: (session) => session.model ?? session.runtime },
@@ -17,13 +18,18 @@ const COLUMNS = [
 const WORK = { title: "Changes", class: "work", cell: (session) => reviewLink(session, "small") };
 
 export default async function sessions({ query, signal }) {
-  const draw = (items) => (items.length
-    ? table(items.some(({ work }) => work) ? COLUMNS.toSpliced(1, 0, WORK) : COLUMNS, items, { href: (session) => href`/sessions/${session.id}` })
-    : empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", button("Start a chat", { href: "#/chat" })));
-  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/sessions", { agentId: query.agent }, draw, 5000, signal)]);
-  const onchange = ({ target: { value } }) => {
-    setQuery({ agent: value });
-    list.filter({ agentId: value }).catch(report);
+  const asked = () => ({ search: query.search, agentId: query.agent });
+  const draw = (items) => {
+    const columns = items.some(({ work }) => work) ? COLUMNS.toSpliced(1, 0, WORK) : COLUMNS;
+    if (items.length) return table(columns, items, { href: (session) => atMatch(session.id, session.match) });
+    if (query.search) return empty("search", "No session matches", "Search looks for all the words in one message and its answer, or in a title.");
+    return empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", button("Start a chat", { href: "#/chat" }));
   };
-  return page({ title: "Sessions" }, h("div.stack", h("div.filters", agentFilter(agents, query.agent, onchange)), list.element));
+  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/sessions", asked(), draw, 5000, signal)]);
+  const onchange = ({ target }) => {
+    setQuery((query = { ...query, [target.name]: target.value }));
+    list.filter(asked()).catch(report);
+  };
+  const filters = h("div.filters", { role: "search" }, searchBox("Search sessions", query.search, onchange, signal), agentFilter(agents, query.agent, onchange));
+  return page({ title: "Sessions" }, h("div.stack", filters, list.element));
 }
