@@ -111,7 +111,7 @@ class BotApi:
         chat = given.get("chat_id")
         if time.monotonic() < self.held.get(chat, 0):
             raise Refusal("Too Many Requests: too early", 429, retry_after=1)
-        if (chat or "").startswith("-"):
+        if (chat or "").startswith("-") and method.startswith(("send", "edit")):
             self.written_at[chat].append(now := time.monotonic())
             if sum(now - at < 60 for at in self.written_at[chat]) > 20:
                 raise Refusal("Too Many Requests: over 20 in a minute", 429, retry_after=30)

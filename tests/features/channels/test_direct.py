@@ -1,5 +1,7 @@
 """What a person does in their direct chat with the bot."""
 
+import re
+
 import pytest
 
 from support.channels import LONG_ID, STATUS_MARKS, Place
@@ -174,7 +176,7 @@ def test_steering_goes_ahead_of_the_queue(person):
 
 def test_the_answer_streams_into_a_status_message_whose_button_cancels(person):
     person.say("[[stream 6000 10]]")
-    status = until(lambda: [m for m in person.messages if "w1 w2 " in m["text"]])[0]
+    status = until(lambda: [m for m in person.messages if re.search(r"w\d+ w\d+", m["text"])])[0]
     assert status["text"].startswith("⏳ Working")
     person.press(status, "Cancel")
     person.sees("The run was cancelled")

@@ -134,6 +134,11 @@ def test_markup_that_is_refused_is_sent_as_plain_text(telegram, person):
     assert person.ask("[[say **a** < b]]", "a < b")["sent"] == "a < b"
 
 
+def test_an_answer_that_is_refused_in_any_form_comes_as_a_file(telegram, person):
+    telegram.fail(403, person.chat, "unwelcome")
+    assert person.ask("[[say **unwelcome**]]", "answer.md")["file"] == b"**unwelcome**"
+
+
 def test_the_answer_for_a_deleted_topic_goes_to_the_chat(server, telegram):
     person = telegram.person().pair(server)
     person.thread = "7"
