@@ -41,6 +41,7 @@ TABLE = {
     "POST /v1/runs/{run_id}/retry":                    (401, 401, 404, 404, 404, 202, 202),
     "POST /v1/runs/{run_id}/reassign":                 (401, 401, 404, 404, 404, 202, 202),
     "GET /v1/approvals":                               (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/approvals/{approval_id}":                 (401, 401, 404, 404, 404, 200, 200),
     "POST /v1/approvals/{approval_id}":                (401, 401, 404, 404, 404, 403, 200),
     "GET /v1/sessions":                                (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/sessions/{session_id}":                   (401, 401, 404, 404, 404, 200, 200),

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roost.cli.base import AsJson, Config, Limit, connected, each_item, fetch, noun
+from roost.cli.base import (
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    connected,
+    each_item,
+    fetch,
+    noun,
+    request,
+    route,
+)
 from roost.cli.ui.output import local_time, one_line, out, print_json, say
 from roost.cli.ui.tool_calls import in_full
 from roost.core.errors import RoostError
@@ -28,15 +39,40 @@ def list_approvals(limit: Limit = 30, config: Config = None, as_json: AsJson = F
         say("No approvals are pending.")
     # Not a table, which would cut off the end of the command that is to be allowed.
     for number, approval in enumerate(approvals):
-        what = "question" if approval["kind"] == "question" else one_line(approval["toolName"])
         if number:
             out()
-        out(f"{approval['approvalId']}  {what}", "bold")
-        for line, style in in_full(approval["input"]):
-            out(line, style)
-        if approval["rules"]:
-            out(f"  --always grants {one_line(', '.join(approval['rules']))}", "dim")
-        out(f"  For run {approval['runId']}, until {local_time(approval['expiresAt'])}", "dim")
+        _print(approval, with_diff=False)
+
+
+@app.command()
+def show(approval_id: ApprovalId, config: Config = None, as_json: AsJson = False) -> None:
+    """Show one approval. For a workflow's change, that includes the diff."""
+    approval = request(config, "GET", route("/v1/approvals/{}", approval_id))
+    if as_json:
+        return print_json(approval)
+    _print(approval, with_diff=True)
+    if approval["decision"]:
+        out(f"  It is decided: {approval['decision']}", "yellow")
+    elif not approval["canDecide"]:
+        out("  It waits for someone who may decide it.", "yellow")
+
+
+def _print(approval: Item, with_diff: bool) -> None:
+    from roost.cli.ui import workflows
+
+    approval_id, given = approval["approvalId"], approval["input"]
+    what = "question" if approval["kind"] == "question" else approval["toolName"]
+    lines = in_full(given)
+    if workflows.is_change(approval["toolName"], given):
+        hint = f"  `roost approvals show {approval_id}` prints the diff.", "dim"
+        brief = iter([*workflows.summary_lines(given), hint])
+        what, lines = given["question"], workflows.change_lines(given) if with_diff else brief
+    out(f"{approval_id}  {one_line(what)}", "bold")
+    for line, style in lines:
+        out(line, style)
+    if approval["rules"]:
+        out(f"  --always grants {one_line(', '.join(approval['rules']))}", "dim")
+    out(f"  For run {approval['runId']}, until {local_time(approval['expiresAt'])}", "dim")
 
 
 @app.command()
@@ -47,7 +83,7 @@ def allow(
     ] = False,
     config: Config = None,
 ) -> None:
-    """Let a tool call run."""
+    """Let a tool call run, or approve a workflow's change."""
     _decide(config, approval_id, "allow_always" if always else "allow_once", None, "Allowed.")
 
 
@@ -57,7 +93,7 @@ def deny(
     reason: Annotated[str | None, typer.Argument(help="What the agent is told.")] = None,
     config: Config = None,
 ) -> None:
-    """Refuse a tool call, or decline a question."""
+    """Refuse a tool call or a change, or decline a question."""
     _decide(config, approval_id, "deny", reason, "Denied.")
 
 

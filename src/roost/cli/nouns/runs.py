@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from roost.cli.connection import NodeConnection
 
 app = base.noun("List, follow, cancel and repeat runs.")
+MAX_EVENTS = 100_000
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
 
 
@@ -44,7 +45,7 @@ def list_runs(
 
 @app.command()
 def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
-    """Show a run, the tasks that it sent, and its answer."""
+    """Show a run, its steps, the tasks that it sent, and its answer."""
     run = request(config, "GET", route("/v1/runs/{}", run_id))
     if as_json:
         return output.print_json(run)
@@ -62,10 +63,13 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Tokens": output.tokens(run["usage"]),
             "Cost": output.money(run["costUsd"]),
             "Receipt": run["receipt"],
+            "Landed": run["landed"] and _landed(run["landed"]),
             "Approvals": ", ".join(approval["approvalId"] for approval in run["approvals"]),
             "Denied": "; ".join(summary(call["toolName"], call["input"]) for call in run["denied"]),
         }
     )
+    if run["steps"]:
+        _show_steps(config, run)
     children: dict[str, list[Item]] = {}
     for each in reversed(base.fetch(config, "/v1/runs", 1000, rootRunId=run["rootRunId"])):
         children.setdefault(each["parentRunId"], []).append(each)
@@ -74,6 +78,30 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
         output.print_table(("AGENT", "STATE", "COST", "RUN"), _tree(run, children, "", ""))
     if run["text"]:
         output.out(f"\n{run['text']}")
+
+
+def _landed(landed: Item) -> str:
+    return f"{landed['commit']} on {landed['branch']} {landed['url'] or ''}"
+
+
+def _show_steps(config: Path | None, run: Item) -> None:
+    """Prints how each step stands, and all that its latest try said if that failed."""
+    from roost.cli.ui.workflows import step_lines
+    from roost.core.events import Step
+
+    output.out()
+    rows = (
+        [step["id"], step["state"], step["tries"], output.money(step["costUsd"]), step["runId"]]
+        for step in run["steps"]
+    )
+    output.print_table(("STEP", "STATE", "TRIES", "COST", "RUN"), rows)
+    timeline = base.fetch(config, route("/v1/runs/{}/timeline", run["runId"]), MAX_EVENTS)
+    steps = [Step.model_validate(one["data"]) for one in timeline if one["type"] == "step"]
+    for step in {step.step_id: step for step in steps}.values():
+        if step.state == "failed":
+            output.out()
+            for line, style in step_lines(step, is_whole=True):
+                output.out(line, style)
 
 
 def _tree(

@@ -10,15 +10,23 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from roost.core.base import CamelRecord, Json
+from roost.core.errors import Forbidden
 from roost.core.rows import Page, RunFilter
 from roost.core.run import MAX_ANSWER_CHARACTERS, Approval, Decision, Run, State
 from roost.engine.access import authorize
+from roost.engine.agents.catalog import Catalog
 from roost.engine.engine import Caller
 from roost.engine.feature import Feature
 from roost.engine.operation import Cursor, Limit, operation
 from roost.engine.sessions.search import Searcher, Words
 from roost.store import approvals, events, runs, signatures
 from roost.store.db.database import Database
+
+
+class ApprovalStatus(Approval):
+    decision: str | None
+    can_decide: bool
+    """Whether the caller's rights allow it, be it pending or not."""
 
 
 class Decided(CamelRecord):
@@ -38,6 +46,7 @@ class TimelineStep(CamelRecord):
 class RunOperations(Feature):
     database: Database
     search: Searcher
+    catalog: Catalog
 
     @operation("anyone", "GET /v1/runs")
     async def list_runs(
@@ -128,6 +137,23 @@ class RunOperations(Feature):
         return await self.database.read(
             lambda c: approvals.oldest_pending(c, caller.principal, limit, cursor)
         )
+
+    @operation("anyone", "GET /v1/approvals/{approval_id}")
+    async def get_approval(self, caller: Caller, approval_id: str) -> ApprovalStatus:
+        """Get an approval, with its decision and whether the caller may make it."""
+
+        def read(connection: Connection) -> ApprovalStatus:
+            row = approvals.find(connection, approval_id)
+            authorize.run(connection, caller.principal, row.run_id, "approval")
+            can_decide = True
+            try:
+                authorize.approval(connection, self.catalog, caller.principal, row.id)
+            except Forbidden:
+                can_decide = False
+            fields = dict(approvals.view(row))
+            return ApprovalStatus(**fields, decision=row.decision, can_decide=can_decide)
+
+        return await self.database.read(read)
 
     @operation("anyone", "POST /v1/approvals/{approval_id}")
     async def decide(
