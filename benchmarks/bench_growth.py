@@ -22,6 +22,7 @@ COPIED = {
     "sessions": ("id",),
     "runs": ("number", "id", "session_id", "root_run_id"),
     "events": ("run",),
+    "run_words": ("run",),
     "checkpoints": ("number", "session_id", "run_id"),
     "seals": ("number", "session_id", "run"),
 }
@@ -53,8 +54,8 @@ def grow(home, total):
             for _, name, kind, *_ in database.execute(f"PRAGMA table_info({table})"):
                 fresh = f"{name} + n * 1000" if "INT" in kind else "printf('%05d', n) || " + name
                 values.append(fresh if name in keys else f'"{name}"')
-            key = {"sessions": "id", "events": "run"}.get(table, "session_id")
-            owners = "number" if table == "events" else "session_id"
+            key = {"sessions": "id", "events": "run", "run_words": "run"}.get(table, "session_id")
+            owners = "number" if key == "run" else "session_id"
             database.execute(
                 f"INSERT INTO {table} SELECT {', '.join(values)} FROM copies, {table} "
                 f"WHERE {key} IN (SELECT {owners} FROM originals)"

@@ -3,6 +3,7 @@
 import hmac
 import json
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +13,7 @@ from support.model import call
 from support.server import notices, of_type, tool_results, until
 from support.shared_server import BOTH, person, shared_server
 from support.sloppy_model import SloppyModel, whole
+from support.telegram import Telegram
 
 pytestmark = pytest.mark.slow
 DONE = "[[say done]]"
@@ -39,14 +41,21 @@ def agents():
     ]
 
 
+@pytest.fixture(scope="module")
+def telegram():
+    with closing(Telegram()) as service:
+        yield service
+
+
 @pytest.fixture(scope="module", params=BOTH)
-def server(request, tmp_path_factory, recording):
+def server(request, tmp_path_factory, recording, telegram):
     hook = {"id": "gh", "agent": "a", "secret": "${HOOK}", "message": "Triage."}
     hook["message"] += call("search_sessions", query="x") + call("remember", text="Hooked") + DONE
     with SloppyModel() as spent:
         spent.play(*[whole({"error": {"type": "insufficient_quota"}}, 429)] * 10)
         providers = {"down": spent.provider()}
         config = recording.config(*agents(), webhooks=[hook], providers=providers)
+        config["channels"] = {"telegram": telegram.settings}
         yield from shared_server(request, tmp_path_factory, config, HOOK=HOOK_SECRET)
 
 
@@ -228,6 +237,26 @@ def test_a_shared_session_has_notes_of_its_own(server, sent):
     assert "Standup" in use(bob, "room", call("search_sessions", query="nine"))["results"][0]
     assert "Standup is at ten" in sent()
     assert delete(bob, note).status == 200
+
+
+def test_a_chat_group_has_notes_of_its_own_and_none_of_its_members(server, telegram, sent):
+    ada, admin, word = person(server), person(server, default="admin"), rare()
+    hers = use(ada, "a", "PRIVATE ", call("remember", text=f"PRIVATE {word}"))
+    direct = telegram.person().pair(server, ada.name)
+    here, elsewhere = (direct.within(telegram.new_group(topics=False)) for _ in range(2))
+    sent()
+    here.ask(call("search_sessions", query=word), "No conversation", mention=True)
+    here.ask(call("read_session", id=hers["sessionId"]), "Session not found", mention=True)
+    kept = here.ask(call("remember", text="Lunch is at one"), "It is kept", mention=True)
+    assert "PRIVATE" not in sent()
+    assert notes(admin)[0] == ("Lunch is at one", "kept") and len(notes(ada)) == 1
+    here.ask("[[say first]]", "first", mention=True)
+    assert "Lunch" in sent()
+    elsewhere.ask("[[say second]]", "second", mention=True)
+    assert "Lunch" not in sent()
+    here.ask(call("remember", text="Quoted"), "quoted in a chat", mention=True, reply_to=kept)
+    for note in admin.get("/v1/memories?agentId=a"):  # Later tests list the owner's.
+        assert delete(admin, note).status == 200
 
 
 def test_after_strangers_text_nothing_changes_until_the_person_accepts(server, sent):
