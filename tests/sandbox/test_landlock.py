@@ -39,8 +39,8 @@ def node(tmp_path_factory, scripted_model):
     common = {"cwd": ".", "permissionMode": "bypassPermissions"}
     held = {"id": "held", "sandbox": "auto", "systemPromptFile": "prompt.md"}
     agents = [held, held | {"id": "lent", "mounts": ["../lent"]}, {"id": "free"}]
-    (shop / "app.pem").write_text(app_key())
-    github = {"appId": 1, "privateKeyFile": "app.pem"}
+    (shop / "app-file").write_text(app_key())
+    github = {"appId": 1, "privateKeyFile": "app-file"}
     server.configure(scripted_model.config(*(common | agent for agent in agents), github=github))
     server.command = [*WITHOUT_NAMESPACES, *server.command]
     yield server.start()
@@ -129,12 +129,12 @@ def test_ordinary_programs_work(node):
 
 
 def test_a_hidden_file_stays_hidden_when_it_is_replaced(node):
-    hold = "import os, sys; held = os.open('app.pem', os.O_PATH); os.system(sys.argv[1]); "
+    hold = "import os, sys; held = os.open('app-file', os.O_PATH); os.system(sys.argv[1]); "
     read = "print(open(f'/proc/self/fd/{held}').read())"
-    run = waiting(node, f'python3 -c "{hold}{read}" "PAUSE" 2>/dev/null; cat app.pem')
+    run = waiting(node, f'python3 -c "{hold}{read}" "PAUSE" 2>/dev/null; cat app-file')
     (node.folder / "saved").write_text(app_key())
-    (node.folder / "saved").replace(node.folder / "app.pem")
-    assert finish(node, run) == "cat: app.pem: Permission denied\n[Exit code 1]"
+    (node.folder / "saved").replace(node.folder / "app-file")
+    assert finish(node, run) == "cat: app-file: Permission denied\n[Exit code 1]"
 
 
 def test_its_server_takes_no_port_or_client_of_the_host_and_the_proxy_has_no_port(node):
