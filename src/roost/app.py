@@ -36,7 +36,9 @@ from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.sessions.workspaces import Workspaces
 from roost.engine.signals import Clock, Signals, Wakeup
 from roost.features.a2a_tasks.pushes import Pushes
+from roost.features.changes.operations import ChangeOperations
 from roost.features.channels import pairing
+from roost.features.chat.changes import ChangeCommands
 from roost.features.chat.commands import Commands
 from roost.features.chat.sessions import ChatSessions
 from roost.features.delegation.tasks import Delegation
@@ -280,13 +282,18 @@ class Node:
         due = Wakeup(signals, "Schedules", clock)
         schedules = Schedules(database, catalog, key, notifier, due, firing, self._is_server)
         mcp = McpSignIns(database, catalog, key)
-        commands = Commands(database, catalog, follower, statuses, sessions, workspaces, git, mcp)
+        changes = ChangeOperations(database, catalog, signals, workspaces, git)
+        in_chats = ChangeCommands(changes)
+        commands = Commands(database, catalog, follower, statuses, sessions, in_chats, mcp)
         chat_sessions = ChatSessions(database, catalog, submitter, workspaces, sessions)
-        delegation = Delegation(database, catalog, principals, key, signals, submitter, statuses)
+        delegation = Delegation(
+            database, catalog, principals, key, signals, submitter, statuses, git
+        )
         inboxes = Inboxes(catalog, checkpoints, queue, signals, leader)
         keep_for_users = pairing, schedule_queries, mcp_tokens, search_index, notes
         features: list[Feature] = [statuses, follower, search, sessions, outbox, schedules, mcp]
         features += [
+            changes,
             PeopleOperations(database, principals, [one.remove_of for one in keep_for_users]),
             Credentials(database, principals, host_queries.ensure),
             RetentionSweep(database, catalog, git, eraser, schedules.sessions_in_use),

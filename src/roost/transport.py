@@ -56,6 +56,11 @@ class Transport:
         async with self._open(method, path, body, {}) as answer:
             return await answer.json()
 
+    async def read(self, path: str) -> bytes:
+        """Gets something that is not JSON."""
+        async with self._open("GET", path, None, {}) as answer:
+            return await answer.read()
+
     async def page(self, path: str) -> tuple[list[Json], str | None]:
         """Gives one page of a list, and the path of the next."""
         async with self._open("GET", path, None, {}) as answer:

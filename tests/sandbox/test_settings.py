@@ -76,18 +76,19 @@ def test_a_repository_that_a_sandbox_can_write_is_cloned_inside_one(serve, tmp_p
     (tmp_path / "repo").mkdir()
     for step in ("init", "commit --allow-empty -m first"):
         subprocess.run([*git, *step.split()], check=True, capture_output=True)
-    # It stands for git, and notes in the clone whether it could see the host.
-    note = f"test -e {tmp_path}/agents.yaml && at=host || at=inside; echo $at > ran"
-    spy = script(
-        tmp_path / "bin/git", f'#!/bin/sh\n{git[0]} "$@" || exit\ntest $1 = clone || {{ {note}; }}'
-    )
+    # It stands for git, and refuses to work in the repository if it can see the host.
+    on_host = f'test -e {tmp_path}/agents.yaml && test "$PWD" = {tmp_path}/repo'
+    spy = script(tmp_path / "bin/git", f'#!/bin/sh\n{on_host} && exit 9\nexec {git[0]} "$@"')
     server = serve(
         AUTO | {"id": "writer", "cwd": "repo"},
         {"id": "cloner", "cwd": "repo", "workspace": "clone"},
         env={"PATH": f"{spy.parent}:{os.defpath}"},
     )
-    (ran,) = outputs(server.stream("cloner", call("Read", file_path="ran")))
-    assert ran.endswith("inside")
+    run = server.run("cloner", "hi")
+    assert run["state"] == "completed", run["error"]
+    (server.home / "clones" / run["sessionId"] / "new").touch()
+    assert server.post(f"/v1/sessions/{run['sessionId']}/take", {"merge": True}).status == 200
+    assert (tmp_path / "repo/new").exists()
 
 
 def test_a_login_agent_gets_its_sign_in_and_its_provider_and_no_more(serve, tmp_path):

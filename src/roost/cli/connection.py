@@ -65,6 +65,10 @@ class NodeConnection(Transport):
         request = super().request
         return await self._across_handovers(lambda: request(method, path, body))
 
+    async def read(self, path: str) -> bytes:
+        read = super().read
+        return await self._across_handovers(lambda: read(path))
+
     async def page(self, path: str) -> tuple[list[Json], str | None]:
         page = super().page
         return await self._across_handovers(lambda: page(path))

@@ -11,6 +11,8 @@ class RoostError(Exception):
         super().__init__(message)
         self.code = code
         self.status = status
+        self.files: list[str] = []
+        """The files that are its cause, which the API lists beside the message."""
 
 
 class ConfigError(RoostError):

@@ -190,6 +190,18 @@ class Run(CamelRecord):
     created_at: datetime
 
 
+class WorkSummary(CamelRecord):
+    files: int
+    added: int
+    removed: int
+    taken: bool
+    merged: bool
+
+
+class Patch(bytes):
+    """Holds a diff, which a route gives as it is."""
+
+
 class Session(CamelRecord):
     id: str
     agent_id: str
@@ -212,6 +224,8 @@ class Session(CamelRecord):
     message_count: int
     created_at: datetime
     updated_at: datetime
+    work: WorkSummary | None = None
+    """What it has changed in its clone, as of the end of its last run."""
 
 
 class Position(NamedTuple):

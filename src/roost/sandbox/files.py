@@ -60,6 +60,13 @@ def own_folder(state: Path) -> Path:
     return new
 
 
+def number_of(path: Path) -> int | None:
+    """Tells a folder from an earlier one of that name, while a process is still in that one."""
+    with suppress(OSError):
+        return path.stat().st_ino
+    return None
+
+
 def open_regular(root: Path, path: Path) -> BinaryIO:
     """Opens a file for reading, unless it is something that could block or never end."""
     with folder(root, path.parent) as parent:

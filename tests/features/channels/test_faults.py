@@ -1,6 +1,7 @@
 """Limits, outages, dead connections and crashes lose nothing, and repeat nothing."""
 
 import contextlib
+import fcntl
 import json
 from pathlib import Path
 
@@ -34,8 +35,9 @@ def test_a_crash_loses_nothing_and_the_old_button_works_once(server, service, pe
     # A message that is acknowledged, and waits behind a slow command.
     other = service.person().pair(server)
     other.thread = other.ask("/new boxed shop", "its own clone")["thread"]
-    setting = "git config core.fsmonitor 'until test -e go; do sleep 0.1; done; false'"
-    clone = other.ask(call("Bash", command=f"{setting}; pwd"), "result: ")["text"].split()[1]
+    clone = Path(other.ask(call("Bash", command="pwd"), "result: ")["text"].split()[1])
+    lock = (clone.parent / "kept" / clone.name / "lock").open()
+    fcntl.flock(lock, fcntl.LOCK_EX)
     other.say("/diff")
     other.say("[[say private and kept]]")
     # An approval that waits, and a reply that the service could not take.
@@ -47,7 +49,7 @@ def test_a_crash_loses_nothing_and_the_old_button_works_once(server, service, pe
     assert b"private and kept" not in server.stored()
 
     server.kill()
-    Path(clone, "go").touch()
+    lock.close()
     pressed = person.press(asked, "Allow")
     service.mend()
     server.start()

@@ -103,9 +103,10 @@ def test_diff_works_after_a_restore_elsewhere_and_a_failed_one_is_an_error(serve
     assert "+y" in diff(f"/v1/sessions/{other}").body["code"]
     clone = server.home / "clones" / clone.name
     assert server.get(path)["metadata"]["cwd"] == str(clone)
-    for damage in ("rm -r .git", 'rm -r "$PWD"'):
-        shell(damage, clone)
-        assert (diff(path).status, diff(path).body["code"]) == (409, "git_failed")
+    shell("rm -r .git", clone)
+    assert "+work" in diff(path).body["code"]
+    shell('rm -r "$PWD"', clone)
+    assert (diff(path).status, diff(path).body["code"]) == (409, "git_failed")
 
 
 @on_both

@@ -164,7 +164,7 @@ def test_diff_runs_no_command_of_a_sandboxed_agent_outside_the_sandbox(server, p
     setting = f"git config core.fsmonitor 'touch {outside}; true'; seq 2000 > price"
     person.ask(call("Bash", command=setting) + "[[say set]]", "set")
     assert b"+2000" in person.ask("/diff", "changes.diff")["file"]
-    assert outside.exists() != server.get("/v1/agents/boxed")["sandboxed"]
+    assert not outside.exists()
 
 
 def test_commands_change_the_session_and_status_shows_each_setting(server, person):

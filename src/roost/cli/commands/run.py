@@ -1,8 +1,10 @@
 """Implements `roost run`, which sends an agent a message and shows the run."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+from roost.cli.commands.changes import print_hint
 from roost.cli.connection import NodeConnection
 from roost.cli.ui.output import say
 from roost.cli.ui.prompts import can_ask
@@ -51,6 +53,10 @@ async def run(
         request = request.model_copy(update={"approvals": approvals})
         submitting = connection.submit(agent["id"], request)
         ended, code = await Watcher(connection, as_json).own(submitting)
+        if not as_json:
+            with suppress(RoostError):  # A hint never changes how the command ends.
+                path = f"/v1/sessions/{segment(ended.session_id)}?messages=false"
+                print_hint((await connection.request("GET", path))["metadata"])
     if ended.denied and approvals != "wait" and not as_json:
         say(
             "To allow such calls, pass --approvals wait or a looser --permission-mode, "

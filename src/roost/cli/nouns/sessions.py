@@ -8,8 +8,11 @@ from roost.cli import base
 from roost.cli.base import AgentFilter, AsJson, Config, Item, Limit, request, route
 from roost.cli.ui.output import local_time, out, print_fields, print_json
 
-app = base.noun("List, search, show, export, change and delete sessions.")
+app = base.noun("List, search, show, change and delete sessions, and take their work.")
 SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
+Tree = Annotated[
+    str | None, typer.Option(help="Refuse unless the work is still this tree, from `diff --json`.")
+]
 
 
 @app.command("list")
@@ -18,7 +21,7 @@ def list_sessions(
 ) -> None:
     """List sessions, the latest first."""
     sessions = base.fetch(config, "/v1/sessions", limit, agentId=agent)
-    header = ("SESSION", "AGENT", "UPDATED", "SUMMARY")
+    header = ("SESSION", "AGENT", "UPDATED", "CHANGES", "SUMMARY")
     base.print_list(sessions, as_json, "No sessions.", header, _row)
 
 
@@ -98,6 +101,48 @@ def change(
 
 
 @app.command()
+def diff(
+    session_id: SessionId,
+    stat: Annotated[bool, typer.Option("--stat", help="Only list the files.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a session's work, committed or not, as a patch that `git apply` takes."""
+    from roost.cli.commands import changes
+
+    if stat or as_json:
+        found = request(config, "GET", route("/v1/sessions/{}/changes", session_id))
+        return print_json(found) if as_json else changes.print_stat(found)
+    path = route("/v1/sessions/{}/diff", session_id, binary=changes.wants_binary())
+    changes.print_patch(base.connected(config, lambda connection: connection.read(path)))
+
+
+@app.command()
+def take(
+    session_id: SessionId,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Also merge it into the branch that it came from.")
+    ] = False,
+    tree: Tree = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a session's work into the repository, as the branch roost/SESSION."""
+    from roost.cli.commands import changes
+
+    body = {"merge": merge, "tree": tree}
+    taken = request(config, "POST", route("/v1/sessions/{}/take", session_id), body)
+    return print_json(taken) if as_json else changes.print_taken(taken)
+
+
+@app.command("discard")
+def discard_work(session_id: SessionId, tree: Tree = None, config: Config = None) -> None:
+    """Throw a session's work away, and keep the conversation."""
+    request(config, "POST", route("/v1/sessions/{}/discard", session_id), {"tree": tree})
+    out("The work is thrown away. The session's next message gets a new clone.")
+
+
+@app.command()
 def delete(
     session_id: SessionId,
     discard: Annotated[
@@ -131,7 +176,10 @@ def _print_session(session: Item) -> None:
 
 
 def _row(session: Item) -> list[object]:
-    return [session["id"], session["agentId"], local_time(session["updatedAt"]), session["summary"]]
+    from roost.cli.commands.changes import summary
+
+    updated, work = local_time(session["updatedAt"]), summary(session.get("work"))
+    return [session["id"], session["agentId"], updated, work, session["summary"]]
 
 
 def _match_row(session: Item) -> list[object]:

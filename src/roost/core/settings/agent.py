@@ -1,5 +1,6 @@
 """An agent as people define it."""
 
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -161,6 +162,10 @@ class Agent(Settings):
     """The workspace, relative to the configuration. Default: a folder for each agent and user."""
     workspace: Literal["shared", "clone"] = "shared"
     """With `clone`, each session gets its own git clone of `cwd`, on its own branch."""
+    setup: str | None = Field(None, pattern=r"^[^\x00]+$")
+    """A shell command that runs once in each new clone, in the sandbox, before the first turn."""
+    copy_files: list[str] = Field([], alias="copy")
+    """Untracked files or folders of `cwd` that each clone gets. They never count as its work."""
     repositories: list[Repository] = []
     """OWNER/NAME of those that it may push to and call the API for, as the `github` App."""
     env: dict[str, str] = Field({}, repr=False)
@@ -251,6 +256,15 @@ class Agent(Settings):
             raise ValueError("must be a name such as builtin or, in Python, a Runtime object")
         return runtime
 
+    @field_validator("copy_files")
+    @classmethod
+    def _stays_in_cwd(cls, names: list[str]) -> list[str]:
+        for name, path in zip(names, map(PurePosixPath, names), strict=True):
+            is_inside = not (path.is_absolute() or {"..", ".git"} & set(path.parts))
+            if not (is_inside and path.parts and name.isprintable()):
+                raise ValueError(f"{name!r} is not a path inside `cwd`, such as .env.test")
+        return names
+
     @field_validator("network")
     @classmethod
     def _lists_domains(cls, network: Network) -> Network:
@@ -269,6 +283,8 @@ class Agent(Settings):
             raise ValueError("`runtime: a2a` and `a2a`, with the remote agent's `url`, go together")
         if self.workspace == "clone" and self.cwd is None:
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
+        if self.workspace != "clone" and (self.setup or self.copy_files):
+            raise ValueError("`setup` and `copy` prepare a clone, so they need `workspace: clone`")
         if self.root != (self.namespace == SYSTEM):
             raise ValueError(f"root agents, and no others, are in the namespace {SYSTEM}")
         if self.root and self.public:

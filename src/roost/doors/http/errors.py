@@ -17,7 +17,8 @@ HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 def refusal(error: RoostError, headers: dict[str, str] | None = None) -> JSONResponse:
     message = str(error).encode(errors="replace").decode()  # It may quote what was sent.
     headers = HEADERS.get(error.status, {}) | (headers or {})
-    return JSONResponse({"error": message, "code": error.code}, error.status, headers)
+    files = {"files": error.files} if error.files else {}
+    return JSONResponse({"error": message, "code": error.code, **files}, error.status, headers)
 
 
 def install(app: FastAPI) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from roost.core.base import Body, CamelRecord
 from roost.core.rows import Page
-from roost.core.run import Run
+from roost.core.run import Patch, Run
 from roost.doors.common import caller_of, run_headers
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
@@ -47,6 +47,8 @@ def _add(routes: APIRouter, engine: Engine, operation: Operation, method: str, p
         result = await operation(caller_of(request, engine, "http"), **given, **dict(_rest))
         if isinstance(result, Run):
             response.headers.update(run_headers(result.run_id, result.session_id))
+        if isinstance(result, Patch):
+            return Response(result, media_type="text/x-diff")
         if not isinstance(result, Page):
             return result
         if result.cursor:
@@ -70,7 +72,7 @@ def _add(routes: APIRouter, engine: Engine, operation: Operation, method: str, p
         endpoint,
         methods=[method],
         status_code=operation.status,
-        response_model=returned,
+        response_model=None if returned is Patch else returned,
         name=operation.name,
         description=operation.description,
     )

@@ -62,10 +62,12 @@ class SessionOperations(Feature):
     ) -> Page[Session]:
         """List sessions, the latest first. `search` keeps those in which its words were said."""
         if search.strip():
-            return await self.search.sessions(caller.principal, search, agent_id, limit, cursor)
-        return await self.database.read(
-            lambda c: sessions.newest(c, caller.principal, agent_id, limit, cursor)
-        )
+            page = await self.search.sessions(caller.principal, search, agent_id, limit, cursor)
+        else:
+            page = await self.database.read(
+                lambda c: sessions.newest(c, caller.principal, agent_id, limit, cursor)
+            )
+        return Page([self.git.workspaces.with_work(one) for one in page.items], page.cursor)
 
     @operation("anyone", "GET /v1/sessions/{session_id}")
     async def get_session(
@@ -77,7 +79,8 @@ class SessionOperations(Feature):
             authorize.session(connection, caller.principal, session_id)
             logged = events.of_session(connection, session_id, MESSAGE_TYPES) if messages else []
             said = [as_message(event.parse()) for event in logged]
-            return Transcript(metadata=sessions.view(connection, session_id), messages=said)
+            session = self.git.workspaces.with_work(sessions.view(connection, session_id))
+            return Transcript(metadata=session, messages=said)
 
         return await self.database.read(read)
 
@@ -119,7 +122,7 @@ class SessionOperations(Feature):
         if principal.is_owner:  # The check of a clone needs a little room, also on a full disk.
             reserve.release(self.catalog.home)
         if not discard and (work := await self._unmerged_work(session)):
-            advice = "Merge or push the work first, or delete with `--discard` to throw it away."
+            advice = "Take or push the work first, or delete with `--discard` to throw it away."
             raise RoostError(f"The session was not deleted. {work} {advice}", "unmerged_work", 409)
         await self.database.delete(delete)
         await self.eraser.erase(session)

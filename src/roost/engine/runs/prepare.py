@@ -1,5 +1,7 @@
 """Gathers what an attempt starts from."""
 
+import asyncio
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +16,7 @@ from sqlalchemy import Connection
 from roost.config.timezone import node_timezone
 from roost.core.access import is_shared
 from roost.core.base import Json
-from roost.core.errors import RunFailed
+from roost.core.errors import RoostError, RunFailed
 from roost.core.messages import Message, Text
 from roost.core.permissions.rules import matches
 from roost.core.rows import ApprovalRow, RunRow, SessionColumns, SessionRow
@@ -25,6 +27,7 @@ from roost.core.settings.config import Config, ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
+from roost.engine.clones.state import Opening
 from roost.engine.feature import Briefing, Feature
 from roost.engine.runs import budgets
 from roost.engine.runs.approvals import Approvals
@@ -35,13 +38,15 @@ from roost.engine.runs.recorder import Recorder
 from roost.engine.runs.settings import SettingsRequest, effective_settings, live_policy
 from roost.engine.runs.tools import AgentTool
 from roost.engine.sessions.step import StepSession
-from roost.engine.sessions.workspaces import Workspaces, settled
+from roost.engine.sessions.workspaces import START, Workspaces, settled
 from roost.identity.key import NodeKey
 from roost.runtimes.confinement import check_required, confinement_of
 from roost.store import run_tree, runs, sessions
 from roost.store.approvals import granted
 from roost.store.checkpoints import Checkpoints
 
+logger = logging.getLogger(__name__)
+SNAPSHOT_SECONDS = 30
 ToolSource = Callable[[ResolvedAgent], Iterable[AgentTool]]
 
 
@@ -93,11 +98,12 @@ class Preparer:
         resolved, agent, policy = settings.resolved, settings.resolved.agent, settings.policy
         check_required(node, resolved)
         limits = settings.limits + await budgets.admit_unattended(node.config, resolved, run, log)
+        author = _git_of(node.config, resolved, catalog.did(node.agents[run.performer].agent))
         if step := StepSession.of(session.changes):
             workspace = self._workspace_of_step(step)
             timer.limit_to(step.timeout_seconds or timer.seconds)
         else:
-            workspace = await self._workspace(run, session, agent)
+            workspace = await self._workspace(run, session, agent, author, recorder)
         home = self.workspaces.agent_home(agent, session.owner)
         facts = {"model": agent.model, "cwd": str(workspace), "permission_mode": policy.mode}
         recorder.begin(run, _prefaced(stored.message, stored.preface), dict(facts))
@@ -113,6 +119,7 @@ class Preparer:
             if tool.hidden or not matches(tool.offer.name, policy.disallowed)
             if tool.is_for is None or tool.is_for(run)
         }
+        confinement = confinement_of(node, catalog.home, resolved, workspace, home, session.owner)
         turn = Turn(
             run_id=run.id,
             session_id=run.session_id,
@@ -132,15 +139,13 @@ class Preparer:
             launch=resolved.launch,
             memory="\n\n".join(one.system for one in stored.briefings),
             operations=[tool.offer for tool in tools.values() if not tool.hidden],
-            git=_git_of(node.config, resolved, catalog.did(node.agents[run.performer].agent)),
+            git=author,
             secrets=recorder.redactor().secrets if agent.kind.is_program else [],
             workspace=workspace,
             home=home,
             hidden=[catalog.home, *node.hidden],
             code=node.code,
-            confinement=confinement_of(
-                node, catalog.home, resolved, workspace, home, session.owner
-            ),
+            confinement=self.workspaces.widened(confinement, workspace),
         )
         turn = await self._add_run_tools(run, turn, tools, recorder)
         approvals = Approvals(
@@ -173,6 +178,19 @@ class Preparer:
             turn = turn.model_copy(update={"agent": agent})
         return turn
 
+    async def note_work(self, turn: Turn) -> None:
+        """Takes a snapshot of the session's own clone as a run ends, for lists and for backups."""
+        if turn.workspace != self.workspaces.clones / turn.session_id:
+            return
+        node, owner = self.catalog.resolved, turn.session_owner
+        clone = self.workspaces.clone(node, turn.agent, owner, turn.session_id)
+        try:
+            async with asyncio.timeout(SNAPSHOT_SECONDS):
+                await clone.latest()
+        except (RoostError, OSError) as error:
+            said = self.catalog.secrets.redactor(turn.agent.namespace).text(str(error))
+            logger.warning("The work of session %s could not be read. %s", turn.session_id, said)
+
     def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
         """Gives the size of what there is to load, so that most runs need only one commit."""
         size = self.checkpoints.size(connection, run.session_id, run.id)
@@ -199,13 +217,22 @@ class Preparer:
             granted(connection, session.id) if session.always_allowed else [],
         )
 
-    async def _workspace(self, run: RunRow, session: SessionRow, agent: Agent) -> Path:
+    async def _workspace(
+        self, run: RunRow, session: SessionRow, agent: Agent, author: Git, recorder: Recorder
+    ) -> Path:
         """Makes the workspace. A fallback keeps the same files, unless it has a folder itself."""
         own = agent if run.performer == run.agent_id else self.catalog.agent(run.agent_id).agent
         if agent.cwd in (None, own.cwd):
             agent = settled(own, session.changes)
-        node = self.catalog.resolved
-        return await self.workspaces.prepare(node, agent, session.owner, session.id, run.id)
+        node, owner, start = self.catalog.resolved, session.owner, None
+        if START in session.changes:
+            other, tree = session.changes[START]
+            start = self.workspaces.clone(node, agent, owner, other), tree
+        opening = Opening(author, run.summary, start)
+        path = await self.workspaces.prepare(node, agent, owner, session.id, run.id, opening)
+        for warning in opening.warnings:
+            recorder.warn(warning)
+        return path
 
     def _workspace_of_step(self, step: StepSession) -> Path:
         if not (folder := self.workspaces.clones / step.folder).is_dir():

@@ -59,6 +59,7 @@ class Recorder:
         self._servers: list[Json] = []
         self._warnings: list[str] = []
         self._stores_withheld = False
+        self._early: list[Event] = []
         self._key = key
         self._has_stored_withheld = run.withheld is not None
         if run.withheld and run.host:
@@ -95,6 +96,15 @@ class Recorder:
         self._log.append(redacted(init.model_copy(update=facts), self.redactor()))
         if self.message:
             self.record(User(message=_without_data(self.message), sender=self.run.sender))
+        while self._early:
+            self.record(self._early.pop(0))
+
+    def warn(self, message: str) -> None:
+        """Logs a warning, but not before the runtime has given its `init`."""
+        if self._log.last_id:
+            self.record(Notice(message=message))
+        else:
+            self._early.append(Notice(message=message))
         for warning in self._warnings:
             self.record(Notice(message=warning))
 

@@ -10,10 +10,15 @@ from pathlib import Path
 
 from roost.core.errors import RoostError
 from roost.core.rows import SessionRow
+from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.sandbox import Confinement
 from roost.engine.agents.catalog import Catalog
-from roost.engine.sessions.workspaces import Workspaces, is_open_to_a_sandbox, settled
+from roost.engine.clones.clone import Clone
+from roost.engine.clones.git import GitFailed
+from roost.engine.clones.place import is_open_to_a_sandbox
+from roost.engine.sessions.step import StepSession
+from roost.engine.sessions.workspaces import Workspaces, settled
 from roost.redaction.redactor import Redactor
 from roost.sandbox import backends
 from roost.sandbox.confine import confine
@@ -25,11 +30,6 @@ UNCOMMITTED = "git status --porcelain --untracked-files=normal --ignore-submodul
 # The commits of any branch, tag, stash or HEAD that no remote is known to have.
 UNPUSHED = "git rev-list --parents --all --not --remotes"
 UNMERGED = 'git rev-list --max-count=1 "$@" --not --all'
-
-
-class GitFailed(RoostError):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, "git_failed", 409)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ class AgentGit:
         # In a folder that Roost made, a sandboxed agent may have worked under earlier settings.
         is_inside = any(map(folder.is_relative_to, self._own_folders()))
         if is_confined or (is_inside and not backends.problem(node.config.sandbox)):
-            return confine(node, self.home, writable=[home], readable=[folder])
+            confinement = confine(node, self.home, writable=[home], readable=[folder])
+            return self.workspaces.widened(confinement, folder)
         return None
 
     async def work_in_clone(self, session_id: str, source: str | None) -> str | None:
@@ -125,6 +126,20 @@ class WorkspaceGit:
         node, home = self.catalog.resolved, self.catalog.home
         redactor = self.catalog.secrets.redactor(session.namespace)
         return AgentGit(node, home, self.workspaces, self.launcher, redactor, session.agent_id)
+
+    def clone_of(self, session: SessionRow) -> Clone | None:
+        """Gives the session's clone, which may be yet to make. None if it works elsewhere."""
+        found, state = self.catalog.get(session.agent_id), self.workspaces.kept(session.id).state()
+        if found:
+            agent = settled(found.agent, session.changes)
+        elif state:  # The work outlasts its agent.
+            name = session.agent_id.rpartition(":")[2]
+            agent = Agent.model_construct(id=name, namespace=session.namespace)
+        else:
+            return None
+        clone = self.workspaces.clone(self.catalog.resolved, agent, session.owner, session.id)
+        is_to_come = agent.workspace == "clone" and not StepSession.of(session.changes)
+        return clone if state or is_to_come or clone.path.is_dir() else None
 
     async def unmerged_work(self, session: SessionRow) -> str | None:
         """Says what deleting the session's clone would destroy, or may. None means nothing."""

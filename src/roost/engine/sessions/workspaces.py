@@ -1,25 +1,31 @@
 """Makes, finds and removes the folders that sessions work in."""
 
 import asyncio
-import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from roost.core.base import Json
 from roost.core.errors import RunFailed
 from roost.core.rows import SessionRow
+from roost.core.run import Session
 from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.remote import ON_HOST
 from roost.core.settings.sandbox import Confinement
+from roost.engine.clones.clone import Clone
+from roost.engine.clones.mirror import MIRRORS, Mirror
+from roost.engine.clones.place import shared_objects
+from roost.engine.clones.state import KEPT, Kept, Opening, State
 from roost.engine.sessions.folder_names import FolderNames
 from roost.runtimes.programs import session_files
 from roost.sandbox import files
-from roost.sandbox.confine import confine
 from roost.sandbox.launcher import Launcher
 
 # In ROOST_HOME. The replicas of a cluster share them, so each may be a link.
 FOLDERS = ("workspaces", "clones", "homes")
+START = "start"
+"""In a session's `changes`: the session and the tree that its first clone starts from."""
 
 
 class Workspaces:
@@ -54,84 +60,83 @@ class Workspaces:
             return clone
         return stored if agent.cwd else self.path(agent, session.owner, session.id)
 
+    def clone(self, node: ResolvedConfig, agent: Agent, owner: str, name: str) -> Clone:
+        """Gives the clone of this name, which is its session's id. It need not exist."""
+        agent_home, path = self.agent_home(agent, owner), self.clones / name
+        return Clone(node, self._home, self._launcher, agent, owner, agent_home, path)
+
     async def prepare(
-        self, node: ResolvedConfig, agent: Agent, owner: str, session_id: str, run_id: str
+        self,
+        node: ResolvedConfig,
+        agent: Agent,
+        owner: str,
+        session_id: str,
+        run_id: str,
+        opening: Opening | None = None,
     ) -> Path:
         path = self.path(agent, owner, session_id)
         if agent.kind.is_remote:
             return path
         self.names.claim(agent)
-        if path.is_dir():
-            return path
         if agent.workspace == "clone":
-            await self._clone(node, agent, path, run_id)
+            await self.clone(node, agent, owner, session_id).prepare(run_id, opening or Opening())
+        elif path.is_dir():
+            return path
         elif agent.cwd:
             raise RunFailed(f"The agent's cwd, {path}, is not a folder.", "workspace_error")
         else:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         return path
 
+    def widened(self, confinement: Confinement | None, workspace: Path) -> Confinement | None:
+        """Lets a sandbox read the objects that its workspace borrows, if that is a clone."""
+        if confinement is None or workspace.parent != self.clones:
+            return confinement
+        return confinement.granting(readable=[*shared_objects(workspace)])
+
+    def kept(self, session_id: str) -> Kept:
+        return Kept.of(self.clones / session_id)
+
+    def with_work(self, session: Session) -> Session:
+        """Adds how much the session had changed in its clone when that was last looked at."""
+        state = self.kept(session.id).state() if session.cwd.endswith(session.id) else None
+        return session.model_copy(update={"work": state.summary}) if state else session
+
+    def with_unfinished_take(self) -> list[str]:
+        return [name for name, state in self._states() if state.taking]
+
     def hand_over(self, session_id: str, heir: str) -> None:
         """Gives the session's clone, if it has one, to another session."""
-        with suppress(FileNotFoundError):
-            (self.clones / session_id).rename(self.clones / heir)
+        for folder in (self.clones, self.clones / KEPT):
+            with suppress(FileNotFoundError):
+                (folder / session_id).rename(folder / heir)
 
     async def remove(self, owner: str, session_id: str) -> None:
         """Removes the session's clone, and its files in the home of each agent."""
+        state = self.kept(session_id).state()
 
         def remove_all() -> None:
-            files.remove_folders(self.clones, self.clones, session_id)
+            for folder in (self.clones, self.clones / KEPT):
+                files.remove_folders(self.clones, folder, session_id)
             for home in self._homes.glob(f"*/{owner}/*"):
                 session_files.remove(home, session_id)
 
         await asyncio.to_thread(remove_all)
-
-    async def _clone(self, node: ResolvedConfig, agent: Agent, path: Path, run_id: str) -> None:
-        # It gets its name only when whole, so a crash leaves no half clone to work in.
-        draft = path.with_suffix(".draft")
-        await asyncio.to_thread(shutil.rmtree, draft, True)
-        (draft / "clone").mkdir(mode=0o700, parents=True)
-        source, confinement = Path(str(agent.cwd)), None
-        if agent.kind.is_sandboxed(agent) or is_open_to_a_sandbox(node, source):
-            readable = [source, *map(Path, agent.mounts)]
-            confinement = confine(node, self._home, writable=[draft], readable=readable)
-        # With hard links, writing to an object in the clone would change the original.
-        clone = ["clone", "--no-hardlinks", "--", str(source), "."]
-        for arguments in (clone, ["checkout", "-b", f"roost/{path.name}"]):
-            if problem := await self._git(arguments, draft, confinement, run_id):
-                raise RunFailed(f"{agent.cwd} could not be cloned: {problem}", "workspace_error")
-        (draft / "clone").rename(path)
-        await asyncio.to_thread(shutil.rmtree, draft, True)
-
-    async def _git(
-        self, arguments: list[str], draft: Path, confinement: Confinement | None, run_id: str
-    ) -> str | None:
-        try:
-            git = await self._launcher.start(
-                ["git", *arguments],
-                tag=run_id,
-                cwd=draft / "clone",
-                home=draft,  # not the agent's, where it could have left settings for git
-                env={},
-                confinement=confinement,
+        if state:
+            mirror = Mirror(self.clones / MIRRORS / state.mirror)
+            await mirror.remove(
+                lambda: any(one.mirror == state.mirror for _, one in self._states())
             )
-        except FileNotFoundError:
-            return "git is not installed"
-        _, complaint = await git.communicate()
-        return complaint.decode(errors="replace").strip() if git.returncode else None
+
+    def _states(self) -> Iterator[tuple[str, State]]:
+        for folder in self.clones.glob(f"{KEPT}/*"):
+            if state := Kept(folder).state():
+                yield folder.name, state
 
 
 def settled(agent: Agent, changes: Json) -> Agent:
     """Gives the agent as it works in a session, which may have a repository of its own."""
-    repo = changes.get("repo")
-    return agent.model_copy(update={"cwd": repo, "workspace": "clone"}) if repo else agent
-
-
-def is_open_to_a_sandbox(node: ResolvedConfig, source: Path) -> bool:
-    """Says whether a sandboxed agent can write the repository, and so make git run commands."""
-    for agent in (found.agent for found in node.agents.values()):
-        if agent.cwd and agent.workspace == "shared":
-            overlaps = source.is_relative_to(agent.cwd) or Path(agent.cwd).is_relative_to(source)
-            if overlaps and agent.kind.is_sandboxed(agent):
-                return True
-    return False
+    if not (repo := changes.get("repo")):
+        return agent
+    for_cwd: Json = {} if repo == agent.cwd else {"setup": None, "copy_files": []}
+    return agent.model_copy(update={"cwd": repo, "workspace": "clone", **for_cwd})

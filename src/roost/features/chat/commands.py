@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from roost.core.access import Principal, Role
 from roost.core.errors import RoostError
 from roost.core.permissions.policy import MODE_ALIASES, MODES
 from roost.core.rows import RunRow
@@ -22,8 +21,7 @@ from roost.engine.agents.status import AgentStatuses
 from roost.engine.engine import Caller
 from roost.engine.operations.sessions import PER_RUNTIME, SessionOperations
 from roost.engine.sessions.follow import QUEUE_SHOWN, SessionFollower
-from roost.engine.sessions.workspace_git import GitFailed, WorkspaceGit
-from roost.engine.sessions.workspaces import Workspaces
+from roost.features.chat.changes import ChangeCommands
 from roost.features.chat.outgoing import Choice, OutgoingMessage
 from roost.features.mcp_oauth import chat as mcp_chat
 from roost.features.mcp_oauth.operations import McpSignIns
@@ -37,23 +35,6 @@ RESET = "reset"
 RUN_ID = re.compile(r"[0-9a-f-]{36}")
 PLAN_MODES = ("plan", "planning", "read-only")
 EFFORTS = ("low", "medium", "high")
-SHARED_BASE = "base=$(git rev-parse -q --verify HEAD)"
-# A clone is compared with where it began, so that the agent's commits show too.
-CLONE_BASE = """base=$(git merge-base HEAD origin/HEAD 2>/dev/null ||
-    git log -g -1 --grep-reflog='^clone: ' --format=%H HEAD 2>/dev/null)"""
-DIFF_SCRIPT = """
-git rev-parse --git-dir >/dev/null || exit
-[ -n "$base" ] || base=$(git hash-object -t tree /dev/null)
-export show="git -c core.quotePath=false diff --no-color --no-ext-diff --no-textconv"
-$show "$base" -- . "$@" || exit
-git ls-files -z --others --exclude-standard -- . "$@" >"$HOME/new" || exit
-xargs -0 -r sh -c 'for name; do
-    case $name in
-    */) printf "diff --git a/%s b/%s\\nnew git repository\\n" "$name" "$name" ;;
-    *) $show --no-index -- /dev/null "$name" || [ $? = 1 ] || exit ;;
-    esac
-done' sh <"$HOME/new"
-"""
 
 
 @dataclass(frozen=True)
@@ -65,15 +46,15 @@ class Commands:
     follower: SessionFollower
     statuses: AgentStatuses
     sessions: SessionOperations
-    workspaces: Workspaces
-    git: WorkspaceGit
+    changes: ChangeCommands
     mcp_sign_ins: McpSignIns
 
     async def run(self, name: str, caller: Caller, session: Session, words: str) -> OutgoingMessage:
         if name in PER_RUNTIME:
             return await self.setting(name, caller, session, words)
         methods = [self.agent, self.permissions, self.plan, self.build, self.status]
-        methods += [self.cancel, self.queue, self.unqueue, self.diff]
+        methods += [self.cancel, self.queue, self.unqueue, self.changes.diff]
+        methods += [self.changes.take, self.changes.merge, self.changes.discard]
         return await {one.__name__: one for one in methods}[name](caller, session, words)
 
     async def agent(self, caller: Caller, session: Session, words: str) -> OutgoingMessage:
@@ -185,12 +166,6 @@ class Commands:
             return OutgoingMessage(text=f"Removed {_count(count, 'message')}.")
         return OutgoingMessage(text="That is not in the queue. /queue shows what is.")
 
-    async def diff(self, caller: Caller, session: Session, words: str) -> OutgoingMessage:
-        changes = await self._patch(caller.principal, session.id)
-        files = f"\n{changes}".count("\ndiff --git ")
-        text = f"{_count(files, 'file')} changed." if changes else "Nothing has changed."
-        return OutgoingMessage(text=text, code=changes, language="diff")
-
     async def mcp(self, caller: Caller, words: str) -> OutgoingMessage:
         """Acts on the caller's sign-ins to MCP servers, which takes no session."""
         return OutgoingMessage(text=await mcp_chat.reply(self.mcp_sign_ins, caller, words))
@@ -233,30 +208,6 @@ class Commands:
             caller, session_id=session.id, asked=asked
         )
         return new
-
-    async def _patch(self, principal: Principal, session_id: str) -> str:
-        """Gives the changes as a patch, with new files, and with secrets redacted."""
-        session = await self.database.read(lambda c: authorize.session(c, principal, session_id))
-        agent = self.catalog.agent(session.agent_id).agent
-        # A member sees no more of the files than the agent could show them.
-        role: Role = "member" if agent.policy.offers("Read") else "admin"
-        authorize.namespace(principal, session.namespace, role)
-        if agent.kind.is_remote:
-            raise RoostError("Its workspace is on another machine. Ask the agent for the diff.")
-        path = self.workspaces.of_session(agent, session)
-        if not path.is_dir():
-            if await self.database.read(lambda c: runs.last_receipt(c, session_id)):
-                raise GitFailed(f"There is no diff. The session's folder, {path}, is gone.")
-            return ""
-        base = CLONE_BASE if path.parent == self.workspaces.clones else SHARED_BASE
-        hidden = (one for one in self._hidden() if path in one.parents)
-        excluded = [f":(exclude,literal){one.relative_to(path)}" for one in hidden]
-        try:
-            output = await self.git.of(session).run_script(path, base + DIFF_SCRIPT, excluded)
-        except GitFailed as error:
-            raise GitFailed(f"There is no diff. {error}") from None
-        redactor = self.catalog.secrets.redactor(session.namespace)
-        return await asyncio.to_thread(redactor.text, output)
 
     def _hidden(self) -> list[Path]:
         return [self.catalog.home, *self.catalog.resolved.hidden]

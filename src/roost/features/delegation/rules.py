@@ -18,6 +18,8 @@ from roost.core.settings.config import ResolvedAgent
 from roost.engine.agents.catalog import Catalog
 from roost.engine.runs.submit import Submission
 from roost.engine.runs.tools import Invocation
+from roost.engine.sessions.workspaces import Workspaces
+from roost.features.delegation.work import TaskWork, work_of
 from roost.store import people, run_tree, runs, sessions
 from roost.store.tables.work import runs as runs_table
 
@@ -72,8 +74,12 @@ def task(
     wait: bool,
     priority: Priority,
     ttl_seconds: float,
+    after: str,
 ) -> Submission:
-    """Makes a task from a run, or with no `invocation` from a person's own client."""
+    """Makes a task from a run, or with no `invocation` from a person's own client.
+
+    `after` names the earlier task that it follows, so that the same words are not a repeat.
+    """
     agent, message = resolved.agent, Message(role="user", content=[Text(text=text)])
     options = RunOptions(approvals=agent.approvals or "wait")
     task = Submission(resolved, person, message, options, None, origin="task")
@@ -86,7 +92,7 @@ def task(
         permission_mode=mode if is_stricter(mode, agent.permission_mode) else agent.permission_mode,
         approvals="deny" if agent.approvals == "deny" else parent.options.get("approvals"),
     )
-    fingerprint = hashlib.sha256(f"{agent.address}/{text}".encode()).hexdigest()
+    fingerprint = hashlib.sha256(f"{agent.address}{after}/{text}".encode()).hexdigest()
     via = parent.via + run_tree.path(parent.performer)
     return replace(
         task,
@@ -159,7 +165,9 @@ def _stays_sandboxed(catalog: Catalog, agent: Agent) -> bool:
     return agent.kind.is_sandboxed(agent) and (not found or _stays_sandboxed(catalog, found.agent))
 
 
-def take_answers(connection: Connection, catalog: Catalog, ended: RunRow) -> Iterator[Submission]:
+def take_answers(
+    connection: Connection, catalog: Catalog, workspaces: Workspaces, ended: RunRow
+) -> Iterator[Submission]:
     """Gives a submission for each answer that is due now that a run has ended, only once.
 
     A sender that is still at work may yet ask for the answer, so it is woken only after its end.
@@ -172,7 +180,7 @@ def take_answers(connection: Connection, catalog: Catalog, ended: RunRow) -> Ite
         if sender.state == "completed" and found and _may_run(connection, sender):
             for task in run_tree.owing_answers(connection, sender):
                 runs.change(connection, task.id, owes_answer=False)
-                yield _answer(connection, found, sender, task)
+                yield _answer(connection, found, sender, task, work_of(workspaces, task.session_id))
 
 
 def _may_run(connection: Connection, sender: RunRow) -> bool:
@@ -182,10 +190,14 @@ def _may_run(connection: Connection, sender: RunRow) -> bool:
 
 
 def _answer(
-    connection: Connection, resolved: ResolvedAgent, sender: RunRow, task: RunRow
+    connection: Connection, resolved: ResolvedAgent, sender: RunRow, task: RunRow, work: TaskWork
 ) -> Submission:
     ended = runs.view(connection, task)
     lines = [f"Your task {task.id} for {task.agent_id} has ended: {ended.state}."]
+    if work.branch:
+        lines.append(
+            f"Its branch is {work.branch}. Changed: {', '.join(work.files or ['nothing'])}"
+        )
     if ended.error:
         lines.append(f"{ended.code}: {clip(ended.error, MAX_ANSWER_CHARACTERS)}")
     if ended.text:

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Literal
 
@@ -15,7 +15,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE, SYSTEM, Principal, inbox_owner
-from roost.core.base import Json, Record
+from roost.core.base import Json, Record, omitted
 from roost.core.errors import NotFound, RoostError, RunFailed
 from roost.core.events import Assistant, Event, Init, ToolOutput, ToolResult, ToolStarted
 from roost.core.messages import Message, Text, ToolUse
@@ -33,10 +33,11 @@ from roost.engine.feature import Feature, RunEnd
 from roost.engine.operation import operation, operations_of
 from roost.engine.runs.context import RunContext
 from roost.engine.runs.runtimes import EngineRuntime
-from roost.engine.runs.submit import Submitter
+from roost.engine.runs.submit import Submission, Submitter
 from roost.engine.runs.tools import AgentTool, Invocation
+from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.signals import Signals
-from roost.features.delegation import rules
+from roost.features.delegation import rules, work
 from roost.identity.key import NodeKey
 from roost.store import messages, runs, sessions
 from roost.store.db.database import Database, retry_on_outage
@@ -65,6 +66,9 @@ class Task(Record):
     code: str | None
     cost_usd: float | None
     note: str | None = None
+    branch: str | None = omitted()
+    files: list[str] | None = omitted()
+    """Those that it has changed in its clone, if it has one."""
 
 
 class Peer(Record):
@@ -83,6 +87,7 @@ class Delegation(Feature):
     signals: Signals
     submitter: Submitter
     statuses: AgentStatuses
+    git: WorkspaceGit
 
     def runtimes(self) -> list[EngineRuntime]:
         return [DirectRoute()]
@@ -101,7 +106,7 @@ class Delegation(Feature):
             yield Text(text=f"(A message from {row.sender}, left earlier: {text})\n")
 
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
-        for answer in rules.take_answers(connection, self.catalog, end.run):
+        for answer in rules.take_answers(connection, self.catalog, self.git.workspaces, end.run):
             end.new_runs.append(self.submitter.store(connection, answer))
 
     @operation("anyone", reads_only=True)
@@ -123,16 +128,23 @@ class Delegation(Feature):
         wait: bool = True,
         priority: Priority = "normal",
         ttl_seconds: Seconds = DEFAULT_TTL_SECONDS,
+        continue_task: str | None = None,
+        from_task: str | None = None,
     ) -> Task:
         """Give another agent a task, and wait for its answer.
 
         It sees nothing of your conversation, so say all that it needs. With wait=false you get the
         task's id at once. A task that has not started after ttl_seconds expires.
+        continue_task, an earlier task's id, sends this to the same conversation and files.
+        from_task gives the agent its own copy of the files as that task left them, as for a review.
         """
         engine, person, invocation = caller.engine, caller.principal, caller.invocation
         resolved = rules.target(self.catalog, person, self._sender(caller), alias)
         task = self._redacted_for(resolved.agent, caller, task)
-        asked = rules.task(person, invocation, resolved, task, wait, priority, ttl_seconds)
+        after = f"/{continue_task}/{from_task}" if continue_task or from_task else ""
+        asked = rules.task(person, invocation, resolved, task, wait, priority, ttl_seconds, after)
+        if after:
+            asked = await self._following(caller, asked, continue_task, from_task)
         run = await engine.accept(caller.marked(asked))
         if wait and invocation is None:
             # It returns at an approval too, which is this person's to decide.
@@ -203,6 +215,23 @@ class Delegation(Feature):
         line = " ".join(self.catalog.secrets.redactor(run.namespace).text(said).split())[:200]
         await self.database.write(lambda c: runs.change(c, run.id, reported=line))
 
+    async def _following(
+        self, caller: Caller, asked: Submission, continue_task: str | None, from_task: str | None
+    ) -> Submission:
+        """Makes a task go on in an earlier one's session, or start from that one's work."""
+        if continue_task and from_task:
+            raise RoostError("Give continue_task or from_task, not both.")
+        read, agent = self.database.read, asked.resolved.agent
+        earlier = await read(lambda c: _own_task(c, caller, continue_task or from_task or ""))
+        if continue_task:
+            if earlier.agent_id != agent.address:
+                raise RoostError(f"That task was for {earlier.agent_id}. Give that as the alias.")
+            return replace(asked, session_id=earlier.session_id)
+        if earlier.state in UNFINISHED:
+            raise RoostError("That task has not ended. Wait for its answer.", "session_busy", 409)
+        session = await read(lambda c: sessions.find(c, earlier.session_id))
+        return replace(asked, on_store=await work.starting_from(self.git, session, agent))
+
     def _sender(self, caller: Caller) -> Agent | None:
         """Gives the calling agent as it is now, so that an edit to `delegates` holds at once."""
         invocation = caller.invocation
@@ -234,6 +263,7 @@ class Delegation(Feature):
             note = (waits if run.approvals else "") + "Ask for it later with get_task."
         elif caller.invocation:
             await self.database.write(lambda c: runs.change(c, run_id, owes_answer=False))
+        branch, files = work.work_of(self.git.workspaces, run.session_id)
         return Task(
             task_id=run.run_id,
             alias=run.agent_id,
@@ -243,6 +273,8 @@ class Delegation(Feature):
             code=run.code,
             cost_usd=run.cost_usd,
             note=note,
+            branch=branch,
+            files=files,
         )
 
 

@@ -24,6 +24,7 @@ from roost.core.permissions.policy import Policy
 from roost.core.runtime import Call, Context, Git, Outcome, Runtime, Turn, Verdict
 from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedAgent, ResolvedConfig
+from roost.core.settings.sandbox import Confinement
 from roost.host.remote_protocol import MAX_HOST_MESSAGE, Assign
 from roost.host.worker.attempt import Job, redactor_of
 from roost.host.worker.host import ELSEWHERE
@@ -67,6 +68,8 @@ class Folders(Protocol):
     async def prepare(
         self, node: ResolvedConfig, agent: Agent, owner: str, session_id: str, run_id: str
     ) -> Path: ...
+
+    def widened(self, confinement: Confinement | None, workspace: Path) -> Confinement | None: ...
 
 
 @dataclass
@@ -114,6 +117,7 @@ class Assignments:
         check_required(node, found)
         workspace = await self.folders.prepare(node, agent, owner, assign.session_id, assign.run_id)
         home = self.folders.agent_home(agent, owner)
+        confinement = confinement_of(node, self.home, found, workspace, home, owner)
         name, email = assign.committer or ("", "")
         return Turn(
             run_id=assign.run_id,
@@ -138,7 +142,7 @@ class Assignments:
             home=home,
             hidden=[self.home, *node.hidden],
             code=node.code,
-            confinement=confinement_of(node, self.home, found, workspace, home, owner),
+            confinement=self.folders.widened(confinement, workspace),
         )
 
     def _agent(self, node: ResolvedConfig, assign: Assign) -> ResolvedAgent:

@@ -34,7 +34,7 @@ MAX_IDLE = 8
 def settings_of(turn: Turn, skills: list[Skill]) -> object:
     """Gives all that a process is started with. When it changes, the process is restarted."""
     listed = [(skill.folder, skill.description, skill.for_model) for skill in skills]
-    places = turn.workspace, turn.home, turn.confinement
+    places = turn.workspace, files.number_of(turn.workspace), turn.home, turn.confinement
     given = listed, turn.operations, turn.git, turn.memory
     return turn.agent, turn.endpoint, turn.policy, turn.mode, turn.launch, places, given
 

@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import tarfile
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from roost.core.errors import RoostError
@@ -58,7 +58,7 @@ def back_up(home: Path, target: Path, url: str | None) -> list[str]:
         draft.touch(mode=0o600)
         with draft.open("wb") as file:
             with tarfile.open("", "w:gz", file, compresslevel=1) as archive:
-                packer = _Packer(archive)
+                packer = _Packer(archive, _made_again(home))
                 packer.add(str(snapshot), DATABASE)
                 for name in sorted(os.listdir(home)):
                     if not (stays(name) or name in (DATABASE, ELSEWHERE, *TRANSIENT)):
@@ -71,6 +71,19 @@ def back_up(home: Path, target: Path, url: str | None) -> list[str]:
         note_backup(home, target)
         draft.replace(target)
     return [f"{name}: {fault}" for name, fault in packer.faults.items()]
+
+
+def _made_again(home: Path) -> set[str]:
+    """Names what git ignored in each clone as its last run ended. `setup` then runs again."""
+    names = set()
+    for listing in home.glob("clones/kept/*/ignored"):
+        clone = listing.parent.name
+        with suppress(FileNotFoundError):
+            paths = os.fsdecode(listing.read_bytes()).split("\0")[:-1]
+            names |= {f"clones/{clone}/{path.rstrip('/')}" for path in paths}
+            if paths:
+                names.add(f"clones/kept/{clone}/ready")
+    return names
 
 
 def _snapshot(database: Path, copy: Path) -> None:
@@ -86,11 +99,14 @@ def _snapshot(database: Path, copy: Path) -> None:
 class _Packer:
     """Opens each entry relative to its open folder, so a link swapped in leads nowhere."""
 
-    def __init__(self, archive: tarfile.TarFile) -> None:
+    def __init__(self, archive: tarfile.TarFile, left_out: set[str]) -> None:
         self.faults: dict[str, str] = {}
         self._archive = archive
+        self._left_out = left_out
 
     def add(self, entry: str, name: str, folder: int | None = None) -> None:
+        if name in self._left_out:
+            return
         info = tarfile.TarInfo(name)
         try:
             descriptor = _open_entry(info, entry, folder)

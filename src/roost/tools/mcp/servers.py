@@ -13,6 +13,7 @@ from roost.core.permissions.policy import Policy
 from roost.core.permissions.rules import matches
 from roost.core.runtime import Turn
 from roost.providers.calls import ToolSchema
+from roost.sandbox.files import number_of
 from roost.sandbox.launcher import Launcher
 from roost.tools.arguments import check_text
 from roost.tools.base import Action, Output, Tool, ToolError, ToolSet
@@ -77,7 +78,14 @@ class McpServers:
         confinement = turn.confinement
         sandbox = confinement and confinement.model_dump_json()
         settings = (name, server.model_dump_json(), sandbox, *agent.env.items())
-        key = (agent.namespace, agent.id, turn.workspace, turn.home, *settings)
+        key = (
+            agent.namespace,
+            agent.id,
+            turn.workspace,
+            number_of(turn.workspace),
+            turn.home,
+            *settings,
+        )
         if (known := self._current.get(key)) and known.alive:
             return known
         transport = McpTransport(
