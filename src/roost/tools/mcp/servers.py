@@ -17,6 +17,7 @@ from roost.sandbox.files import number_of
 from roost.sandbox.launcher import Launcher
 from roost.tools.arguments import check_text
 from roost.tools.base import Action, Output, Tool, ToolError, ToolSet
+from roost.tools.mcp.pool import ConnectionPool
 from roost.tools.shell.sandboxes import Sandboxes
 
 if TYPE_CHECKING:
@@ -31,8 +32,7 @@ class McpServers:
     def __init__(self, launcher: Launcher, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
         self._launcher = launcher
-        self._current: dict[tuple[object, ...], McpConnection] = {}
-        self._open: set[McpConnection] = set()
+        self._pool = ConnectionPool()
         self._loaded = False
 
     async def add_to(self, offer: ToolSet, turn: Turn) -> None:
@@ -59,10 +59,7 @@ class McpServers:
             offer.tools[name] = self._tool(name, server, tool)
 
     async def close(self) -> None:
-        for connection in self._open:
-            connection.close()
-        if self._open:
-            await asyncio.wait([connection.task for connection in self._open])
+        await self._pool.close()
 
     def _connection(self, name: str, turn: Turn) -> "McpConnection":
         connection = self._find_or_open(name, turn)
@@ -86,21 +83,8 @@ class McpServers:
             turn.home,
             *settings,
         )
-        if (known := self._current.get(key)) and known.alive:
-            return known
-        transport = McpTransport(
-            server, self._launcher, turn.workspace, turn.home, agent.env, confinement, name
-        )
-        connection = self._current[key] = McpConnection(transport)
-        self._open.add(connection)
-
-        def forget(_: object) -> None:
-            self._open.discard(connection)
-            if self._current.get(key) is connection:
-                del self._current[key]
-
-        connection.task.add_done_callback(forget)
-        return connection
+        given = server, self._launcher, turn.workspace, turn.home, agent.env, confinement, name
+        return self._pool.find_or_open(key, lambda: McpConnection(McpTransport(*given)))
 
     async def _list(self, server: str, turn: Turn) -> "list[types.Tool] | ToolError":
         try:
