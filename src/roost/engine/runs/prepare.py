@@ -171,7 +171,9 @@ class Preparer:
                 tools |= {tool.offer.name: tool for tool in added}
                 operations = [*turn.operations, *(tool.offer for tool in added)]
                 turn = turn.model_copy(update={"operations": operations})
-                recorder.add_to_opening(found.servers, found.warnings)
+                recorder.add_servers(found.servers)
+                for warning in found.warnings:
+                    recorder.warn(warning)
         if hidden := turn.agent.oauth_servers:  # No runtime connects to these itself.
             own = {name: one for name, one in turn.agent.mcp_servers.items() if name not in hidden}
             agent = turn.agent.model_copy(update={"mcp_servers": own})

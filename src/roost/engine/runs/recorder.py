@@ -57,7 +57,6 @@ class Recorder:
         self._working_since: float | None = None
         self._facts: dict[str, object] = {"run_id": run.id, "session_id": run.session_id}
         self._servers: list[Json] = []
-        self._warnings: list[str] = []
         self._stores_withheld = False
         self._early: list[Event] = []
         self._key = key
@@ -76,12 +75,11 @@ class Recorder:
         """Begins an attempt. `facts` are what the engine adds to the `init` event."""
         self.run, self.message, self._stores_withheld = run, message, False
         self._facts |= facts
-        self._servers, self._warnings = [], []
+        self._servers = []
 
-    def add_to_opening(self, servers: list[Json], warnings: list[str]) -> None:
-        """Adds MCP servers to the `init` event, and warnings to follow the message."""
+    def add_servers(self, servers: list[Json]) -> None:
+        """Adds MCP servers to those that the runtime lists in its `init` event."""
         self._servers += servers
-        self._warnings += warnings
 
     def store_withheld(self) -> None:
         """Begins to store the text that redaction holds back, which a host sends only once."""
@@ -105,8 +103,6 @@ class Recorder:
             self.record(Notice(message=message))
         else:
             self._early.append(Notice(message=message))
-        for warning in self._warnings:
-            self.record(Notice(message=warning))
 
     def record(self, event: Event, is_redacted: bool = False) -> None:
         """Redacts and logs an event. The local host redacts deltas, so a crash loses none."""
