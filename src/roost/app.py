@@ -100,6 +100,7 @@ FEATURES = [
     "roost.features.memory.operations:MemoryOperations",
     "roost.features.github.tools:GitHubTools",
     "roost.features.delegation.traffic:Traffic",
+    "roost.features.workflows.feature:Workflows",
     "roost.features.remote_hosts.connection:HostLinks",
     "roost.features.remote_hosts.operations:HostOperations",
     "roost.features.telemetry.metrics:Metrics",

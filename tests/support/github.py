@@ -41,6 +41,19 @@ def new_key():
 app_key = cache(new_key)
 
 
+def tip_of(folder, name, branch):
+    show = ["git", "rev-parse", "-q", "--verify", f"refs/heads/{branch}"]
+    found = subprocess.run(show, cwd=folder / f"acme/{name}.git", capture_output=True, text=True)
+    return found.stdout.strip()
+
+
+def pulls_of(folder, name):
+    """The pull requests that were opened for a branch. Each follows its branch."""
+    found = [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.pull"))]
+    heads = ({"ref": one["head"], "sha": tip_of(folder, name, one["head"])} for one in found)
+    return [one | {"head": head} for one, head in zip(found, heads, strict=True)]
+
+
 class GitHub:
     def __init__(self, folder, enter=()):
         self.folder = Path(folder)
@@ -61,6 +74,9 @@ class GitHub:
 
     def minted(self):
         return [entry["minted"] for entry in self.heard() if "minted" in entry]
+
+    def pulls(self, repository="shop"):
+        return pulls_of(self.folder, repository)
 
     def revoke(self):
         (self.folder / "revoked").write_text(" ".join(one["token"] for one in self.minted()))
@@ -167,6 +183,13 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(401, {"message": "Bad credentials"})
         elif self.command != "GET" and permissions.get("pull_requests") != "write":
             self.reply(403, {"message": "Resource not accessible by integration"})
+        elif rest == "/pulls" and self.command == "POST" and b'"head"' in self.body:
+            self.open_pull(name, json.loads(self.body))
+        elif rest == "/pulls" and (head := parse_qs(self.path.partition("?")[2]).get("head")):
+            listed = pulls_of(Path(), name)
+            self.reply(200, [one for one in listed if [f"acme:{one['head']['ref']}"] == head])
+        elif self.command == "PATCH" and (path := Path(f"{name}-{Path(rest).name}.pull")).exists():
+            self.reply(200, self.keep_pull(path, json.loads(path.read_text())))
         elif rest == "/pulls" and self.command == "POST":
             self.reply(201, {"number": 7, "html_url": "https://x.test/7"} | json.loads(self.body))
         elif rest in ("/pulls", "/actions/runs"):
@@ -180,6 +203,26 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, {"name": name, "temp_clone_token": "SIGNED", "files": files})
         else:
             self.reply(404, {"message": "Not Found"})
+
+    def open_pull(self, name, asked):
+        earlier = pulls_of(Path(), name)
+        if not all(tip_of(Path(), name, asked.get(side)) for side in ("head", "base")):
+            return self.reply(422, {"message": "Validation Failed"})
+        if any(one["head"]["ref"] == asked["head"] for one in earlier):
+            return self.reply(422, {"message": "A pull request already exists."})
+        number = len(earlier) + 1
+        own = {"number": number, "state": "open", "html_url": f"https://x.test/{number}"}
+        pull = self.keep_pull(Path(f"{name}-{number}.pull"), own)
+        if Path("hold").exists():
+            self.rfile.read()  # Until the caller hangs up.
+        else:
+            self.reply(201, pull)
+
+    def keep_pull(self, path, pull):
+        pull |= json.loads(self.body)
+        path.with_suffix(".draft").write_text(json.dumps(pull))
+        path.with_suffix(".draft").replace(path)
+        return pull
 
     def listing(self, is_wrapped):
         """Gives one page of 45 long items. Its link names the repository by number, as GitHub's."""

@@ -37,7 +37,7 @@ TUNING = ("thinking", "web_search", "max_output_tokens", "context_window")
 def resolve(config: Config, folder: Path, source: Source | None = None) -> ResolvedConfig:
     """Resolves every agent. Relative paths start from `folder`. Raises `ConfigError`."""
     folder, source = folder.absolute(), source or Source()
-    if faults := list(checks.faults(checks.as_written(config))) or list(_misfits(config)):
+    if faults := list(checks.faults(checks.as_written(config))) or list(_misfits(config, folder)):
         raise source.error(faults)
     written = filter(None, (agent.system_prompt_file for agent in config.agents))
     prompts = [files.relative_to(folder, name) for name in written]
@@ -333,10 +333,19 @@ def _server(name: str, server: McpServer, folder: Path) -> McpServer:
     return server
 
 
-def _misfits(config: Config) -> Iterator[ConfigProblem]:
+def _misfits(config: Config, folder: Path) -> Iterator[ConfigProblem]:
     for index, agent in enumerate(config.agents):
         for place, text in runtime_support.unsupported(agent, config):
             yield ConfigProblem(("agents", index, *place), text)
+        if agent.kind.needs_repository and agent.cwd and not _is_repository(folder, agent.cwd):
+            why = f"{agent.cwd} is not the top folder of a git repository. Correct it."
+            yield ConfigProblem(("agents", index, "cwd"), why)
+
+
+def _is_repository(folder: Path, cwd: str) -> bool:
+    path = files.relative_to(folder, cwd)
+    is_bare = os.path.isfile(path / "HEAD") and os.path.isdir(path / "objects")
+    return is_bare or os.path.exists(path / ".git")
 
 
 def _unmetered(config: Config, agents: dict[str, ResolvedAgent]) -> Iterator[ConfigProblem]:

@@ -22,6 +22,8 @@ def unsupported(agent: Agent, config: Config) -> Iterator[ConfigProblem]:
         if any(other.address == address and other.kind.is_external for other in config.agents):
             why = "an inbox agent or an A2A agent cannot keep to this one's limits. Name another."
             yield ConfigProblem(("fallback",), why)
+        elif any(other.address == address and other.steps for other in config.agents):
+            yield ConfigProblem(("fallback",), "a workflow cannot take over a run. Name another.")
     if not kind.is_external:
         for other in all_kinds().values():
             for name, why in other.own_settings.items():
@@ -34,7 +36,7 @@ def unsupported(agent: Agent, config: Config) -> Iterator[ConfigProblem]:
         if _is_set(agent, name) and (name != "sandbox" or agent.sandbox != "off"):
             yield ConfigProblem((_key(name),), kind.why_not_taken(agent.runtime_name))
     for key, why in kind.faults(agent, config):
-        yield ConfigProblem((key,), why)
+        yield ConfigProblem((key,) if isinstance(key, str) else key, why)
 
 
 def provider_misfit(runtime: object, name: str, config: Config) -> str | None:

@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic.alias_generators import to_snake
 
 from roost.core.access import OWNER, SYSTEM, Slug
 from roost.core.base import Settings
@@ -23,6 +24,7 @@ from roost.core.settings.kinds import RuntimeKind, kind_of, unaliased
 from roost.core.settings.provider import LOGIN
 from roost.core.settings.sandbox import DOMAIN, Limits, Network
 from roost.features.github.settings import Repository
+from roost.features.workflows.settings import ProtectedPath, WorkflowStep
 
 DEFAULT_NAMESPACE = "default"
 MAX_ID_BYTES = 128
@@ -140,6 +142,10 @@ class Agent(Settings):
     """The installed agent, for `runtime: package`."""
     a2a: A2AServer | None = Field(None, alias=A2A)
     """The remote agent, for `runtime: a2a`."""
+    steps: list[WorkflowStep] = []
+    """The steps, for `runtime: workflow`."""
+    protect: list[ProtectedPath] = []
+    """Patterns, as in .gitignore, of the files that a workflow's work may not change."""
     provider: str | None = None
     """A name under `providers`, a preset, `local`, or `login`: a coding agent's own sign-in."""
     model: str | None = None
@@ -235,6 +241,16 @@ class Agent(Settings):
         if written.get("provider") not in (None, LOGIN):
             raise ValueError(f"{name} means `provider: login`. Use `runtime: {unaliased(name)}`")
         return {**written, "provider": LOGIN}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_defaults_of_kind(cls, written: Any) -> Any:
+        name = written.get("runtime") if isinstance(written, dict) else None
+        if not isinstance(name, str):
+            return written
+        implied = kind_of(name).implied(written)
+        # In Python a setting may be spelt in snake_case.
+        return {key: implied[key] for key in implied if to_snake(key) not in written} | written
 
     @field_validator("id")
     @classmethod

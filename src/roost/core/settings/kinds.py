@@ -27,6 +27,7 @@ MODULES = (
     "roost.features.a2a_agents.kind",
     "roost.features.inbox.kind",
     "roost.features.remote_hosts.kind",
+    "roost.features.workflows.kind",
 )
 # These stand for the kinds that a configuration cannot name.
 PYTHON_OBJECT, ADDED_PROGRAM, REMOTE = "<object>", "<added>", "<remote>"
@@ -48,6 +49,8 @@ class RuntimeKind:
     """The fields of `Agent` that only it takes, each with the error for any other runtime."""
     needs_provider = False
     """A provider is chosen for an agent that names none."""
+    needs_repository = False
+    """A `cwd` that is no git repository is an error at load."""
     is_open_to_api = False
     """An agent that is set up through the API may have it."""
     why_no_switch: str | None = None
@@ -85,8 +88,14 @@ class RuntimeKind:
         """Gives the error for a setting that is in `not_taken`."""
         return f"runtime {runtime} does not take this setting. Remove it."
 
-    def faults(self, agent: "Agent", config: "Config") -> Iterator[tuple[str, str]]:
-        """Yields the key and the error of each other setting that is wrong on any machine."""
+    def implied(self, written: Json) -> Json:
+        """Gives the defaults that differ for an agent that is written so, by their keys in YAML."""
+        return {}
+
+    def faults(
+        self, agent: "Agent", config: "Config"
+    ) -> Iterator[tuple[str | tuple[str | int, ...], str]]:
+        """Yields the key, or keys, and the error of each other setting that is always wrong."""
         yield from ()
 
     def resolve(self, agent: "Agent", secrets: "SecretValues") -> "Agent":

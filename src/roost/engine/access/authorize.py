@@ -102,7 +102,11 @@ def approval(
     if principal.kind != "user":
         raise Forbidden("A person decides an approval, never an agent.")
     found = catalog.get(asker.performer)
-    if found is None or principal.name not in found.agent.approvers:
+    named = found.agent.approvers if found else []
+    is_only_theirs = found and found.agent.steps and named
+    if is_only_theirs and not (principal.is_owner or principal.name in named):
+        raise Forbidden(f"Only the owner, or one of {', '.join(named)}, may approve this change.")
+    if principal.name not in named:
         own_run(connection, principal, row.run_id, "approval")
     if row.kind == "tool" and not principal.is_owner:
         if found is None:

@@ -133,8 +133,8 @@ class TaskView:
                 self._artifacts[key] = {"artifactId": key, "name": event.kind, "parts": parts}
                 return self._chunk(self._artifacts[key], append=False, last=True)
             case Step() if not self.pending:
-                said = self._message("AGENT", name, [{"text": event.text}])
-                return self._change("working", at, said)
+                line = self._message("AGENT", name, [{"text": event.text}])
+                return self._change("working", at, line)
             case ApprovalRequested():
                 self.pending[event.approval_id] = event
                 self.asked.add(event.approval_id)

@@ -1,0 +1,1 @@
+"""Runs workflows: agents whose runtime is a list of steps, which Roost itself checks."""

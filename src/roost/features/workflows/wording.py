@@ -1,0 +1,96 @@
+"""Words what a workflow says to its agents, to people, and in a commit."""
+
+import textwrap
+from collections.abc import Sequence
+
+from roost.core.events import PassedCheck
+from roost.core.messages import clip
+from roost.engine.clones.state import Work
+from roost.features.workflows.settings import WorkflowStep
+from roost.features.workflows.state import State
+
+MAX_LISTED = 20
+MAX_QUOTED_CHARACTERS = 4000
+MAX_SUBJECT_CHARACTERS = 72
+NO_VERDICT = "You have not called give_verdict, and words do not count. Call it now."
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - MAX_LISTED} more" if paths[MAX_LISTED:] else ""
+    return ", ".join(paths[:MAX_LISTED]) + more
+
+
+def rules_for(step: WorkflowStep, state: State) -> str:
+    """Tells the agent of a step what Roost does with its work."""
+    said = [f"This is the step {step.id} of a workflow. Leave your work in this folder's files."]
+    said.append("You need not commit it, and must not push it.")
+    if step.until:
+        said.append(f"When your turn ends, Roost runs `{step.until}`, which has to pass.")
+    if any(one.command for one in state.plan.steps):
+        said.append("Checks run on a fresh checkout, without the files that git ignores.")
+        said.append("Do not change the scripts that run them.")
+    if state.plan.protect:
+        said.append(f"Work that changes these is refused: {', '.join(state.plan.protect)}.")
+    return " ".join(said)
+
+
+def review_request(state: State, work: Work, diff: str, is_cut: bool) -> str:
+    parts = [
+        "Review a change that another agent made. This folder holds a copy of the changed "
+        "repository, which you may read and run. Nothing that you write here is kept. Answer by "
+        "calling the tool give_verdict. If you do not approve, its reason goes to the author, so "
+        "say what must change.",
+        f"The author's task was:\n\n{state.task}",
+        "\n".join([size_of(work), *map(describe, state.checks())]),
+        f"The diff:\n\n{diff}",
+    ]
+    if is_cut:
+        parts.append(f"The diff is cut short. `git diff {work.base}` shows all of it.")
+    return "\n\n".join(parts)
+
+
+def size_of(work: Work) -> str:
+    if not (files := work.files):
+        return "No file changed."
+    added, removed = sum(one.added for one in files), sum(one.removed for one in files)
+    count = f"{len(files)} file{'s' if files[1:] else ''} changed"
+    return f"{count} (+{added} -{removed}): {listed([one.path for one in files])}"
+
+
+def describe(check: PassedCheck) -> str:
+    if check.command:
+        return f"Passed: `{check.command}`"
+    who = (check.by or "").removeprefix("agent:")
+    said = f"{'Reviewed' if check.kind == 'review' else 'Approved'} by {who}"
+    return f"{said}: {textwrap.shorten(check.reason, 400)}" if check.reason else said
+
+
+def summary(state: State, work: Work, cost_usd: float | None) -> list[str]:
+    """Gives the lines that say what changed, what it passed and what it cost."""
+    cost = "unknown" if cost_usd is None else f"${cost_usd:.{2 if cost_usd >= 0.1 else 4}f}"
+    left_out = [f"Left out: {sentence}" for sentence in work.left_out]
+    return [size_of(work), *left_out, *map(describe, state.checks()), f"Cost: {cost}"]
+
+
+def as_list(lines: list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def last_words(state: State) -> str:
+    quoted = textwrap.indent(clip(state.answer.strip(), MAX_QUOTED_CHARACTERS), "> ", bool)
+    return f"The agent said:\n\n{quoted}" if quoted else ""
+
+
+def subject(task: str) -> str:
+    first = " ".join(task.strip().partition("\n")[0].split())
+    return (
+        first if not first[MAX_SUBJECT_CHARACTERS:] else f"{first[: MAX_SUBJECT_CHARACTERS - 1]}…"
+    )
+
+
+def task_beyond_subject(task: str) -> str:
+    return "" if task.strip() == subject(task) else clip(task.strip(), MAX_QUOTED_CHARACTERS)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
