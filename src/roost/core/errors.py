@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from typing import Self
 
 
 class RoostError(Exception):
@@ -13,6 +14,13 @@ class RoostError(Exception):
         self.status = status
         self.files: list[str] = []
         """The files that are its cause, which the API lists beside the message."""
+        self.fields: dict[str, str] = {}
+        """A sentence for each field of the request that is its cause, by the field's path."""
+
+    def at(self, field: str) -> Self:
+        """Names the field that is its cause, so that a form shows the message beside it."""
+        self.fields[field] = str(self)
+        return self
 
 
 class ConfigError(RoostError):

@@ -168,8 +168,11 @@ def test_a_bad_request_gets_its_cause_and_makes_no_run(serve):
     server = serve(AGENT)
     for body, status, cause in BAD_BODIES:
         reply = server.post("/v1/agents/a/runs", body)
-        assert (reply.status, set(reply.body)) == (status, {"error", "code"}), reply.body
+        assert (reply.status, {*reply.body} - {"fields"}) == (status, {"error", "code"}), reply.body
         assert cause in reply.body["error"]
+    wrong = server.post("/v1/users", {"name": "Al ice", "budget": {"dayUsd": "5"}}).body
+    assert wrong["fields"]["budget.dayUsd"] == "This must be a number."
+    assert "name must have up to 63 lower-case letters" in wrong["error"]
     assert server.post("/v1/agents/nobody/runs", {}).status == 400
     assert (
         server.post("/v1/agents/nobody/runs", {"message": "hi"}).body["error"] == "Agent not found"

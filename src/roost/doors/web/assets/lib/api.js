@@ -12,10 +12,10 @@ for (const type of ["storage", "pageshow"]) {
 }
 
 export class ApiError extends Error {
-  /** `files` are those that a refused merge names. */
-  constructor(message, code, status, files) {
+  /** `files` are those that a refused merge names, and `fields` has a sentence for each wrong field. */
+  constructor(message, code, status, { files, fields } = {}) {
     super(message);
-    Object.assign(this, { code, status, files });
+    Object.assign(this, { code, status, files, fields });
   }
 
   /** Whether the server could not be reached, so that trying again may help. */
@@ -47,7 +47,7 @@ export async function request(method, url, { query, body, headers, signal } = {}
   if (isOutage) throw new ApiError("Roost cannot be reached. Is it running?", "unreachable", 0);
   if (response.ok) return response;
   if (response.status === 401 && url !== "sign-in") connection.dispatchEvent(new Event("signedout"));
-  throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status, refusal?.files);
+  throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status, refusal ?? {});
 }
 
 const json = async (...args) => (await request(...args)).json();
