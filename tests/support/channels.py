@@ -211,6 +211,8 @@ def chat_server(service, model, folder):
         channels={service.name: service.settings},
         repos={"shop": "shop"},
     )
+    steps = [{"id": "build", "agent": "boxed"}, {"id": "sign-off", "approve": "Merge this?"}]
+    config["agents"].append({"id": "fix", "runtime": "workflow", "cwd": "shop", "steps": steps})
     server = Server(folder, folder / "roost")
     server.env = {name: server.env[name] for name in ("ROOST_HOME", "ROOST_OWNER_TOKEN")} | env
     server.configure(config)

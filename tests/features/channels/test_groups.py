@@ -164,6 +164,18 @@ def test_a_members_schedule_and_files_come_to_the_thread(server, service, member
     )
 
 
+def test_a_workflow_brings_its_steps_question_and_its_change_to_approve(member):
+    ann = member()
+    meet("fix", ann)
+    ann.say(call("AskUserQuestion", question="How much?") + call("Bash", command="echo 12 > price"))
+    ann.sees("How much?")
+    assert "-10\n+12" in ann.ask("twelve", "The change:")["text"]
+    asked = ann.sees("to approve a change")
+    assert "Merge this?" in asked["text"] and asked["thread"] == ann.thread
+    ann.press(asked, "Allow")
+    ann.sees(f"Allowed by {ann.name}")
+
+
 def test_a_models_text_pings_nobody(server, member):
     pings = '@everyone <!channel> <!here> <@U0123> <at id=all></at> <at user_id="all"></at>'
     ann = member()

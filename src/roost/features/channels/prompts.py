@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from roost.core.base import Json
 from roost.core.errors import RoostError
-from roost.core.run import Decision
+from roost.core.run import APPROVE_CHANGE, Decision
 from roost.engine.engine import Caller
 from roost.features.channels import prompt_queries
 from roost.features.channels.channel import units
@@ -23,7 +23,6 @@ PREFIX = "!"
 HEADING_UNITS = 1000
 MAX_OPTIONS = 50
 FEW_OPTIONS = 10
-WORKFLOW_STEP = "ApproveChange"
 DECISIONS: dict[str, Decision] = {"once": "allow_once", "always": "allow_always", "deny": "deny"}
 OUTCOMES = {
     "allow_once": "✅ Allowed",
@@ -90,7 +89,7 @@ def _show(parts: Parts, prompt: Prompt, connection: Connection) -> None:
         return
     prompt_queries.add(connection, place, approval.id)
     send = partial(enqueue, connection, parts.key, place)
-    if approval.tool_name == WORKFLOW_STEP and (diff := approval.input.get("diff")):
+    if approval.tool_name == APPROVE_CHANGE and (diff := approval.input.get("diff")):
         is_cut = approval.input.get("diffIsCut")
         text = "The start of the change. /diff has all of it." if is_cut else "The change:"
         send(OutgoingMessage(text=text, code=str(diff), language="diff"))
@@ -119,7 +118,7 @@ def _asking(parts: Parts, prompt: Prompt, ticked: int) -> OutgoingMessage:
     if approval.kind == "question":
         heading = f"{asks}. Your next message is the answer."
         picks = [*_answers(parts, prompt, ticked), ("Skip", "deny")]
-    elif approval.tool_name == WORKFLOW_STEP:
+    elif approval.tool_name == APPROVE_CHANGE:
         heading = f"{asks} to approve a change"
     else:
         heading = f"{asks} to use {approval.tool_name[:100]}"
@@ -148,7 +147,7 @@ def _message(parts: Parts, prompt: Prompt, heading: str) -> OutgoingMessage:
     if units(details := _details(prompt)) > _room(parts):
         heading += "\nThis is only the start. All of it is in request.txt, above."
         details = f"{details[: _room(parts) // 2]}…"
-    if approval.kind == "question" or approval.tool_name == WORKFLOW_STEP:
+    if approval.kind == "question" or approval.tool_name == APPROVE_CHANGE:
         return OutgoingMessage(text=f"{heading}\n\n{details}")
     language = "diff" if {"new_string", "content", "changes"} & set(approval.input) else ""
     return OutgoingMessage(text=heading, code=details, language=language)
@@ -172,7 +171,7 @@ def _details(prompt: Prompt) -> str:
         listed = [f"• {one}" for one in options] if is_listed else []
         return "\n".join([str(prompt.approval.input.get("question", "")), *listed])
     given: Json = dict(prompt.approval.input)
-    if prompt.approval.tool_name == WORKFLOW_STEP:
+    if prompt.approval.tool_name == APPROVE_CHANGE:
         return f"{given.get('question', '')}\n{given.get('summary', '')}"
     changes = []
     if isinstance(given.get("old_string"), str) and isinstance(given.get("new_string"), str):

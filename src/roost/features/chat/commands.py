@@ -118,7 +118,7 @@ class Commands:
             launch = "on another machine"
         elif found.agent.kind.is_program:
             launch = found.problem or session.runtime
-            if not found.problem and caller.principal.is_owner:
+            if not found.problem and caller.principal.is_owner and not caller.principal.group:
                 program = locate.locate(self.catalog.home, found.agent.runtime, found.launch)
                 launch = shlex.join([program.command, *program.args])
         usd, tokens, unpriced = await self.database.read(lambda c: run_tree.of_session(c, row.id))
