@@ -88,6 +88,15 @@ def test_secrets_thoughts_and_tool_results_stay_out_of_the_index(server):
     assert b"plugh" not in server.stored()
 
 
+def test_a_huge_message_or_a_deep_tool_call_leaves_the_answer_findable(server):
+    ada, deep = person(server), json.loads("[" * 220 + "]" * 220)
+    huge = " ".join(f"n{number:x}é" for number in range(110_000)) + " [[stream 3]]"
+    for message in (huge, call("nonesuch", deep=deep) + "[[stream 3]]"):
+        run = ada.run("a", message)
+        assert run["state"] == "completed"
+        assert find(ada, "w2")[0]["match"]["runId"] == run["runId"]
+
+
 def test_a_run_is_found_while_it_works_and_by_its_last_words_once_it_is_stopped(server):
     ada = person(server)
     run = ada.submit("a", "An endless tale [[stream 9000 5]]")

@@ -3,9 +3,9 @@
 What a note says cannot show that someone planted it, so only its origin decides.
 """
 
+import json
 import re
 
-from pydantic_core import from_json
 from sqlalchemy import Connection, insert, select
 
 from roost.core.access import is_shared
@@ -82,7 +82,7 @@ def _unseen(catalog: Catalog, run: RunRow) -> str | None:
 
 
 def _in_result(stored: str) -> str | None:
-    started = from_json(stored)
+    started = json.loads(stored)
     name = started["tool_name"]
     if name not in OWN_TOOLS:
         return f"what {name[:100]} returned"

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from roost.features.search.words import FOLDING, UNSPACED, Term
+from roost.features.search.words import FOLDING, MAX_READ_CHARACTERS, UNSPACED, Term
 
 CHARACTERS = 160
 CHARACTERS_BEFORE = 30
@@ -63,7 +63,7 @@ def _expression(term: Term) -> str:
 
 
 def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text[:MAX_READ_CHARACTERS])
 
 
 def _unfolded(text: str, spans: list[Span]) -> list[Span]:

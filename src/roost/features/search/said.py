@@ -1,10 +1,10 @@
 """Reads what people and agents said from the logs of runs, which are redacted."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, select
 
 from roost.core.run import Position
@@ -38,7 +38,7 @@ def said_in(connection: Connection, numbers: Collection[int]) -> dict[int, list[
     found: dict[int, list[Said]] = defaultdict(list)
     drafts: dict[int, list[tuple[int, str]]] = defaultdict(list)
     for run, event, kind, stored in rows.all():
-        data = from_json(stored)
+        data = json.loads(stored)  # Unlike pydantic, it reads any depth that a log can hold.
         if kind == DELTA:
             if data["partial"]["type"] == "text":
                 drafts[run].append((event, data["partial"]["text"]))

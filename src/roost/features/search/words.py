@@ -8,6 +8,8 @@ from typing import NamedTuple
 MAX_WORD_CHARACTERS = 64
 MAX_INDEXED_BYTES = 500_000
 """It is the room for one run's different words. PostgreSQL takes at most 1 MB."""
+MAX_READ_CHARACTERS = 1_000_000
+"""This much of a run is split, since other runs wait meanwhile for the same writer."""
 MIN_START_CHARACTERS = 3
 # Thai and Lao, Burmese, Khmer, then Japanese, Chinese and Korean: spaces do not end their words.
 UNSPACED = (
@@ -58,8 +60,10 @@ def words_of(texts: Iterable[str]) -> str:
     In a script without spaces, each character and each pair of neighbours counts as a word.
     """
     found: dict[str, None] = {}
+    room = MAX_READ_CHARACTERS
     for text in texts:
-        found |= dict.fromkeys(_words(_fold(text)))
+        found |= dict.fromkeys(_words(_fold(text[:room])))
+        room = max(0, room - len(text))
     joined = " ".join(found).encode()
     if len(joined) > MAX_INDEXED_BYTES:
         joined = joined[:MAX_INDEXED_BYTES].rpartition(b" ")[0]
