@@ -199,9 +199,13 @@ def test_older_runs_are_indexed_after_a_start_and_found_beyond_the_newest(server
     server.request("DELETE", f"/v1/users/{gone.name}")
     server.stop()
     server.sql("DELETE FROM run_words")
-    # PostgreSQL asks its index only for what lies further back than this.
+    # The newest rows are read directly, so these runs have to lie further back.
     if server.database:
         server.sql("SELECT setval('runs_number_seq', 5000)")
+    else:
+        server.sql("UPDATE sqlite_sequence SET seq = 5000 WHERE name = 'runs'")
+        rows = ", ".join(f"({number}, ' 数据 ')" for number in range(4000, 5000))
+        server.sql(f"INSERT INTO run_words VALUES {rows}")
     server.start()
     new = ada.run("a", f"{word} 数据")
     until(lambda: server.sql("SELECT 1 FROM run_words WHERE run = (SELECT min(number) FROM runs)"))

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, column, func, or_, select, table, text
 
+from roost.engine.operation import MAX_INTEGER
 from roost.features.search.words import Term
 from roost.store.db.statements import fetch_all
 from roost.store.sessions import DELETED
 from roost.store.tables.search import FTS, VECTOR, run_words
 from roost.store.tables.work import runs, sessions
 
-RECENT_RUNS = 1000
+RECENT_IN_SQLITE, RECENT_IN_POSTGRES = 400, 1000
 _FTS = table(FTS, column("rowid"), column(FTS))
 
 
@@ -45,28 +46,45 @@ class Query:
 def hits(connection: Connection, query: Query, below: int | None = None) -> Hits:
     """Yields the runs before that number that match, the newest first, as far as they are read."""
     search = _in_sqlite if connection.dialect.name == "sqlite" else _in_postgres
-    return search(connection, query, below)
+    return search(connection, query, below or MAX_INTEGER)
 
 
-def _in_sqlite(connection: Connection, query: Query, below: int | None) -> Hits:
+def _in_sqlite(connection: Connection, query: Query, below: int) -> Hits:
+    """Looks for the start of a word in the newest rows itself, as the index gathers all at once."""
     # A word holds only letters and digits, so none can end its quotes.
-    parts = [f'"{term.word}"' + "*" * term.is_start for term in query.terms]
+    parts = [f'"{term.word}"' for term in query.terms if not term.is_start]
     parts += ["({})".format(" OR ".join(f'"{one}"' for one in some)) for some in query.labels]
-    statement = query.rows(_FTS.c.rowid).where(_FTS.c[FTS].match(" AND ".join(parts)))
-    if below:
-        statement = statement.where(_FTS.c.rowid < below)
+    if start := next((term for term in query.terms if term.is_start), None):
+        number = _FTS.c.rowid if parts else run_words.alias().c.run
+        newest = select(number).where(number < below).order_by(number.desc())
+        newest = newest.where(_has_all(parts)) if parts else newest
+        is_recent = run_words.c.run.in_(newest.limit(RECENT_IN_SQLITE))
+        has_start = func.instr(run_words.c.words, start.pattern) > 0
+        yield from _lazily(connection, query.rows(run_words.c.run).where(is_recent, has_start))
+        if not (floor := connection.scalar(newest.offset(RECENT_IN_SQLITE - 1).limit(1))):
+            return
+        below, parts = floor, [*parts, f'"{start.word}"*']
+    number = _FTS.c.rowid
+    yield from _lazily(connection, query.rows(number).where(_has_all(parts), number < below))
+
+
+def _has_all(parts: Sequence[str]) -> ColumnElement[bool]:
+    return _FTS.c[FTS].match(" AND ".join(parts))
+
+
+def _lazily(connection: Connection, statement: Select[int, str, str]) -> Hits:
     with connection.execute(statement) as rows:
         yield from (Hit(*row) for row in rows)
 
 
-def _in_postgres(connection: Connection, query: Query, below: int | None) -> Hits:
+def _in_postgres(connection: Connection, query: Query, below: int) -> Hits:
     """Reads the newest rows first, since the index gives a common word's rows only all at once."""
     # The planner takes a tsvector to be cheap, and would make one of every row.
     connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
     number, words = run_words.c.run, run_words.c.words
     top = (connection.scalar(select(func.max(number))) or 0) + 1
-    below = min(below or top, top)
-    floor = below - RECENT_RUNS
+    below = min(below, top)
+    floor = below - RECENT_IN_POSTGRES
     has_all = [words.contains(term.pattern) for term in query.terms]
     has_all += [or_(*(words.contains(f"{one[1:]} ") for one in some)) for some in query.labels]
     yield from _in_pages(connection, query, number, below, number >= floor, *has_all)
