@@ -112,6 +112,18 @@ def test_a_reply_brings_the_message_that_it_quotes(server, person):
     ]
 
 
+def test_a_forwarded_message_is_quoted_and_is_no_command(server, person):
+    hidden = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
+    own = {"type": "user", "date": 1, "sender_user": update(person)["message"]["from"]}
+    for text, origin in (("/cancel [[say one]]", hidden), ("[[say two]]", own)):
+        push(person, text=text, forward_origin=origin)
+        person.sees(text[-5:-2])
+    assert texts_sent(server, person) == [
+        "See the quoted message.\n\nThis replies to the message:\n> /cancel [[say one]]",
+        "[[say two]]",
+    ]
+
+
 def test_a_group_without_topics_is_one_session_also_under_a_new_id(telegram, person):
     member = person.within(telegram.new_group(topics=False))
     answer = member.ask("[[count]]", "count=1", mention=True)

@@ -31,6 +31,13 @@ def is_notice(message: Json) -> bool:
     return any(field.startswith(NOTICES) for field in message)
 
 
+def is_forwarded(message: Json) -> bool:
+    """Says whether its sender only passes on what someone else wrote."""
+    if not (origin := message.get("forward_origin")):
+        return False
+    return bool(origin.get("sender_user", {}).get("id") != message["from"]["id"])
+
+
 def unreadable(message: Json) -> str:
     kinds = [*message, *(block.get("type") for block in _rich_blocks(message))]
     if named := next((UNREADABLE[kind] for kind in kinds if kind in UNREADABLE), None):

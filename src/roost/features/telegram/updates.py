@@ -78,7 +78,10 @@ class Reader:
         return incoming.model_copy(update=fields) if fields else None
 
     def _message(self, messages: Sequence[Json]) -> Json | None:
-        first, text = messages[0], _joined(messages)
+        first = messages[0]
+        # Someone else wrote these, so they are only quoted, and can hold no command or mention.
+        forwarded = _joined([one for one in messages if content.is_forwarded(one)]).strip()
+        text = _joined([one for one in messages if not content.is_forwarded(one)])
         mention = re.compile(rf"(?<!\w)@{re.escape(self.bot_name)}\b[ ,:]*", re.IGNORECASE)
         text, mentions = mention.subn("", text)
         command = COMMAND.match(text := text.strip())
@@ -90,13 +93,14 @@ class Reader:
             earlier = {}
         is_command = command and (named or command[1].lower() in COMMANDS)
         is_reply = earlier.get("from", {}).get("id") == self.bot_id
+        quote = first["quote"]["text"] if "quote" in first else content.quoted(earlier)
         return {
             "is_for_bot": bool(mentions or is_command or is_reply),
             "text": text,
             "files": [file for message in messages for file in content.files(message)],
             "unreadable": next(filter(None, map(content.unreadable, messages)), ""),
             "reply_to": str(earlier.get("message_id", "")),
-            "quote": first["quote"]["text"] if "quote" in first else content.quoted(earlier),
+            "quote": "\n\n".join(filter(None, [quote, forwarded])),
         }
 
 
