@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from support.databases import on_sqlite
 from support.hosts import Joined, host_token
 from support.mcp_server import stdio_settings
 from support.model import call
@@ -14,6 +15,8 @@ from support.server import notices, of_type, tool_results, until
 from support.shared_server import BOTH, person, shared_server
 from support.sloppy_model import SloppyModel, whole
 from support.telegram import Telegram
+from support.workflows import Repository, on_model, workflow
+from support.workflows import config as config_of
 
 pytestmark = pytest.mark.slow
 DONE = "[[say done]]"
@@ -187,9 +190,10 @@ def test_nobody_else_gets_a_persons_notes_or_sessions(server, sent):
     ]:
         assert len(use(caller, agent, *tries)["results"]) == len(tries)
     # Delegated: for another person, from a shared session, and into another namespace.
-    use(bob, "free", call("send_task", alias="a", task=script))
-    use(ada, "room", call("send_task", alias="a", task=script))
-    use(ada, "free", call("send_task", alias="team:a", task=script))
+    for caller, agent, alias in ((bob, "free", "a"), (ada, "room", "a"), (ada, "free", "team:a")):
+        run = use(caller, agent, call("send_task", alias=alias, task=script))
+        [task] = server.get(f"/v1/runs?parentRunId={run['runId']}")
+        assert len(results(server, task)) == len(tries)
     # An admin may write in her session, and gets no more there.
     use(admin, "a", *tries, sessionId=other["sessionId"])
     assert "PRIVATE" not in sent()
@@ -229,7 +233,9 @@ def test_a_shared_session_has_notes_of_its_own(server, sent):
     note = remember(ada, "room", "Standup is at nine")
     assert (note["owner"], note["state"]) == ("everyone", "kept")
     assert viewer.get("/v1/memories") == [note] and change(viewer, note, text="x").status == 403
-    assert person(server, team="admin").get("/v1/memories") == []
+    outsider = person(server, team="admin")
+    assert outsider.get("/v1/memories") == [] and delete(viewer, note).status == 403
+    assert change(outsider, note, text="x").status == delete(outsider, note).status == 404
     assert change(bob, note, text="Standup is at ten").status == 200
     sent()
     bob.run("a", "hi")
@@ -334,6 +340,10 @@ def test_a_task_and_a_schedule_get_their_persons_notes_and_only_propose(server, 
     assert "another agent left" in remember(ada, "a", "Told")["reason"]
     proposed = [(text, "proposed") for text in ("Told", "Timed", "Task's")]
     assert notes(ada) == [*proposed, ("Likes tea", "kept")]
+    tasks = ada.get("/v1/memories")[2]
+    for other in (person(server), person(server, default="admin"), server):
+        assert tasks not in other.get("/v1/memories")
+        assert change(other, tasks, state="kept").status == delete(other, tasks).status == 404
 
 
 def test_a_webhook_gets_none_of_the_owners_notes_even_when_its_run_is_sent_again(server, sent):
@@ -369,6 +379,32 @@ def test_a_command_is_given_the_notes_and_can_only_propose(server):
     assert "Roost cannot see" in note["reason"]
     change(ada, note, state="kept", text="For the script")
     assert "For the script" in ada.run("sh", "hi")["text"]
+
+
+@on_sqlite
+def test_what_a_command_may_have_read_still_counts_under_another_runtime(serve, model):
+    server = serve({"id": "a", "memory": True, "runtime": "command", "command": "cat"})
+    session = server.run("a", "hi")["sessionId"]
+    server.stop()
+    server.configure(model.config({"id": "a", "memory": True}))
+    server.start()
+    assert "Roost cannot see" in remember(server, "a", "Old", sessionId=session)["reason"]
+    assert remember(server, "a", "New")["state"] == "kept"
+
+
+@on_sqlite
+def test_a_workflows_step_gets_its_persons_notes_and_only_proposes(serve, model, tmp_path):
+    Repository(tmp_path / "shop")
+    both = on_model("a", memory=True), workflow({"id": "build", "agent": "a"})
+    (tmp_path / "agents.yaml").write_text(json.dumps(config_of(model, *both)))
+    server = serve()
+    ada, bob = person(server), person(server)
+    note, given = remember(ada, "a", "Likes tea"), {}
+    for caller in (ada, bob):
+        run = caller.run("fix", call("remember", text="Likes tea") + DONE)
+        [step] = server.get(f"/v1/runs?parentRunId={run['runId']}")
+        [given[caller]] = results(server, step)
+    assert note["memoryId"] in given[ada] and notes(bob) == [("Likes tea", "proposed")]
 
 
 def test_a_hosts_agent_has_notes_that_another_host_with_its_id_does_not_get(

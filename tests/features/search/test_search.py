@@ -133,6 +133,7 @@ def test_each_person_finds_only_what_they_reach_and_reach_comes_before_the_limit
     assert sessions(ada, word, agentId="b", limit=1) == ids(task)
     assert find(ada, word, "runs", sessionId=his[0]["sessionId"]) == []
     assert rename(ada, his[0], "mine").status == 404 and rename(ada, shared, "mine").status == 403
+    assert rename(bob, task, "mine").status == rename(outsider, shared, "mine").status == 404
     title = rare()
     assert rename(bob, his[0], title).status == 200
     assert find(ada, title) == find(outsider, title) == []

@@ -21,6 +21,7 @@ AGENT = "agent:"
 QUOTE = "This replies to the message:"
 """A chat puts this before a message that it quotes, which anyone may have written."""
 UNSEEN = "whatever its program fetched, which Roost cannot see"
+PASSED_ON = "a part of a session that had read strangers' text"
 # Any other tool counts as reading strangers' text, so that a new one is safe until it is listed.
 OWN_TOOLS = {
     *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "TodoWrite", "AskUserQuestion", "Skill"),
@@ -35,8 +36,8 @@ AGENTS_ORIGINS = ("task", "a2a", "mcp")
 
 def why_exposed(connection: Connection, catalog: Catalog, session_id: str) -> str | None:
     """Says what of strangers the session has read, as words that follow "has read"."""
-    if connection.scalar(select(exposed_sessions.c.source_id).filter_by(session_id=session_id)):
-        return "a part of a session that had read strangers' text"
+    if source_id := _source_of(connection, session_id):
+        return UNSEEN if source_id == session_id else PASSED_ON
     in_session = runs.c.session_id == session_id
     for run in fetch_all(connection, RunRow, select(runs).where(in_session)):
         if why := _in_message(connection, run) or _unseen(catalog, run):
@@ -54,10 +55,17 @@ def why_exposed(connection: Connection, catalog: Catalog, session_id: str) -> st
 
 
 def mark_exposed(connection: Connection, session_id: str, source_id: str) -> None:
-    if not connection.scalar(select(exposed_sessions.c.source_id).filter_by(session_id=session_id)):
+    """Stores what no log shows. The source is the session itself if its own program read it."""
+    if not _source_of(connection, session_id):
         connection.execute(
             insert(exposed_sessions).values(session_id=session_id, source_id=source_id)
         )
+
+
+def _source_of(connection: Connection, session_id: str) -> str | None:
+    query = select(exposed_sessions.c.source_id).filter_by(session_id=session_id)
+    source_id: str | None = connection.scalar(query)
+    return source_id
 
 
 def _in_message(connection: Connection, run: RunRow) -> str | None:
@@ -74,7 +82,7 @@ def _in_message(connection: Connection, run: RunRow) -> str | None:
 
 
 def _unseen(catalog: Catalog, run: RunRow) -> str | None:
-    """Counts the work of a program that does not report its tool calls."""
+    """Counts a program that does not report its tool calls, also before it had `memory`."""
     found = catalog.get(run.performer)
     if found is None or not kind_of(found.agent.runtime_name).reports_tools:
         return UNSEEN

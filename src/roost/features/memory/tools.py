@@ -12,6 +12,7 @@ from roost.core.access import is_shared
 from roost.core.errors import Forbidden, RoostError
 from roost.core.events import Notice
 from roost.core.rows import NoteRow, RunRow, SessionRow
+from roost.core.runtime import Turn
 from roost.core.settings.config import ResolvedAgent
 from roost.core.settings.kinds import kind_of
 from roost.engine.access.principals import Principals
@@ -45,6 +46,12 @@ class MemoryTools(Feature):
         for each in operations_of(self) if agent.agent.memory else ():
             tool = each.as_tool(engine, self.principals, "read", repeatable=each.reads_only)
             yield replace(tool, is_for=lambda run: scope_of(self.catalog, run) is not None)
+
+    async def tools_for_run(self, run: RunRow, turn: Turn) -> None:
+        """Marks the session of a program that reports no calls, as its runtime may change later."""
+        if turn.agent.memory and not kind_of(turn.agent.runtime_name).reports_tools:
+            session_id = run.session_id
+            await self.database.write(lambda c: strangers.mark_exposed(c, session_id, session_id))
 
     def brief(self, connection: Connection, run: RunRow, session: SessionRow) -> Briefing | None:
         scope = scope_of(self.catalog, run)
@@ -146,8 +153,6 @@ class MemoryTools(Feature):
             return "the run was unattended"
         if invocation.turn.policy.mode == "plan":
             return "the run was in plan mode"
-        if not kind_of(invocation.turn.agent.runtime_name).reports_tools:
-            return f"the session has read {strangers.UNSEEN}"
         source = strangers.why_exposed(connection, self.catalog, run.session_id)
         return source and f"the session has read {source}"
 

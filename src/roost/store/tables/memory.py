@@ -13,7 +13,7 @@ notes = table_of(
     sqlite_autoincrement=True,
 )
 
-# Sessions that were shown a part of another session, which had read strangers' text.
+# Sessions that may have read strangers' text in a way that their own log does not show.
 exposed_sessions = Table(
     "exposed_sessions",
     metadata,
