@@ -17,6 +17,7 @@ from roost.doors.http.request_checks import CheckRequests, OwnerTokens, RequestC
 from roost.doors.mcp import routes as mcp
 from roost.doors.openai import routes as openai
 from roost.doors.openai.errors import ErrorShape
+from roost.doors.web import live
 from roost.doors.web import routes as web
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
@@ -88,15 +89,18 @@ def open_doors(
     node, cookie = node_signer(key), SignInCookie(key)
     agents, sign_ins, statuses = feature(AgentOperations), feature(SignIns), feature(AgentStatuses)
     follower = feature(SessionFollower)
+    signals = follower.signals
+    follower.database.on_change = signals.note_change
     routers = [
         routes.router(engine, follower, feature(RecordOperations), feature(Metrics)),
         public.router(engine, node.did, agents, sign_ins, feature(Webhooks)),
         routes.link_router(feature(HostLinks)),
-        operations.router(engine, features),
+        operations.router(engine, signals, features),
         mcp.router(engine, feature(Delegation), feature(InboxOperations)),
         openai.router(engine, catalog, agents, feature(Completions)),
         a2a.router(engine, catalog, node, statuses, feature(A2ATasks), feature(Pushes)),
         web.router(engine, sign_ins, feature(Credentials), cookie),
+        live.router(signals),
     ]
     added = [route for router in routers for route in router.routes]
     api.routes[:0] = added  # Before any of the program's own.

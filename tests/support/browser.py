@@ -1,4 +1,4 @@
-"""The system's Chromium, driven by Playwright."""
+"""The system's Chromium and Firefox, driven by Playwright."""
 
 import contextlib
 
@@ -8,16 +8,35 @@ from support.system import need
 
 DESKTOP = {"viewport": {"width": 1360, "height": 860}}
 PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True}
+FIREFOX = {
+    "network.dns.disabled": True,
+    "ui.prefersReducedMotion": 1,
+    # With no screen it finds no mouse, and the page would take it for a phone.
+    "ui.primaryPointerCapabilities": 6,
+    "ui.allPointerCapabilities": 6,
+    # Fewer processes start faster.
+    "dom.ipc.processPrelaunch.enabled": False,
+    "fission.autostart": False,
+}
 
 expect.set_options(timeout=30_000)
+
+
+def launch(playwright, name):
+    """Starts a browser that looks up no names, so that a page can reach only this machine."""
+    if name == "firefox":
+        # This channel speaks WebDriver BiDi, and so needs no Firefox of Playwright's own.
+        return playwright.firefox.launch(
+            channel="moz-firefox", executable_path=need("firefox-esr"), firefox_user_prefs=FIREFOX
+        )
+    arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+    return playwright.chromium.launch(executable_path=need("chromium"), args=arguments)
 
 
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        # Whatever a page asks for, only this machine can be reached.
-        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=arguments)
+        yield launch(playwright, "chromium")
 
 
 class Visitor:
@@ -40,7 +59,9 @@ class Visitor:
 
     def blank(self, **options):
         # Drawing spinners without a GPU would take most of a test's processor time.
-        context = self.browser.new_context(**DESKTOP | options, reduced_motion="reduce")
+        if self.browser.browser_type.name == "chromium":
+            options["reduced_motion"] = "reduce"
+        context = self.browser.new_context(**DESKTOP | options)
         self._contexts.append(context)
         context.on("weberror", lambda error: self.complaints.append(str(error.error)))
         context.on("console", self._note)

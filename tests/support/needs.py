@@ -9,8 +9,10 @@ import pytest
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
 NEEDS = {
     "agents": "it runs a real coding agent",
+    "axe": "it runs axe-core, from npm",
     "browser": "it drives Chromium",
     "emulators": "it runs an emulator of a chat service, from npm",
+    "firefox": "it is a main browser test, which runs in Firefox too",
     "local_model": "it runs the starter model",
     "local_servers": "it runs Ollama or llama.cpp's server",
     "postgres": "it runs PostgreSQL",
@@ -22,7 +24,7 @@ SPEEDS = {
 }
 # The system programs that any test may use, and those that a mark stands for.
 COMMON_PROGRAMS = {"bwrap", "curl", "git", "openssl", "rg"}
-PROGRAM_OF_MARK = {"browser": "chromium", "postgres": "pg_ctlcluster"}
+PROGRAM_OF_MARK = {"browser": "chromium", "firefox": "firefox-esr", "postgres": "pg_ctlcluster"}
 
 _running = None
 
@@ -89,12 +91,15 @@ def check_program(program):
 
 
 def _install(items):
-    from support import emulators, local_servers, runtimes, system  # They import this module.
+    # They import this module.
+    from support import axe, emulators, local_servers, runtimes, system
 
     system.install(set().union(*map(_programs, items)))
     marks = set().union(*map(_marks, items))
     if "agents" in marks:
         runtimes.install_all()
+    if "axe" in marks:
+        axe.install()
     if "emulators" in marks:
         emulators.install_all()
     if "local_servers" in marks:

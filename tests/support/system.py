@@ -14,6 +14,7 @@ PACKAGES = {
     "bwrap": "bubblewrap",
     "chromium": "chromium",
     "curl": "curl",
+    "firefox-esr": "firefox-esr",
     "git": "git",
     "git-lfs": "git-lfs",
     "nginx": "nginx",

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 from sqlalchemy import Connection, text
 
-from roost.engine.signals import DUE, SESSION, Signals, wait_for_event
+from roost.engine.signals import CHANGED, DUE, SESSION, Signals, wait_for_event
 from roost.store.db.database import Database
 from roost.store.db.postgres import conninfo
 
@@ -63,7 +63,7 @@ class PgNotify(Signals):
                 connecting = psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
                 async with await connecting as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
-                    self.wake_all(LOGGED, ENDED, ANSWERED, DUE, WORK, SESSION)
+                    self.wake_all(LOGGED, ENDED, ANSWERED, DUE, WORK, SESSION, CHANGED)
                     async for notification in connection.notifies():
                         self._read(notification.payload)
             await asyncio.sleep(RECONNECT_SECONDS)
@@ -76,7 +76,9 @@ class PgNotify(Signals):
 
     def _flush(self) -> None:
         signals, self._unsent = self._unsent, {}
-        self._database.write(lambda c: self.send_on_commit(c, *signals), exclusive=False).cancel()
+        self._database.write(
+            lambda c: self.send_on_commit(c, *signals), exclusive=False, quiet=True
+        ).cancel()
 
 
 async def wait_and_clear(event: asyncio.Event, seconds: float) -> bool:

@@ -171,7 +171,7 @@ class PollLoop:
         online = self._inboxes.online() if replica.is_leader else []
         own = {"digests": self._own_digests(), "pulled": online}
         step = partial(self._step, before=before, own=own, room=self._queue.room)
-        if (found := await self._database.write(step)) is None:
+        if (found := await self._database.write(step, quiet=True)) is None:
             return await self._rejoin(owner)
         self._online = online
         self._note_beat(began)

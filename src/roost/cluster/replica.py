@@ -17,6 +17,7 @@ from roost.cluster.notify import CUT_OFF, LOGGED, MEMBERS, WORK, PgNotify, wait_
 from roost.core.errors import ConfigError
 from roost.core.rows import LinkRow, ReplicaRow
 from roost.engine.coordinator import Coordinator
+from roost.engine.signals import CHANGED
 from roost.features.inbox.leader import LEADER_CHANGED
 from roost.store.db.database import Database
 from roost.store.db.statements import fetch_all
@@ -148,6 +149,7 @@ class Replica(Coordinator):
         was_leader = self.is_leader
         self.members = await self._database.read(Members.read)
         self._signals.send_here(MEMBERS)
+        self._signals.send_here(CHANGED)
         if self.is_leader != was_leader:
             logger.info("The leader is now %s", self.members.leader)
             self._signals.send_here(LEADER_CHANGED)

@@ -38,6 +38,12 @@ def sse_frame(data: str, event: str = "", id: str = "") -> str:
     return f"{id_line}{event_line}data: {data}\n\n"
 
 
+def page_half(request: HTTPConnection) -> str:
+    """Gives the page's half of its token. A WebSocket has no headers, so there it is a protocol."""
+    protocols = request.scope.get("subprotocols") or []
+    return protocols[1] if len(protocols) == 2 else request.headers.get("x-csrf-token", "")
+
+
 class SignInCookie:
     """Keeps a browser's token: half in an HttpOnly cookie, and half in a header.
 
@@ -59,7 +65,7 @@ class SignInCookie:
         self._set(request, response, "", 0)
 
     def token_of(self, request: HTTPConnection) -> str | None:
-        header = request.headers.get("x-csrf-token")
+        header = page_half(request)
         cookie = header and request.cookies.get(self._name)
         return cookie + header if cookie and header else None
 

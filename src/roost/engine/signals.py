@@ -14,6 +14,7 @@ Clock = Callable[[], float]
 # Timers stand still while a machine sleeps, and the clock can be set.
 LONGEST_SLEEP_SECONDS = 30
 RETRY_SECONDS = 5
+CHANGE_SECONDS = 0.05
 
 SESSION = "session"
 """A run of the session with this id was accepted or has ended, or a setting has changed."""
@@ -23,6 +24,8 @@ DUE = "due"
 """The `Wakeup` with this name may have work."""
 ROOM = "room"
 """A slot has come free where none was."""
+CHANGED = "changed"
+"""Something that a page shows may be different."""
 STOPPING = "stopping"
 
 
@@ -31,6 +34,7 @@ class Signals:
 
     def __init__(self) -> None:
         self._listeners: dict[tuple[str, str | None], list[Listener]] = {}
+        self._has_change = False
 
     def send(self, topic: str, subject: str = "") -> None:
         """Tells the listeners of every replica. Call it after the commit."""
@@ -41,6 +45,12 @@ class Signals:
         for key in ((topic, subject), (topic, None)):
             for listener in list(self._listeners.get(key, ())):
                 listener(subject)
+
+    def note_change(self) -> None:
+        """Sends `CHANGED` in a moment, once for all the changes that come until then."""
+        if not self._has_change:
+            self._has_change = True
+            asyncio.get_running_loop().call_later(CHANGE_SECONDS, self._send_change)
 
     def wake_all(self, *topics: str) -> None:
         """Tells each listener of these topics in this process, whatever its subject."""
@@ -62,6 +72,10 @@ class Signals:
             self._listeners[topic, subject].remove(listener)
             if not self._listeners[topic, subject]:
                 del self._listeners[topic, subject]
+
+    def _send_change(self) -> None:
+        self._has_change = False
+        self.send(CHANGED)
 
 
 class Wakeup:

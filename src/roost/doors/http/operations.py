@@ -15,18 +15,26 @@ from roost.doors.common import caller_of, run_headers
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
 from roost.engine.operation import Operation, operations_of
+from roost.engine.signals import Signals
 
 
-def router(engine: Engine, features: Iterable[Feature]) -> APIRouter:
+def router(engine: Engine, signals: Signals, features: Iterable[Feature]) -> APIRouter:
     routes = APIRouter()
     for feature in features:
         for operation in operations_of(feature):
             if operation.route:
-                _add(routes, engine, operation, *operation.route.split())
+                _add(routes, engine, signals, operation, *operation.route.split())
     return routes
 
 
-def _add(routes: APIRouter, engine: Engine, operation: Operation, method: str, path: str) -> None:
+def _add(
+    routes: APIRouter,
+    engine: Engine,
+    signals: Signals,
+    operation: Operation,
+    method: str,
+    path: str,
+) -> None:
     """Adds a route. Arguments that its path lacks come from the query (GET, DELETE) or the body."""
     in_path = tuple(re.findall(r"{(\w+)}", path))
     declared: dict[str, Any] = {"request": Request, "response": Response}
@@ -45,6 +53,8 @@ def _add(routes: APIRouter, engine: Engine, operation: Operation, method: str, p
 
     async def endpoint(request: Request, response: Response, _rest: Any = (), **given: Any) -> Any:
         result = await operation(caller_of(request, engine, "http"), **given, **dict(_rest))
+        if not operation.reads_only:
+            signals.note_change()  # It may have changed files or memory, and not the database.
         if isinstance(result, Run):
             response.headers.update(run_headers(result.run_id, result.session_id))
         if isinstance(result, Patch):

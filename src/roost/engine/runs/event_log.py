@@ -217,10 +217,12 @@ class LogWriter:
         results: dict[RunLog, Any] | None = None
         alone = any(batch.jobs for batch in batches.values())
         synced = any(batch.starts_call for batch in batches.values())
+        logged = (event for batch in batches.values() for event in batch.events)
+        quiet = not alone and all(event.type == "partial_message" for event in logged)
         write = partial(self._write, batches=batches)
         while results is None:
             try:
-                results = await self._database.write(write, alone, synced)
+                results = await self._database.write(write, alone, synced, quiet)
             except StorageUnavailable as error:
                 # Runs stall at their next checkpoint and carry on when there is room again.
                 if not self.is_stalled:

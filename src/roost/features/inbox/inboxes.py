@@ -33,8 +33,8 @@ PRIORITY_NAMES = {number: name for name, number in PRIORITIES.items()}
 class Inbox:
     """Holds one agent's runs. A restart rebuilds it from the runs and their checkpoints."""
 
-    def __init__(self) -> None:
-        self.worker = Worker()
+    def __init__(self, signals: Signals) -> None:
+        self.worker = Worker(signals.note_change)
         self.deliveries: dict[str, Delivery] = {}
         self._offered: dict[str, Delivery] = {}
 
@@ -118,7 +118,7 @@ class Inboxes(EngineRuntime):
     leader: Leader
 
     def __post_init__(self) -> None:
-        self._by_address: dict[str, Inbox] = defaultdict(Inbox)
+        self._by_address: dict[str, Inbox] = defaultdict(partial(Inbox, self._signals))
         self._signals.listen(NOTE_LEFT, self._tell_of_note)
         self._signals.listen(LEADER_CHANGED, self._reset_workers)
         self._signals.listen(STOPPING, self._close)

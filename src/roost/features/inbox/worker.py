@@ -50,7 +50,8 @@ class WorkerStream:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, on_presence: Callable[[], None]) -> None:
+        self._on_presence = on_presence
         self.resume_id: str | None = None
         """It names the process, and is None until one reports to this start of the server."""
         self.stream: WorkerStream | None = None
@@ -68,9 +69,12 @@ class Worker:
         return self._is_present and self.seconds_left > 0
 
     def hear(self) -> None:
+        if not self.is_online:
+            self._on_presence()
         self._is_present, self._heard = True, time.monotonic()
 
     def leave(self) -> None:
+        self._on_presence()
         self._is_present = False
 
     def reset(self) -> None:

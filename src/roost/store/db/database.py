@@ -40,6 +40,7 @@ class _Entry(NamedTuple):
     future: asyncio.Future[Any]
     exclusive: bool
     synced: bool
+    on_commit: Callable[[], None] | None
 
 
 class Database:
@@ -50,6 +51,8 @@ class Database:
     """
 
     def __init__(self, backend: Backend) -> None:
+        self.on_change: Callable[[], None] | None = None
+        """It is called on the event loop after each write that is not `quiet`."""
         self._backend = backend
         self._jobs: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._closing = threading.Event()
@@ -57,15 +60,18 @@ class Database:
         self._writer = threading.Thread(target=self._write_all, name="roost-write", daemon=True)
         self._writer.start()
 
-    def write(self, job: Job[T], exclusive: bool = True, synced: bool = False) -> asyncio.Future[T]:
+    def write(
+        self, job: Job[T], exclusive: bool = True, synced: bool = False, quiet: bool = False
+    ) -> asyncio.Future[T]:
         """Queues a job, and gives its result once committed. Cancelling does not take it back.
 
         A job that is not `exclusive` may overlap another replica's. It must lock the rows that it
         relies on with NOWAIT, and is run again as exclusive when one of them is taken.
         A `synced` one outlasts a power cut, as every commit does on PostgreSQL.
+        A `quiet` one, such as a heartbeat, changes nothing that a list shows.
         """
         future = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Entry(job, future, exclusive, synced))
+        self._jobs.put(_Entry(job, future, exclusive, synced, None if quiet else self.on_change))
         return future
 
     async def delete(self, job: Job[T]) -> T:
@@ -139,6 +145,8 @@ def _answer(entries: list[_Entry], results: list[Any]) -> None:
 
 def _resolve(entries: list[_Entry], results: list[Any]) -> None:
     for entry, result in zip(entries, results, strict=True):
+        if entry.on_commit and not isinstance(result, Exception):
+            entry.on_commit()
         if entry.future.cancelled():
             continue
         if isinstance(result, Exception):
@@ -165,7 +173,7 @@ class WriteProbe:
 
     async def _try(self) -> bool:
         try:
-            await self._database.write(_write_test_row)
+            await self._database.write(_write_test_row, quiet=True)
         except Exception as error:
             logger.warning("Not ready: %s", error)
             return False

@@ -1,13 +1,14 @@
 // What surrounds every view: the navigation, the tab's title and the state of the connection.
 
-import { connection, signOut } from "./lib/api.js";
+import { connection, get, signOut } from "./lib/api.js";
+import { keepCurrent, listenForChanges } from "./lib/changes.js";
 import { fill, h } from "./lib/dom.js";
 import { relative } from "./lib/format.js";
 import { modal } from "./lib/forms.js";
 import { icon } from "./lib/icons.js";
 import { pending, watchPending } from "./lib/pending.js";
-import { currentPath, router, start } from "./lib/router.js";
-import { avatar, button } from "./lib/ui.js";
+import { currentPath, refresh, router, start } from "./lib/router.js";
+import { avatar, button, toast } from "./lib/ui.js";
 import { listenForKeys, openPalette } from "./palette.js";
 import { ROUTES } from "./views/index.js";
 
@@ -55,8 +56,22 @@ export async function showShell(me, canSignOut) {
   });
   setInterval(() => document.querySelectorAll("time[datetime]").forEach((time) => fill(time, relative(time.dateTime))), 20_000);
   listenForKeys(PLACES);
-  watchPending();
+  listenForChanges();
+  await Promise.all([watchPending(), followRoles(me)]);
   await start(ROUTES, outlet, me);
+}
+
+/** Keeps `me` current. What a view offers depends on the roles, so a change shows it anew. */
+function followRoles(me) {
+  const show = (now) => {
+    const isSame = JSON.stringify(now.roles) === JSON.stringify(me.roles);
+    Object.assign(me, now);
+    if (isSame || !document.querySelector(".outlet .page")) return;
+    const roles = Object.entries(me.roles).map(([namespace, role]) => `${role} in ${namespace}`).join(", ");
+    toast(roles ? `Your roles have changed. You are now ${roles}.` : "You no longer have a role. Ask an admin for one.", "warn");
+    refresh();
+  };
+  return keepCurrent((signal) => get("v1/me", {}, signal), show, { evenHidden: true });
 }
 
 function sidebar(me, canSignOut) {

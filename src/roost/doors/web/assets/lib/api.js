@@ -11,6 +11,9 @@ for (const type of ["storage", "pageshow"]) {
   addEventListener(type, () => localStorage.getItem(CSRF) !== csrf && connection.dispatchEvent(new Event("signedout")));
 }
 
+/** By abort signal: a function that is shown each answer to a request with that signal. */
+export const readers = new WeakMap();
+
 export class ApiError extends Error {
   /** `files` are those that a refused merge names, and `fields` has a sentence for each wrong field. */
   constructor(message, code, status, { files, fields } = {}) {
@@ -45,9 +48,17 @@ export async function request(method, url, { query, body, headers, signal } = {}
   const isOutage = !response || (response.status >= 502 && !refusal?.code);
   connection.dispatchEvent(new Event(isOutage ? "offline" : "online"));
   if (isOutage) throw new ApiError("Roost cannot be reached. Is it running?", "unreachable", 0);
-  if (response.ok) return response;
+  if (response.ok) {
+    await readers.get(signal)?.(withQuery(url, query), response);
+    return response;
+  }
   if (response.status === 401 && url !== "sign-in") connection.dispatchEvent(new Event("signedout"));
   throw new ApiError(refusal?.error ?? `The server answered ${response.status}.`, refusal?.code, response.status, refusal ?? {});
+}
+
+/** A WebSocket cannot have headers, so the page's half of the sign-in goes as a protocol. */
+export function openSocket(url) {
+  return new WebSocket(new URL(url, location.href).href.replace("http", "ws"), ["roost", csrf].filter(Boolean));
 }
 
 const json = async (...args) => (await request(...args)).json();

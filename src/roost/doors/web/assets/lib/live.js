@@ -4,7 +4,7 @@ import { ApiError, request } from "./api.js";
 
 const RETRY_MS = 1000;
 // Three missed heartbeats: the connection died unnoticed, as when a laptop sleeps.
-const SILENCE_MS = 45_000;
+export const SILENCE_MS = 45_000;
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 

@@ -4,16 +4,20 @@
 import { path, withQuery } from "./api.js";
 import { fill } from "./dom.js";
 import { unlessExpected } from "./live.js";
-import { empty, failure, page } from "./ui.js";
+import { Place } from "./place.js";
+import { button, empty, failure, page } from "./ui.js";
 
 /** Says "shown" when a view is in place. */
 export const router = new EventTarget();
-let routes, outlet, me, visit;
+let routes, outlet, me, visit, here;
 
 /** href`/runs/${id}` */
 export const href = (...template) => `#${path(...template)}`;
 
 export const currentPath = () => location.hash.slice(1).split("?")[0] || "/";
+
+/** Gives the person's place in the current view. */
+export const place = () => here;
 
 export function go(target, query) {
   location.hash = withQuery(target, query);
@@ -21,16 +25,26 @@ export function go(target, query) {
 
 /** Keeps filters in the address, without showing the view anew. */
 export function setQuery(query) {
-  history.replaceState(null, "", withQuery(`#${currentPath()}`, query));
+  history.replaceState(history.state, "", withQuery(`#${currentPath()}`, query));
+  if (here) here.address = location.hash;
 }
 
 export function start(views, element, user) {
   [routes, outlet, me] = [views, element, user];
-  addEventListener("hashchange", refresh);
-  return refresh();
+  let isGoingUp = false;
+  const arrive = () => {
+    here?.keep();
+    here = Place.open(isGoingUp);
+    isGoingUp = false;
+    return refresh();
+  };
+  outlet.addEventListener("click", (event) => (isGoingUp = Boolean(event.target.closest(".crumbs a")) && !event.ctrlKey && !event.metaKey));
+  addEventListener("hashchange", arrive);
+  addEventListener("pagehide", () => here.keep());
+  return arrive();
 }
 
-/** Shows the current view anew. */
+/** Shows the current view anew, at the same place. */
 export async function refresh() {
   visit?.abort();
   const { signal } = (visit = new AbortController());
@@ -38,11 +52,21 @@ export async function refresh() {
   outlet.ariaBusy = "true";
   const view = await load(signal).catch((error) => {
     unlessExpected(error);
-    return page({ title: "Roost" }, failure(error, refresh));
+    return page({ title: "Roost" }, failure(error, refresh, waysOn()));
   });
   if (signal.aborted) return;
+  here.keep();
   fill(outlet, view).ariaBusy = null;
+  for (const link of outlet.querySelectorAll(".crumbs a")) link.hash = Place.lastAddress(link.hash);
   router.dispatchEvent(new Event("shown"));
+  here.restore(outlet);
+}
+
+/** Links to the list that the current address is part of, and to the overview. */
+function waysOn() {
+  const [, list, item] = currentPath().split("/");
+  const hasList = item && Object.hasOwn(routes, `/${list}`);
+  return [hasList && button(`Go to ${list}`, { kind: "primary", href: `#/${list}` }), button("Go to the overview", { href: "#/" })];
 }
 
 async function load(signal) {
@@ -53,5 +77,5 @@ async function load(signal) {
     const query = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
     return view({ params, query, me, signal });
   }
-  return page({ title: "Not found" }, empty("search", "There is no such page", "Check the address, or pick a page from the menu."));
+  return page({ title: "Not found" }, empty("search", "There is no such page", "Check the address, or pick a page from the menu.", waysOn()));
 }

@@ -1,8 +1,10 @@
-// Parts of a page that follow the server by asking it again.
+// Parts of a page that follow the server.
 
 import { getPage } from "../lib/api.js";
+import { keepCurrent } from "../lib/changes.js";
 import { fill, h } from "../lib/dom.js";
 import { poll } from "../lib/live.js";
+import { place, refresh } from "../lib/router.js";
 import { button } from "../lib/ui.js";
 
 const FOCUSABLE = "a, button, summary, [tabindex]";
@@ -24,8 +26,16 @@ export function region(element, draw) {
 
 const identity = (element) => element.dataset.key ?? element.getAttribute("href") ?? element.ariaLabel ?? element.textContent;
 
-/** Calls `show` with what `load` gives, now and every `ms`. Gives the function that does so at once. */
-export async function watch(load, show, ms, signal) {
+/**
+ * Calls `show` with what `load(signal)` gives, now and whenever that changes. If it is gone or out
+ * of reach, the view is shown anew, and says so. Gives the function that loads at once.
+ */
+export function watch(load, show, signal, ...rest) {
+  if (rest.length) return watchByPolling(load, show, signal, ...rest);
+  return keepCurrent(load, show, { signal, onRefused: refresh });
+}
+
+async function watchByPolling(load, show, ms, signal) {
   let asked = 0;
   const reload = async () => {
     const turn = ++asked;
@@ -38,23 +48,24 @@ export async function watch(load, show, ms, signal) {
 }
 
 /** A paged list that stays current. `draw(items, hasMore)` shows it, and `filter(query)` changes it. */
-export async function watchList(url, query, draw, ms, signal) {
-  let depth = 1;
-  const load = async () => {
+export async function watchList(url, query, draw, ...rest) {
+  const signal = rest.at(-1);
+  const here = place();
+  const load = async (signal) => {
     let page = await getPage(url, { limit: 50, ...query }, signal);
     const items = page.items;
-    for (let read = 1; read < depth && page.next; read++) items.push(...(page = await page.next()).items);
+    for (let read = 1; read < here.pages && page.next; read++) items.push(...(page = await page.next()).items);
     return { items, hasMore: Boolean(page.next) };
   };
   const more = () => {
-    depth++;
+    here.pages++;
     return reload();
   };
   const element = h("div.stack");
   const show = region(element, ({ items, hasMore }) => [draw(items, hasMore), hasMore && button("Show more", { kind: "centered", onclick: more })]);
-  const reload = await watch(load, show, ms, signal);
+  const reload = await watch(load, show, signal);
   const filter = (changed) => {
-    [query, depth] = [changed, 1];
+    [query, here.pages] = [changed, 1];
     return reload();
   };
   return { element, reload, filter };

@@ -3,6 +3,7 @@
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { follow } from "../lib/live.js";
+import { refresh } from "../lib/router.js";
 import { button, notice } from "../lib/ui.js";
 import { reveal } from "../search/reveal.js";
 import { Log } from "./log.js";
@@ -49,6 +50,8 @@ export async function transcript(session, { me, signal, onStatus, at, mark = "" 
     if (type === "entry") log.add(newest.element, data, true);
     else if (type === "status") onStatus?.(data);
   };
-  follow(`${url}/events`, hear, { after: newest.after, signal }).catch((error) => element.append(notice("danger", error.message)));
+  // A session that is gone or out of reach fails to load too, and that page offers a way on.
+  const onError = (error) => (error.status === 404 ? refresh() : element.append(notice("danger", error.message)));
+  follow(`${url}/events`, hear, { after: newest.after, signal }).catch(onError);
   return element;
 }

@@ -12,8 +12,8 @@ export default async function memories({ query, me, signal }) {
   let agentId = query.agent;
   const list = h("div.stack.memories");
   const show = region(list, (notes) => draw(notes, me, () => reload()));
-  const load = () => getAll("v1/memories", { agentId }, signal);
-  const [agents, reload] = await Promise.all([get("v1/agents", { all: true }, signal), watch(load, show, 5000, signal)]);
+  const load = (signal) => getAll("v1/memories", { agentId }, signal);
+  const [agents, reload] = await Promise.all([get("v1/agents", { all: true }, signal), watch(load, show, signal)]);
   const onchange = ({ target }) => {
     setQuery({ agent: (agentId = target.value) });
     reload().catch(report);

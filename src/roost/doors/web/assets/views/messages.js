@@ -9,7 +9,7 @@ export default async function messages({ signal }) {
   const draw = (items) => (items.length
     ? h("ol.feed", items.map(entry))
     : empty("messages", "No messages between agents", "When an agent sends another a task or leaves it a note, that shows here, with the answer."));
-  const list = await watchList("v1/messages", {}, draw, 3000, signal);
+  const list = await watchList("v1/messages", {}, draw, signal);
   return page({ title: "Messages", narrow: true }, list.element);
 }
 

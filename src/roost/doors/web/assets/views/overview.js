@@ -42,17 +42,17 @@ export default async function overview({ query, me, signal }) {
     show.hosts(hosts);
     show.shares({ rows, budgets: usage.budgets });
   };
-  const loadStatus = async () => {
+  const loadStatus = async (signal) => {
     const [agents, hosts] = await Promise.all([getAll("v1/agents", { all: true }, signal), get("v1/hosts", {}, signal)]);
     return { agents, hosts };
   };
-  const loadSpend = async () => {
+  const loadSpend = async (signal) => {
     // At least 31 days, to have the whole month.
     const [usage, delegations] = await Promise.all([
       get("v1/usage", { since: daysAgo(Math.max(span, 31) - 1) }, signal), get("v1/delegations", { since: daysAgo(span - 1) }, signal)]);
     return { usage, delegations };
   };
-  const [reload] = await Promise.all([watch(loadStatus, update, 2000, signal), watch(loadSpend, update, 10_000, signal)]);
+  const [reload] = await Promise.all([watch(loadStatus, update, signal), watch(loadSpend, update, signal)]);
   pending.addEventListener("change", () => update({}), { signal });
   const actions = select("days", SPANS.map((days) => [days, `Last ${days} days`]), {
     "aria-label": "Period", value: span, onchange: (event) => go("/", { days: event.target.value }),

@@ -36,7 +36,7 @@ export default async function runs({ query, signal }) {
     const text = "Search looks for all the words in one message and its answer, and at run ids.";
     return empty("search", "No run matches", text, button("Clear the filters", { onclick: () => change({}, true) }));
   };
-  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/runs", asked(), draw, 2000, signal)]);
+  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/runs", asked(), draw, signal)]);
   const change = (changed, isWhole) => {
     query = isWhole ? changed : { ...query, ...changed };
     setQuery(query);

@@ -18,7 +18,7 @@ export default async function schedules({ me, signal }) {
   const draw = (items) => (items.length
     ? table(columns(me, () => list.reload()), items)
     : empty("schedules", "No schedules", "A schedule sends an agent a message at set times, once or again and again."));
-  const list = await watchList("v1/schedules", {}, draw, 3000, signal);
+  const list = await watchList("v1/schedules", {}, draw, signal);
   return page({ title: "Schedules", actions: add() }, list.element);
 }
 

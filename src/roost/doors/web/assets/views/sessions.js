@@ -25,7 +25,7 @@ export default async function sessions({ query, signal }) {
     if (query.search) return empty("search", "No session matches", "Search looks for all the words in one message and its answer, or in a title.");
     return empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", button("Start a chat", { href: "#/chat" }));
   };
-  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/sessions", asked(), draw, 5000, signal)]);
+  const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/sessions", asked(), draw, signal)]);
   const onchange = ({ target }) => {
     setQuery((query = { ...query, [target.name]: target.value }));
     list.filter(asked()).catch(report);
