@@ -1,81 +1,41 @@
 """A stand-in for Slack, in a thread of the test's process. This is the people's side of it."""
 
-import asyncio
-import functools
 import html
 import mimetypes
-import socket
-import threading
 
-from aiohttp import web
-
-from support.channels import Sent, StandIn
+from support.channels import Sent
+from support.channels_threaded import ThreadedStandIn, in_loop
 from support.slack_api import APP_TOKEN, BOT, BOT_TOKEN, Workspace, direct_channel
 from support.slack_blocks import Refusal
-
-
-def _in_loop(method):
-    """Runs a method in the server's thread, which owns the workspace."""
-
-    @functools.wraps(method)
-    def wrapper(self, *arguments, **options):
-        async def call():
-            return method(self, *arguments, **options)
-
-        return self._wait(call())
-
-    return wrapper
 
 
 def _channel(chat):
     return direct_channel(chat) if chat.startswith("U") else chat
 
 
-class Slack(StandIn):
+class Slack(ThreadedStandIn):
     name = "slack"
     secrets = [BOT_TOKEN, APP_TOKEN]
 
     def __init__(self):
         self.workspace = Workspace()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._wait(self._start())
+        self.workspace.url, self.workspace.elsewhere = self.start(self.workspace.app())
         url = f"{self.workspace.url}/api"
         self.settings = {"botToken": BOT_TOKEN, "appToken": APP_TOKEN, "apiUrl": url}
         self.wrong_settings = self.settings | {"botToken": "xoxb-1-revoked"}
 
-    async def _start(self):
-        self._runner = web.AppRunner(self.workspace.app(), shutdown_timeout=0.1, access_log=None)
-        await self._runner.setup()
-        urls = []
-        for _ in range(2):  # The second stands for a host that is not Slack's.
-            listener = socket.create_server(("127.0.0.1", 0))
-            await web.SockSite(self._runner, listener).start()
-            urls.append(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        self.workspace.url, self.workspace.elsewhere = urls
-
-    def _wait(self, work):
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    def close(self):
-        self._wait(self._runner.cleanup())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    @_in_loop
+    @in_loop
     def new_person(self):
         self.workspace.people.add(person := f"U{next(self.workspace.numbers)}")
         self.workspace.channels[direct_channel(person)] = {}
         return person
 
-    @_in_loop
+    @in_loop
     def new_group(self):
         self.workspace.channels[group := f"C{next(self.workspace.numbers)}"] = {}
         return group
 
-    @_in_loop
+    @in_loop
     def say(self, person, place, text, mention=False, files=None, reply_to=None):
         thread = (reply_to["thread"] or reply_to["id"]) if reply_to else place.thread
         text = html.escape(text, quote=False)
@@ -91,40 +51,40 @@ class Slack(StandIn):
             message |= {"subtype": "file_share", "files": added}
         return self._post(person, place.chat, thread, message)
 
-    @_in_loop
+    @in_loop
     def say_unreadable(self, person, place):
         clip = self.workspace.add_file("clip.m4a", b"\0", subtype="slack_audio")
         message = {"subtype": "file_share", "text": "", "files": [clip]}
         return self._post(person, place.chat, place.thread, message)
 
-    @_in_loop
+    @in_loop
     def post(self, person, place, **message):
         """Sends a message with these very fields."""
         return self._post(person, place.chat, place.thread, message)
 
-    @_in_loop
+    @in_loop
     def command(self, person, chat, text):
         """Types /roost and this text."""
         return self._command(person, chat, text)
 
-    @_in_loop
+    @in_loop
     def press(self, person, chat, message, label):
         action = message["buttons"][label] | {"action_ts": self.workspace.stamp()}
         container = {"type": "message", "channel_id": _channel(chat), "message_ts": message["id"]}
         payload = {"type": "block_actions", "user": {"id": person}, "container": container}
         return self._send(message["thread"], "interactive", payload | {"actions": [action]})
 
-    @_in_loop
+    @in_loop
     def repeat(self, sent):
         for kind, payload in sent.delivery:
             self.workspace.deliver(kind, payload, attempt=1)
 
-    @_in_loop
+    @in_loop
     def shown(self, chat):
         messages = self.workspace.channels[_channel(chat)].values()
         return [self._seen(message) for message in messages if message["user"] == BOT]
 
-    @_in_loop
+    @in_loop
     def unacknowledged(self):
         entries = [*self.workspace.waiting, *self.workspace.unacknowledged.values()]
         return sum(entry[1] for entry in entries)
@@ -132,33 +92,33 @@ class Slack(StandIn):
     def rate_limit(self, chat, holding):
         self.refuse(chat, holding, Refusal("ratelimited", 429, retry_after=1))
 
-    @_in_loop
+    @in_loop
     def refuse(self, chat, holding, refusal, method="chat.postMessage"):
         """Refuses the next call of a method there that holds this text."""
         self.workspace.faults.append((method, _channel(chat), holding, refusal))
 
-    @_in_loop
+    @in_loop
     def break_chat(self, chat):
         self.workspace.broken.add(_channel(chat))
 
-    @_in_loop
+    @in_loop
     def mend(self):
         self.workspace.broken.clear()
 
-    @_in_loop
+    @in_loop
     def refusals(self, chat):
         return list(self.workspace.refused[_channel(chat)])
 
-    @_in_loop
+    @in_loop
     def go_deaf(self):
         self.workspace.deaf.update(socket for socket, _ in self.workspace.sockets)
 
-    @_in_loop
+    @in_loop
     def disconnect(self, reason):
         for _, outgoing in self.workspace.sockets:
             outgoing.put_nowait({"type": "disconnect", "reason": reason})
 
-    @_in_loop
+    @in_loop
     def violations(self):
         return list(self.workspace.violations)
 

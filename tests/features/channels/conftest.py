@@ -5,12 +5,14 @@ import contextlib
 import pytest
 
 from support.channels import chat_server
+from support.feishu import Feishu
 from support.slack import Slack
 from support.telegram import Telegram
 
 SERVICES = [
     Telegram,
     Slack,
+    Feishu,
 ]
 
 

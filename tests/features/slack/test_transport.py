@@ -17,22 +17,9 @@ from roost.features.slack import connection
 from roost.features.slack.channel import SlackChannel
 from roost.features.slack.settings import Slack as Settings
 from support.channels import Place
+from support.channels_threaded import Listener, listening, until
 from support.slack_api import BOT, CONFIG_TOKEN
 from support.slack_blocks import Refusal
-
-
-class Listener:
-    def __init__(self):
-        self.is_connected, self.heard = asyncio.Event(), asyncio.Queue()
-        self.may_store = asyncio.Event()
-        self.may_store.set()
-
-    def connected(self, bot_name):
-        self.is_connected.set()
-
-    async def receive(self, incoming):
-        self.heard.put_nowait(incoming)
-        await self.may_store.wait()
 
 
 @pytest.fixture
@@ -44,17 +31,8 @@ async def channel(slack):
 
 @pytest.fixture
 async def listener(channel):
-    made = Listener()
-    made.task = asyncio.create_task(channel.listen(made))
-    await made.is_connected.wait()
-    yield made
-    made.task.cancel()
-    await asyncio.gather(made.task, return_exceptions=True)
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.01)
+    async with listening(channel) as made:
+        yield made
 
 
 async def send(channel, to, text, buttons=()):

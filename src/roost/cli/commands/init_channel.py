@@ -122,7 +122,7 @@ def with_channel(document: str, block: str) -> str | None:
 def _check(console: Console, kind: ChannelKind) -> bool:
     resolved = load(None)
     resolved = with_secrets(resolved, values_in(roost_home(), resolved.config.database))
-    findings = asyncio.run(check_channel(kind, resolved))
+    findings = asyncio.run(check_channel(kind, resolved, is_new=True))
     for level, text in findings:
         console.print(f"{level:<6}{printable(text)}")
     return all(level != "fail" for level, _ in findings)

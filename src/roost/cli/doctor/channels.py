@@ -15,7 +15,9 @@ async def check_channels(resolved: ResolvedConfig) -> list[Finding]:
     return [finding for findings in await asyncio.gather(*each) for finding in findings]
 
 
-async def check_channel(kind: ChannelKind, resolved: ResolvedConfig) -> list[Finding]:
+async def check_channel(
+    kind: ChannelKind, resolved: ResolvedConfig, is_new: bool = False
+) -> list[Finding]:
     title, settings = kind.title, kind.settings(resolved)
     if settings is None or isinstance(settings, str):
         return [Finding("fail", f"{title} is off. {settings or 'It is not configured.'}")]
@@ -28,8 +30,9 @@ async def check_channel(kind: ChannelKind, resolved: ResolvedConfig) -> list[Fin
         return [Finding("fail", f"{title} did not answer within {SECONDS} seconds.")]
     finally:
         await channel.close()
+    problems = [*checked.problems, *(() if is_new else checked.later_problems)]
     return [
         Finding("ok", f"{title} knows the bot as {checked.bot_name}."),
-        *(Finding("fail", f"{title}: {problem}") for problem in checked.problems),
+        *(Finding("fail", f"{title}: {problem}") for problem in problems),
         *(Finding("note", f"{title}: {note}") for note in checked.notes),
     ]

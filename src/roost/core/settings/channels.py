@@ -2,6 +2,7 @@
 
 from roost.core.base import Settings
 from roost.core.settings.channel import ChannelSettings
+from roost.features.feishu.settings import Feishu
 from roost.features.slack.settings import Slack
 from roost.features.telegram.settings import Telegram
 
@@ -9,6 +10,7 @@ from roost.features.telegram.settings import Telegram
 class Channels(Settings):
     telegram: Telegram | None = None
     slack: Slack | None = None
+    feishu: Feishu | None = None
 
     def named(self) -> dict[str, ChannelSettings]:
         """Gives the settings of those that the configuration has."""

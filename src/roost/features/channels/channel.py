@@ -12,11 +12,20 @@ from roost.core.base import Record
 
 Part = TypeVar("Part")
 """The body of one message, in the service's own form."""
+MAX_THREAD_CHARACTERS = 10_000
 
 
 def units(text: str) -> int:
     """Counts UTF-16 units, in which services measure text."""
     return len(text.encode("utf-16-le", "replace")) // 2
+
+
+def shortened(said: Sequence[str]) -> str:
+    """Joins the first of a thread's messages, and as many of its latest as fit."""
+    first, rest = "".join(said[:1])[:MAX_THREAD_CHARACTERS], "\n\n".join(said[1:])
+    if len(rest) > MAX_THREAD_CHARACTERS:
+        rest = f"…{rest[-MAX_THREAD_CHARACTERS:]}"
+    return f"{first}\n\n{rest}".strip()
 
 
 class Unreachable(Exception):
@@ -81,6 +90,8 @@ class Incoming(Record):
     """The message that it replies to, or else that its thread is under, as `send` names it."""
     quote: str = ""
     """The words of the message that it replies to."""
+    quoted_message: str = ""
+    """The message that it quotes, where only `Channel.with_quote` can tell its words."""
     button: str = ""
     """For a press: the button's `data`."""
     button_message: str = ""
@@ -199,6 +210,10 @@ class Channel(ABC, Generic[Part]):
         """Gives what the sender calls themselves, which may take a call to the service."""
         return incoming.sender_name
 
+    async def with_quote(self, incoming: Incoming) -> Incoming:
+        """Adds the words and the files of its `quoted_message`."""
+        return incoming
+
     async def thread_before(self, incoming: Incoming) -> str:
         """Gives what was said in a message's thread before it, for a session that begins there."""
         return ""
@@ -220,3 +235,5 @@ class Checked(NamedTuple):
     """Each names what is missing, such as a scope or a subscription, and how to add it."""
     notes: Sequence[str] = ()
     """Each says what may be meant, or what the service gives no way to check."""
+    later_problems: Sequence[str] = ()
+    """Each is a problem that can be mended only while Roost runs, so `roost init` omits it."""

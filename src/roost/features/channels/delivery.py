@@ -149,13 +149,12 @@ class Delivery:
         except ThreadGone:
             raise
         except Refused as error:
-            if isinstance(step, Upload):
-                [notice, *_] = channel.render(Content(f"{step.name} could not be sent. {error}"))
-                await channel.send(to, notice, [], other_key)
-            elif message.is_markdown:
+            if message.is_markdown and not isinstance(step, Upload):
                 await channel.upload(to, Upload("answer.md", message.text.encode()), other_key)
-            else:
-                raise
+            else:  # It gets no buttons, since nobody should approve what they cannot see.
+                name = step.name if isinstance(step, Upload) else "A message"
+                [notice, *_] = channel.render(Content(f"{name} could not be sent. {error}"))
+                await channel.send(to, notice, [], other_key)
             return None
 
     async def _buttons(self, choices: Sequence[Choice]) -> list[Button]:

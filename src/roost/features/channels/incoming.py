@@ -3,9 +3,11 @@
 import base64
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from pydantic import ValidationError
 from sqlalchemy import Connection
@@ -31,8 +33,9 @@ logger = logging.getLogger(__name__)
 DOUBLE_TAP_SECONDS = 2
 # With these a message stays stored, and is tried again.
 TRANSIENT = ("shutting_down", "storage_unavailable")
-DOWNLOAD_TRIES = 3
+FETCH_TRIES = 3
 NOT_PAIRED = "I work only for people who are paired. Send me a direct message to begin."
+Fetched = TypeVar("Fetched")
 
 
 @dataclass
@@ -123,6 +126,10 @@ class Handler:
         if incoming.unreadable:
             can = "It takes text, pictures, PDFs and text files."
             raise RoostError(f"Roost cannot read {incoming.unreadable}, so nothing was sent. {can}")
+        if incoming.quoted_message:
+            read = partial(self._parts.channel.with_quote, incoming)
+            incoming = await self._fetch("the quoted message", read)
+            conversation.quote = incoming.quote
         replies = await conversation.follow_reply(incoming)
         if not (incoming.text.strip() or incoming.files or conversation.quote):
             raise RoostError("Write what you want done. /help lists the commands.")
@@ -143,22 +150,23 @@ class Handler:
         return await conversation.press(data)
 
     async def _attachment(self, file: RemoteFile) -> Attachment:
-        data = b"" if file.size > MAX_ATTACHMENT_BYTES else await self._download(file)
+        download = partial(self._parts.channel.download, file, MAX_ATTACHMENT_BYTES)
+        data = b"" if file.size > MAX_ATTACHMENT_BYTES else await self._fetch(file.name, download)
         if max(file.size, len(data)) > MAX_ATTACHMENT_BYTES:
             most = MAX_ATTACHMENT_BYTES // 2**20
             raise too_large(f"{file.name} is over {most} MiB. Nothing was sent.")
         encoded = base64.b64encode(data).decode()
         return Attachment(name=file.name[-255:], media_type=file.media_type or None, data=encoded)
 
-    async def _download(self, file: RemoteFile) -> bytes:
+    async def _fetch(self, name: str, fetch: Callable[[], Awaitable[Fetched]]) -> Fetched:
         failures = 0
         while True:
             try:
-                return await self._parts.channel.download(file, MAX_ATTACHMENT_BYTES)
+                return await fetch()
             except (Unreachable, Refused) as error:
                 failures += 1
-                if isinstance(error, Refused) or failures == DOWNLOAD_TRIES:
-                    what = f"{self._parts.kind.title} did not hand over {file.name}"
+                if isinstance(error, Refused) or failures == FETCH_TRIES:
+                    what = f"{self._parts.kind.title} did not hand over {name}"
                     raise RoostError(f"{what}, so nothing was sent. {error}") from None
                 await pause(failures, error.retry_after)
 

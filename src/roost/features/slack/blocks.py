@@ -5,22 +5,16 @@ nothing can ping: a mention is an element of its own, and none is ever made here
 """
 
 import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import groupby
 from typing import NamedTuple
 
 from roost.core.base import Json
 from roost.features.channels.channel import Button, Content, units
-from roost.features.slack.markdown import Paragraph, Span, Table, from_markdown, from_plain
+from roost.features.channels.markup.cutting import Cutter, plain, words_of
+from roost.features.channels.markup.markdown import Paragraph, Span, Table
 
-# Slack refuses blocks at about 12,000 characters, and counts something for each element too.
-MAX_SIZE = 9000
-ELEMENT_SIZE = 50
-MAX_LINE_CHARACTERS = 2000
-MAX_ROWS = 100
-MAX_COLUMNS = 20
 MAX_INDENT = 8
 BUTTONS_IN_BLOCK = 25
 # Escaped, it stays under the 4,000 bytes that an edit's `text` may have.
@@ -41,20 +35,23 @@ class Part(NamedTuple):
         return Part([_rich_text([Paragraph([Span(self.plain)])])], self.plain)
 
 
+class _Cutter(Cutter):
+    # Slack refuses blocks at about 12,000 characters, and counts something for each element too.
+    max_size = 9000
+    element_size = 50
+    max_tables = 1  # Slack may show it last.
+    max_rows = 100
+    max_columns = 20
+
+    def text_size(self, span: Span, is_code: bool) -> int:
+        return units(span.text + ("" if span.url == span.text else span.url))
+
+    def row_size(self, row: list[list[Span]]) -> int:
+        return sum(len(json.dumps(_cell(cell), ensure_ascii=False)) for cell in row)
+
+
 def render(content: Content) -> list[Part]:
-    text = content.text
-    pieces = from_markdown(text) if content.is_markdown else [Paragraph(from_plain(text))]
-    pieces.append(Paragraph([Span(content.code)], "code", language=content.language))
-    messages: list[list[Paragraph | Table]] = [[]]
-    room = MAX_SIZE
-    for piece in (cut for whole in pieces for cut in _fitting(whole)):
-        # A message takes one table, and Slack may show it last.
-        if messages[-1] and (_size(piece) > room or isinstance(messages[-1][-1], Table)):
-            messages.append([])
-            room = MAX_SIZE
-        messages[-1].append(piece)
-        room -= _size(piece)
-    return [part for part in map(_part, messages) if part.plain.strip()]
+    return [_part(pieces) for pieces in _Cutter().messages(content)]
 
 
 def actions(buttons: Sequence[Button], thread: str) -> list[Json]:
@@ -72,88 +69,11 @@ def actions(buttons: Sequence[Button], thread: str) -> list[Json]:
     return [{"type": "actions", "elements": elements[n : n + BUTTONS_IN_BLOCK]} for n in starts]
 
 
-def _size(piece: Paragraph | Table) -> int:
-    if isinstance(piece, Table):
-        return sum(map(_row_size, piece.rows))
-    return ELEMENT_SIZE + sum(map(_span_size, piece.spans))
-
-
-def _row_size(row: list[list[Span]]) -> int:
-    return sum(len(json.dumps(_cell(cell), ensure_ascii=False)) for cell in row)
-
-
-def _span_size(span: Span) -> int:
-    url = "" if span.url == span.text else span.url
-    return ELEMENT_SIZE + units(span.text + url)
-
-
-def _fitting(piece: Paragraph | Table) -> Iterator[Paragraph | Table]:
-    if isinstance(piece, Paragraph):
-        return _cut_paragraph(piece)
-    heading, *rows = piece.rows
-    largest = _row_size(heading) + max(map(_row_size, rows), default=0)
-    if len(heading) > MAX_COLUMNS or largest > MAX_SIZE:
-        return _cut_paragraph(Paragraph([Span(piece.source)], "code"))
-    return _cut_table(piece)
-
-
-def _cut_table(table: Table) -> Iterator[Table]:
-    """Cuts a table between rows. Each piece has the heading."""
-    heading, *rest = table.rows
-    rows, size = [heading], _row_size(heading)
-    for row in rest:
-        if len(rows) == MAX_ROWS or size + _row_size(row) > MAX_SIZE:
-            yield table._replace(rows=rows)
-            rows, size = [heading], _row_size(heading)
-        rows.append(row)
-        size += _row_size(row)
-    yield table._replace(rows=rows)
-
-
-def _cut_paragraph(paragraph: Paragraph) -> Iterator[Paragraph]:
-    """Cuts a paragraph after a line where it can, or else after a word."""
-    spans: list[Span] = []
-    size = ELEMENT_SIZE
-    for span in (line for whole in paragraph.spans for line in _lines(whole)):
-        is_continued = bool(spans) and not span.url and spans[-1][1:] == span[1:]
-        added = _span_size(span) - ELEMENT_SIZE * is_continued
-        if size + added > MAX_SIZE:
-            yield paragraph._replace(spans=spans)
-            if paragraph.kind == "item":
-                paragraph = paragraph._replace(kind="text")
-            spans, size = [span], ELEMENT_SIZE + _span_size(span)
-            continue
-        spans.append(span._replace(text=spans.pop().text + span.text) if is_continued else span)
-        size += added
-    if spans or paragraph.kind == "item":
-        yield paragraph._replace(spans=spans)
-
-
-def _lines(span: Span) -> Iterator[Span]:
-    most = MAX_LINE_CHARACTERS
-    for text in re.findall(rf".{{0,{most}}}(?:\n|\Z)|.{{0,{most}}} |.{{{most}}}", span.text):
-        if text:
-            yield span._replace(text=text)
-
-
 def _part(pieces: list[Paragraph | Table]) -> Part:
     paragraphs = [piece for piece in pieces if isinstance(piece, Paragraph)]
     blocks = [_rich_text(paragraphs)] if paragraphs else []
-    lines = [_marker(paragraph) + _plain(paragraph.spans) for paragraph in paragraphs]
-    for table in (piece for piece in pieces if isinstance(piece, Table)):
-        blocks.append(_table(table))
-        lines += [" | ".join(map(_plain, row)) for row in table.rows]
-    return Part(blocks, "\n".join(lines))
-
-
-def _marker(paragraph: Paragraph) -> str:
-    if paragraph.kind != "item":
-        return ""
-    return "  " * paragraph.indent + (f"{paragraph.number}. " if paragraph.number else "• ")
-
-
-def _plain(spans: Iterable[Span]) -> str:
-    return "".join(text if url in ("", text) else f"{text} ({url})" for text, _, url in spans)
+    blocks += [_table(piece) for piece in pieces if isinstance(piece, Table)]
+    return Part(blocks, plain(pieces))
 
 
 def _table(table: Table) -> Json:
@@ -165,7 +85,7 @@ def _table(table: Table) -> Json:
 def _cell(spans: list[Span]) -> Json:
     if any(span.styles or span.url for span in spans):
         return _rich_text([Paragraph(spans)])
-    return {"type": "raw_text", "text": _plain(spans) or " "}
+    return {"type": "raw_text", "text": words_of(spans) or " "}
 
 
 def _rich_text(paragraphs: Sequence[Paragraph]) -> Json:

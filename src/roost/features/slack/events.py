@@ -3,13 +3,12 @@
 import re
 
 from roost.core.base import Json
-from roost.features.channels.channel import Address, Incoming, RemoteFile
+from roost.features.channels.channel import Address, Incoming, RemoteFile, shortened
 
 # The other subtypes are edits, deletions, bots' posts, and notices such as that someone has joined.
 WRITTEN_BY_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
 SLACKBOT = "USLACKBOT"
 RECORDINGS = {"slack_audio": "a voice message", "slack_video": "a video clip"}
-MAX_THREAD_CHARACTERS = 10_000
 NOT_PROSE = ("actions", "table")
 RUNS_OF_TEXT = ("rich_text_section", "rich_text_quote", "rich_text_preformatted")
 
@@ -80,16 +79,13 @@ def from_command(payload: Json) -> Incoming:
 
 
 def transcript(messages: list[Json]) -> str:
-    """Gives what a thread says: its first message, and as many of its latest as fit."""
+    """Gives what a thread says."""
     said = [
         f"{message.get('username') or message.get('user', 'An app')}: {words}"
         for message in messages
         if (words := _words(message))
     ]
-    first, rest = "".join(said[:1])[:MAX_THREAD_CHARACTERS], "\n\n".join(said[1:])
-    if len(rest) > MAX_THREAD_CHARACTERS:
-        rest = f"…{rest[-MAX_THREAD_CHARACTERS:]}"
-    return f"{first}\n\n{rest}".strip()
+    return shortened(said)
 
 
 def plain(text: str) -> str:

@@ -1,11 +1,13 @@
-"""Reads Markdown into the paragraphs and tables that Slack's rich text can show."""
+"""Reads Markdown into the paragraphs and tables that a chat can show."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 from typing import Literal, NamedTuple
+from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 
 from roost.core.markdown import MAX_MARKDOWN_CHARACTERS, has_sparse_tables
@@ -37,11 +39,11 @@ class Table(NamedTuple):
     rows: list[list[list[Span]]]
     aligns: list[str]
     source: str
-    """It is shown as code if Slack cannot show the table."""
+    """It is shown as code if the service cannot show the table."""
 
 
 def from_plain(text: str, styles: frozenset[str] = frozenset()) -> list[Span]:
-    """Makes links of the addresses in a text, which Slack does not do in rich text."""
+    """Makes links of the addresses in a text, since a service may not."""
     return [
         Span(piece, styles, piece if index % 2 and len(piece) <= MAX_URL_CHARACTERS else "")
         for index, piece in enumerate(BARE_LINK.split(text, MAX_BARE_LINKS))
@@ -54,11 +56,25 @@ def from_markdown(source: str) -> list[Paragraph | Table]:
         return as_written
     # References stay as they are written, since the parser drops those that nothing uses.
     parser = MarkdownIt("commonmark", {"html": False, "maxNesting": MAX_NESTING})
+    parser.inline.ruler.at("emphasis", _emphasis)
     tokens = parser.enable(["strikethrough", "table"]).disable("reference").parse(source)
     nested = accumulate(child.nesting for token in tokens for child in token.children or ())
     if max([0, *nested, *(token.level for token in tokens)]) >= MAX_NESTING - 1:
         return as_written  # The parser drops what lies deeper.
     return list(_blocks(tokens, re.split(r"\r\n?|\n", source))) or as_written
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """Also finds bold in Chinese and Japanese, where no space follows a punctuation mark."""
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start] or " ", state.src[state.pos : state.pos + 1] or " "
+    is_wide = any(east_asian_width(one) in "WF" for one in (before, after))
+    if is_wide and state.src[start : start + 2] == "**":
+        for delimiter in state.delimiters[known:]:
+            delimiter.open, delimiter.close = not after.isspace(), not before.isspace()
+    return True
 
 
 def _blocks(tokens: Sequence[Token], lines: list[str]) -> Iterator[Paragraph | Table]:
@@ -81,7 +97,7 @@ def _blocks(tokens: Sequence[Token], lines: list[str]) -> Iterator[Paragraph | T
             numbers.pop()
         elif kind == "list_item_open":
             number = numbers[-1] = None if numbers[-1] is None else numbers[-1] + 1
-            spans = [Span("0. ")] if number == 0 else []  # Slack counts from 1.
+            spans = [Span("0. ")] if number == 0 else []  # The number 0 stands for a bullet.
             item = Paragraph(spans, "item", bool(quotes), len(numbers) - 1, number or 0)
         elif kind == "inline":
             spans = list(_inline(token, frozenset({"bold"} if is_heading else ())))
@@ -133,7 +149,7 @@ def _inline(parent: Token, outer: frozenset[str]) -> Iterator[Span]:
         elif token.type == "link_close":
             yield Span(after, styles)
             url = ""
-        elif token.type == "image":  # As a link, since Slack would fetch a picture's address.
+        elif token.type == "image":  # As a link, since the service would fetch a picture's address.
             source, rest = _link(token, "src", has_words=not url)
             yield Span(token.content or "image", styles, url or source)
             yield Span(rest, styles)
@@ -152,7 +168,7 @@ def _inline(parent: Token, outer: frozenset[str]) -> Iterator[Span]:
 
 
 def _link(token: Token, attribute: str, has_words: bool) -> tuple[str, str]:
-    """Gives a link's address and the text after it, which shows what Slack cannot open."""
+    """Gives a link's address and the text after it, which shows what a chat cannot open."""
     url, title = str(token.attrs[attribute]), token.attrs.get("title")
     after = f" ({title})" if title else ""
     if has_words and re.match(r"https?://\w", url) and len(url) <= MAX_URL_CHARACTERS:

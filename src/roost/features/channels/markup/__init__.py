@@ -1,0 +1,1 @@
+"""Holds what the services that show paragraphs and tables share of their markup."""

@@ -1,0 +1,1 @@
+"""Serves Feishu and Lark as a channel."""
