@@ -188,8 +188,13 @@ class Person:
         return [one["content"] for one in messages if one["role"] == "user"]
 
 
-def chat_server(service, model, folder):
+def settings_of(services):
+    return {service.name: service.settings for service in services}
+
+
+def chat_server(service, model, folder, also=()):
     """For a fixture: a server on that service, which must never log a token or a traceback."""
+    services = [service, *also]
     for name in ("shop", "work", "user"):
         (folder / name).mkdir()
     (folder / "shop/price").write_text("10\n")
@@ -208,7 +213,7 @@ def chat_server(service, model, folder):
         {"id": LONG_ID},
         {"id": "team", "sharedSession": True},
         {"id": "hidden", "namespace": "other"},
-        channels={service.name: service.settings},
+        channels=settings_of(services),
         repos={"shop": "shop"},
     )
     steps = [{"id": "build", "agent": "boxed"}, {"id": "sign-off", "approve": "Merge this?"}]
@@ -218,5 +223,6 @@ def chat_server(service, model, folder):
     server.configure(config)
     yield server.start()
     server.close()
-    assert not [text for text in [*service.secrets, "Traceback"] if text in server.output]
-    assert service.violations() == []
+    for one in services:
+        assert not [text for text in [*one.secrets, "Traceback"] if text in server.output]
+        assert one.violations() == []

@@ -4,6 +4,7 @@ The result is a process of its own that runs the real command. Only /proc differ
 environment and command line of the process that it was forked from. As a script, this is that one.
 """
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -22,6 +23,8 @@ from pathlib import Path
 ROOST = str(Path(sys.executable).with_name("roost"))
 IMPORTED = ("roost.app", "roost.run_once", "roost.api", "roost.transport")
 IMPORTED += ("genai_prices.data", "rich.table", "typer", "uvicorn", "uvloop")
+# It takes seconds more, so only a configuration that names Telegram gets it, from a second process.
+TELEGRAM = "roost.features.telegram.channel"
 # These read /proc, or are about what a new process imports or a new user's first command does.
 COLD_TESTS = ("tests/system/", "test_claim.py", "test_isolation.py", "test_landlock.py")
 COLD_TESTS += ("test_it_changes_no_module_that_the_configuration_imports",)
@@ -76,7 +79,8 @@ class Forked:
         self.returncode = None
         self._link, theirs = socket.socketpair()
         with theirs, _sending:
-            socket.send_fds(_source(), [b"."], [each.fileno() for each in (theirs, *streams)])
+            source = _source(TELEGRAM) if _uses_telegram(Path(cwd, "agents.yaml")) else _source()
+            socket.send_fds(source, [b"."], [each.fileno() for each in (theirs, *streams)])
         request = [list(map(str, command)), os.path.abspath(cwd), dict(env), network]
         self._link.sendall(json.dumps(request, default=str).encode())
         self._link.shutdown(socket.SHUT_WR)
@@ -107,12 +111,17 @@ class Forked:
         return int(self._link.recv(10, socket.MSG_WAITALL))
 
 
+def _uses_telegram(config):
+    with contextlib.suppress(OSError):  # Some tests give it none, or one that cannot be read.
+        return config.is_file() and b'"telegram": {' in config.read_bytes()
+
+
 @functools.cache
-def _source():
+def _source(*modules):
     """It ends when this process does, since its socket closes."""
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", __file__]
+        command = [sys.executable, "-P", __file__, *modules]
         subprocess.Popen(command, env=_BASE, cwd="/", stdin=theirs, stdout=subprocess.DEVNULL)
     return ours
 
@@ -151,7 +160,7 @@ def _fork_on_request():
 
 if __name__ == "__main__":
     gc.disable()
-    for name in IMPORTED:
+    for name in (*IMPORTED, *sys.argv[1:]):
         importlib.import_module(name)
     gc.freeze()
     gc.enable()

@@ -5,15 +5,7 @@ import contextlib
 import pytest
 
 from support.channels import chat_server
-from support.feishu import Feishu
-from support.slack import Slack
-from support.telegram import Telegram
-
-SERVICES = [
-    Telegram,
-    Slack,
-    Feishu,
-]
+from support.channels_all import SERVICES
 
 
 @pytest.fixture(scope="module", params=SERVICES, ids=lambda service: service.name)

@@ -187,7 +187,7 @@ def test_files_reach_the_agent_and_what_cannot_be_read_is_said(server, service, 
     person.ask("[[say seen]]", "seen", files={"one.png": PNG + b"1", "two.png": PNG + b"2"})
     person.ask("[[count]]", "count=2", files={"notes.txt": "\ufeffcafé".encode()})
     pictures, notes = person.said(server)
-    assert [block["type"] for block in pictures] == ["text", "file", "file"]
+    assert [block["media_type"] for block in pictures[1:]] == ["image/png"] * 2
     assert notes[1]["text"].endswith("notes.txt:\ncafé")
     person.ask("", "is over 10 MiB", files={"large.txt": b"a" * (10 * 2**20 + 1)})
     person.ask("", "is not UTF-8 text", files={"data.zip": b"\xff"})

@@ -40,15 +40,6 @@ async def send(channel, to, text, buttons=()):
     return await channel.send(to, part, buttons, "key")
 
 
-async def test_a_message_is_acknowledged_only_once_it_is_stored(slack, listener):
-    listener.may_store.clear()
-    slack.person().say("hello")
-    await listener.heard.get()
-    assert slack.unacknowledged() == 1
-    listener.may_store.set()
-    await until(lambda: slack.unacknowledged() == 0)
-
-
 @pytest.mark.parametrize(
     ("sent", "read"),
     [

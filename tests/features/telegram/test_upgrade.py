@@ -14,10 +14,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from roost.store.db.opening import connect
-from support.channels import STATUS_MARKS, Person
+from support.channels import STATUS_MARKS, Person, settings_of
+from support.channels_all import every_service
 from support.databases import on_both
 from support.server import until
-from support.telegram import Telegram
 
 FILES = Path(__file__).parents[2] / "store/revision-0002"
 SHOWN = json.loads((FILES / "telegram.json").read_text())
@@ -54,15 +54,16 @@ def move_to_postgres(home, url):
 
 
 @on_both
-def test_the_chats_go_on(serve, database):
+def test_the_chats_go_on_and_the_newer_services_join_them(serve, database):
     unpack(home := Path(os.environ["ROOST_HOME"]))
     if database:
         move_to_postgres(home, database)
-    with contextlib.closing(Telegram()) as telegram:
+    with every_service() as services:
+        telegram, *newer = services
         telegram.restore(SHOWN["chats"])
         owner, member = (Person(telegram, chat) for chat in SHOWN["chats"])
         telegram.push(*SHOWN["handled"])
-        serve({"id": "a"}, channels={"telegram": telegram.settings})
+        server = serve({"id": "a"}, channels=settings_of(services))
 
         member.sees("/steer")
         assert member.ask("[[count]]", "count=2")["thread"] == ""
@@ -75,3 +76,8 @@ def test_the_chats_go_on(serve, database):
         until(lambda: not [text for text in owner.texts if text.startswith(STATUS_MARKS)])
         for once in ("count=1", "in the queue", "echo x"):
             assert sum(once in text for text in owner.texts) == 1
+
+        for count, service in enumerate(newer, 4):
+            same = service.person().pair(server)
+            same.thread = same.ask(f"/sessions {owner.session_id()}", "Carrying on")["thread"]
+            same.ask("[[count]]", f"count={count}")

@@ -27,6 +27,7 @@ from roost.features.chat.commands import Commands
 from roost.features.chat.outgoing import OutgoingMessage
 from roost.features.chat.sessions import ChatSessions
 from roost.store import runs
+from roost.tools.files.read import media_type_of
 
 logger = logging.getLogger(__name__)
 # The same button, pressed again this soon after it was handled, is taken for a double tap.
@@ -156,7 +157,9 @@ class Handler:
             most = MAX_ATTACHMENT_BYTES // 2**20
             raise too_large(f"{file.name} is over {most} MiB. Nothing was sent.")
         encoded = base64.b64encode(data).decode()
-        return Attachment(name=file.name[-255:], media_type=file.media_type or None, data=encoded)
+        # A service may give a picture neither a type nor a name.
+        media_type = media_type_of(data) or file.media_type or None
+        return Attachment(name=file.name[-255:], media_type=media_type, data=encoded)
 
     async def _fetch(self, name: str, fetch: Callable[[], Awaitable[Fetched]]) -> Fetched:
         failures = 0

@@ -24,6 +24,8 @@ LIMITED = (99991400, 230020)
 PASSING = (1, 1000040343, 230049, 232096, 234019)
 STALE_TOKEN = 99991663
 APP_DISABLED = (99991662, 99991673)
+TOO_MANY_CONNECTIONS = 1000040350
+TOO_MANY = "The app has too many connections. Stop the other programs that use it."
 Answer = TypeVar("Answer")
 
 
@@ -147,6 +149,8 @@ class Api:
             return FeishuRefused(413, "It is too large")
         if not code or code in PASSING or response.status >= 500:
             return Unreachable(f"Feishu answered {code or response.status}")
+        if code == TOO_MANY_CONNECTIONS:
+            return Unreachable(TOO_MANY)
         if code == STALE_TOKEN:
             return _StaleToken("Feishu does not accept the token that it gave")
         if code in APP_DISABLED:

@@ -19,7 +19,7 @@ from yarl import URL
 
 from roost.core.base import Json
 from roost.features.channels.channel import Unreachable
-from roost.features.feishu.api import Api, as_json, reaching_feishu
+from roost.features.feishu.api import TOO_MANY, TOO_MANY_CONNECTIONS, Api, as_json, reaching_feishu
 from roost.features.feishu.frames import Frame
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 MAX_PING_SECONDS = 15
 PONG_SECONDS = 2
 FRAGMENT_SECONDS = 30
-TOO_MANY_CONNECTIONS = "1000040350"
 Handler = Callable[[bytes], Awaitable[Json | None]]
 
 
@@ -53,9 +52,8 @@ async def _connect(api: Api, url: str) -> ClientWebSocketResponse:
             return await api.http.ws_connect(url, timeout=ClientWSTimeout(ws_close=1))
         except WSServerHandshakeError as error:
             code = error.headers and error.headers.get("handshake-autherrcode")
-            if code == TOO_MANY_CONNECTIONS:
-                problem = "The app has too many connections. Stop the other programs that use it."
-                raise Unreachable(problem) from None
+            if code == str(TOO_MANY_CONNECTIONS):
+                raise Unreachable(TOO_MANY) from None
             raise Unreachable(f"Feishu refused the connection ({code or error.status})") from None
 
 
