@@ -1,0 +1,58 @@
+"""A workflow in `roost run`, `roost attach`, `roost runs show` and `roost approvals`."""
+
+from support.server import until
+from support.shop import MENDED, bash, git, make_shop, start_workflow
+
+DOWN, UNFOLD = "\x1b[B", "\x0f"
+REASON = bash("sed -i s/cents/pence/ src/cart.py")
+
+
+def test_run_shows_each_try_and_asks_for_approvals(serve, terminal, tmp_path):
+    shop = make_shop(tmp_path)
+    server = start_workflow(serve)
+    shown = terminal("run", "-a", "fix", "The cart total is wrong")
+    shown.expect("Allow?")
+    assert "Steps: build → review → sign-off → land" in shown.text
+    shown.type("y\n")
+    shown.expect("Approve?")
+    expected = ["● Bash touch begun", "✗ build", "│ FAILED test_total", "● Bash sed", "│ 31 passed"]
+    expected += ["so far", "It counts each item now.", MENDED, "? Merge this?"]
+    rest = shown.text
+    for text in expected:
+        assert text in rest, shown.text
+        rest = rest.partition(text)[2]
+
+    [approval] = server.get("/v1/approvals")
+    listed = server.roost("approvals").stdout
+    assert "Merge this?" in listed and "sh scripts/test" in listed and MENDED not in listed
+    assert MENDED in server.roost("approvals", "show", approval["approvalId"]).stdout
+
+    shown.type("n\n")
+    shown.expect("What should change?")
+    shown.type(f"{REASON}\n")
+    shown.expect("Approve?", 2)
+    assert "+    # Prices are in pence." in shown.text
+    shown.type("y\n")
+    assert "✓ land" in shown.finish()
+    summary = server.roost("runs", "show", approval["runId"]).stdout
+    assert f"{git(shop, 'rev-parse', '@')} on main" in summary
+    assert ["build", "passed", "3"] in [line.split()[:3] for line in summary.splitlines()]
+
+
+def test_attach_shows_the_steps_and_the_change(serve, terminal, tmp_path):
+    shop = make_shop(tmp_path)
+    server = start_workflow(serve)
+    shown = terminal("attach", "fix", rows=70)
+    shown.expect("A new session with fix")
+    shown.type("The cart total is wrong\r")
+    shown.expect("command: touch begun")
+    shown.type(f"\t{DOWN}\r")
+    shown.expect(MENDED)
+    shown.expect("Ask for changes")
+    shown.type(f"\t{DOWN}\r")
+    shown.expect("✓ land")
+    assert MENDED in (shop / "src/cart.py").read_text()
+    assert "FAILED test_total" in shown.text and "test_9 ok" not in shown.text
+    shown.type(UNFOLD)
+    shown.expect("test_9 ok")
+    until(lambda: server.get("/v1/runs?agentId=fix")[0]["state"] == "completed")
