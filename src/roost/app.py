@@ -269,7 +269,7 @@ class Node:
         """Makes every feature, and hands it the parts that it uses."""
         catalog, principals, key, clock = self.catalog, self._principals, self._key, self._clock
         statuses = AgentStatuses(database, catalog)
-        follower = SessionFollower(database, catalog, signals, checkpoints, statuses)
+        follower = SessionFollower(database, catalog, signals, checkpoints, statuses, workspaces)
         git = WorkspaceGit(catalog, workspaces, launcher)
         eraser = SessionEraser(database, signals, workspaces)
         clone_checks = CloneChecks(remote_hosts, signals)

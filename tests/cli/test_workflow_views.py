@@ -1,7 +1,7 @@
 """A workflow in `roost run`, `roost attach`, `roost runs show` and `roost approvals`."""
 
+from support.cart import MENDED, bash, make_shop, start_workflow
 from support.server import until
-from support.shop import MENDED, bash, git, make_shop, start_workflow
 
 DOWN, UNFOLD = "\x1b[B", "\x0f"
 REASON = bash("sed -i s/cents/pence/ src/cart.py")
@@ -35,7 +35,7 @@ def test_run_shows_each_try_and_asks_for_approvals(serve, terminal, tmp_path):
     shown.type("y\n")
     assert "✓ land" in shown.finish()
     summary = server.roost("runs", "show", approval["runId"]).stdout
-    assert f"{git(shop, 'rev-parse', '@')} on main" in summary
+    assert f"{shop('git rev-parse @')} on main" in summary
     assert ["build", "passed", "3"] in [line.split()[:3] for line in summary.splitlines()]
 
 
@@ -51,7 +51,7 @@ def test_attach_shows_the_steps_and_the_change(serve, terminal, tmp_path):
     shown.expect("Ask for changes")
     shown.type(f"\t{DOWN}\r")
     shown.expect("✓ land")
-    assert MENDED in (shop / "src/cart.py").read_text()
+    assert MENDED in shop("cat src/cart.py")
     assert "FAILED test_total" in shown.text and "test_9 ok" not in shown.text
     shown.type(UNFOLD)
     shown.expect("test_9 ok")

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import PHONE
+from support.cart import CODER, EVERY_KIND, MEND, MENDED, bash, make_shop
 from support.server import until
-from support.shop import CODER, EVERY_KIND, MEND, MENDED, bash, git, make_shop
 
 
 @pytest.fixture
@@ -138,19 +138,22 @@ def test_take_merge_and_discard_say_what_came_of_them(serve, visit, shop):
     page.get_by_role("button", name="Show the new work").click()
     expect(file(page, "unseen")).to_be_visible()
 
-    (shop / "src/cart.py").write_text("mine\n")
+    shop("echo mine > src/cart.py")
     press(page, "Merge")
     expect(outcome).to_contain_text("uncommitted edits that this would overwrite:src/cart.py")
-    assert (shop / "src/cart.py").read_text() == "mine\n"
-    git(shop, "restore", ".")
+    assert shop("cat src/cart.py") == "mine"
+    shop("git restore .")
     press(page, "Merge")
     expect(outcome).to_have_text("Merged into main.")
-    assert MENDED in (shop / "src/cart.py").read_text()
+    assert MENDED in shop("cat src/cart.py")
 
     page.goto(f"{owner.url}/#/sessions/{second}/review")
     expect(line(page, "sum(0")).to_be_visible()
     press(page, "Merge")
     expect(outcome).to_contain_text("The work conflicts with main in:src/cart.py")
+    page.get_by_role("button", name="Have the agent resolve it").click()
+    assert "merge origin/main" in until(lambda: said(alice, second)[1:])[0]
+    page.close()
 
     page = visit(alice, f"/sessions/{second}")
     page.get_by_role("link", name="Review").click()
@@ -158,7 +161,7 @@ def test_take_merge_and_discard_say_what_came_of_them(serve, visit, shop):
     expect(buttons).to_have_text(["Request changes", "Discard", "Take"])
     press(page, "Take")
     expect(page.locator(".review-outcome")).to_contain_text(f"on the branch roost/{second}")
-    assert "sum(0" in git(shop, "show", f"roost/{second}:src/cart.py")
+    assert "sum(0" in shop(f"git show roost/{second}:src/cart.py")
 
     third = alice.run("coder", bash("touch scrap"))
     page.goto(f"{owner.url}/#/runs/{third['runId']}")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from support.shop import MENDED, bash, git, make_shop, start_workflow
+from support.cart import MENDED, bash, make_shop, start_workflow
 
 
 def test_a_workflow_is_followed_sent_back_and_approved(serve, visit, tmp_path):
@@ -51,9 +51,9 @@ def test_a_workflow_is_followed_sent_back_and_approved(serve, visit, tmp_path):
     expect(page.locator(".comment")).to_have_count(0)
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".review-outcome")).to_have_text("Merged into main.")
-    assert "pence" in (shop / "src/cart.py").read_text()
+    assert "pence" in shop("cat src/cart.py")
 
     page.get_by_role("link", name="Open the chat").click()
-    expect(page.locator(".landed")).to_contain_text(f"main as {git(shop, 'rev-parse', '@')[:8]}")
+    expect(page.locator(".landed")).to_contain_text(f"main as {shop('git rev-parse @')[:8]}")
     build.get_by_role("link", name="Open the run").first.click()
     expect(page.locator(".timeline")).to_contain_text("touch begun")

@@ -60,7 +60,7 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Retry of": run["retryOf"],
             "Started": output.local_time(run["createdAt"]),
             "Time": output.duration(run["durationMs"]),
-            "Tokens": output.tokens(run["usage"]),
+            "Tokens": None if run["steps"] else output.tokens(run["usage"]),
             "Cost": output.money(run["costUsd"]),
             "Receipt": run["receipt"],
             "Landed": run["landed"] and _landed(run["landed"]),

@@ -71,7 +71,9 @@ class RunView:
             verb = "was cancelled" if run.state == "cancelled" else run.state
             say(f"The run {verb}{cause}", "red")
         cost = "cost unknown" if run.cost_usd is None else money(run.cost_usd)
-        facts = f"Tokens: {tokens(run.usage.model_dump())} · {cost} · {duration(run.duration_ms)}"
+        facts = f"{cost} · {duration(run.duration_ms)}"
+        if not run.steps:  # A workflow's tokens are those of its steps' runs.
+            facts = f"Tokens: {tokens(run.usage.model_dump())} · {facts}"
         say(f"{facts} · continue with --session {run.session_id}", "dim")
 
     def _show_message(self, message: Message) -> None:

@@ -19,6 +19,7 @@ from roost.engine.agents.catalog import Catalog
 from roost.engine.agents.status import AgentStatuses
 from roost.engine.engine import HEARTBEAT_SECONDS, Caller
 from roost.engine.feature import Feature
+from roost.engine.sessions.workspaces import Workspaces
 from roost.engine.signals import SESSION, Signals, wait_for_event
 from roost.store import approvals, run_tree, runs, sessions, transcripts
 from roost.store.checkpoints import Checkpoints
@@ -45,6 +46,7 @@ class SessionFollower(Feature):
     signals: Signals
     checkpoints: Checkpoints
     statuses: AgentStatuses
+    workspaces: Workspaces
 
     async def status(self, caller: Caller, session_id: str) -> SessionStatus:
         return await self.database.read(partial(self._status, caller.principal, session_id, None))
@@ -154,7 +156,7 @@ class SessionFollower(Feature):
             shown.append(Unfinished(run_id=run.id, state=run.state, sender=run.sender, text=text))
         usd, tokens, unpriced = run_tree.of_session(connection, row.id)
         return SessionStatus(
-            session=sessions.view(connection, row.id),
+            session=self.workspaces.with_work(sessions.view(connection, row.id)),
             permission_mode=mode,
             sandboxed=is_sandboxed,
             caveats=caveats,

@@ -183,12 +183,15 @@ export function composer({ agentId, session, signal, onSent }) {
   return { element, update };
 }
 
+// A workflow's steps each have their own.
+const hasModel = ({ runtime }) => runtime !== "workflow";
+
 // By the command that changes it: a setting's name, and what its picker shows.
 const SETTINGS = {
-  "/agent": ["Runtime", ({ session }) => session.runtime],
-  "/model": ["Model", ({ session }) => session.model ?? "default model"],
+  "/agent": ["Runtime", ({ session }) => hasModel(session) && session.runtime],
+  "/model": ["Model", ({ session }) => hasModel(session) && (session.model ?? "default model")],
   "/mode": ["Mode", ({ session }) => session.mode ?? (session.choices?.mode?.length > 0 && "default mode")],
-  "/effort": ["Effort", ({ session }) => `${session.effort ?? "default"} effort`],
+  "/effort": ["Effort", ({ session }) => hasModel(session) && `${session.effort ?? "default"} effort`],
   "/permissions": ["Permissions", ({ permissionMode }) => (permissionMode === "default" ? "asks first" : permissionMode)],
 };
 const PERMISSIONS = {

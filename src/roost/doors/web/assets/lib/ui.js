@@ -114,7 +114,7 @@ export function notice(tone, ...children) {
 }
 
 /** The server's messages put names and commands between backticks. */
-function withCode(text) {
+export function withCode(text) {
   return typeof text === "string" ? text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : withOwnLink(part))) : text;
 }
 

@@ -45,10 +45,12 @@ export function workButtons(sessionId, changes, draft, { isHeld, onSettled }) {
   ];
 }
 
-/** Says why nothing was done, and what to do next. */
-export function refusal({ code, message, files }, { baseBranch }) {
+/** Says why nothing was done, and what to do next. `send(message)` is given if the person may write to the agent. */
+export function refusal({ code, message, files }, { baseBranch }, send) {
+  const request = `Your work conflicts with ${baseBranch}. Commit it, run \`git fetch origin\`, merge origin/${baseBranch}, and resolve the conflicts.`;
+  const askAgent = send && button("Have the agent resolve it", { kind: "small", once: true, onclick: () => send(request) });
   const words = {
-    merge_conflict: [["The work conflicts with ", name(baseBranch), " in:"], "Ask the agent to resolve that, or take the work as a branch and do it yourself."],
+    merge_conflict: [["The work conflicts with ", name(baseBranch), " in:"], h("div.failure.wrap", "Take the work as a branch to resolve that yourself.", askAgent)],
     checkout_dirty: ["Your checkout has uncommitted edits that this would overwrite:", "Commit or stash them and merge again, or take the work as a branch."],
   }[code];
   if (!words || !files?.length) return notice("danger", message);

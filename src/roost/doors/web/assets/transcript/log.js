@@ -7,7 +7,7 @@ import { icon } from "../lib/icons.js";
 import { href } from "../lib/router.js";
 import { avatar, button, codeBlock, notice } from "../lib/ui.js";
 import { isChangeApproval } from "../workflow/approval.js";
-import { landed, Steps } from "../workflow/steps.js";
+import { Steps } from "../workflow/steps.js";
 import { approvalCard } from "./approval.js";
 import { Call, fold, unifiedDiff } from "./calls.js";
 import { Markdown } from "./markdown.js";
@@ -65,8 +65,6 @@ export class Log {
       case "workflow":
       case "step":
         return !place.into.contains(run.steps.element) && run.steps.element;
-      case "landed":
-        return landed(data);
       case "compact":
         return data.phase === "end" && aside("sessions", "Earlier messages were summarized", () => h("p.verbatim.muted", data.summary));
       case "system":

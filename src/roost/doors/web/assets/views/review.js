@@ -6,7 +6,7 @@ import { shortId } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { follow, unlessExpected } from "../lib/live.js";
 import { href } from "../lib/router.js";
-import { badge, button, empty, failure, notice, page } from "../lib/ui.js";
+import { badge, button, empty, failure, notice, page, toast } from "../lib/ui.js";
 import { region } from "../pages/watch.js";
 import { refusal, workButtons } from "../review/actions.js";
 import { Draft } from "../review/draft.js";
@@ -150,7 +150,7 @@ class Screen {
     }
     if (approval) return null;
     if (this.#isBusy) return notice("accent", line(`${this.#agent} is at work, so this may still change.`, this.#chatButton("small")));
-    if (this.#refusal) return refusal(this.#refusal, changes);
+    if (this.#refusal) return refusal(this.#refusal, changes, this.#status.canSend && this.#send);
     if (changes.merged) return notice("ok", h("b", "Merged into "), name(changes.baseBranch), ".");
     return changes.taken && this.#shownTree && notice("ok", h("b", "Taken. "), "It is on the branch ", name(changes.branch), " of the repository.");
   }
@@ -159,17 +159,22 @@ class Screen {
     const { changes, approval, canDecide } = this.#now;
     if (!this.#shownTree) return null;
     if (approval) return !this.#isStale && [h("span.spacer"), decisionButtons(approval, this.#draft, canDecide, () => {})];
-    const send = (message, key) => post(path`v1/agents/${this.#agent}/runs`, { message, sessionId: this.#id, background: true }, { "Idempotency-Key": key });
     const onSettled = (refused) => {
       this.#refusal = refused;
       return this.#refresh();
     };
     return [
-      this.#status.canSend && sendButton(this.#draft, { send, explanation: `All of this goes to ${this.#agent} as one message.` }),
+      this.#status.canSend && sendButton(this.#draft, { send: this.#send, explanation: `All of this goes to ${this.#agent} as one message.` }),
       h("span.spacer"),
       workButtons(this.#id, changes, this.#draft, { isHeld: this.#isBusy || this.#isStale, onSettled }),
     ];
   }
+
+  #send = async (message, key) => {
+    await post(path`v1/agents/${this.#agent}/runs`, { message, sessionId: this.#id, background: true }, key && { "Idempotency-Key": key });
+    this.#refusal = null;
+    toast(`Sent to ${this.#agent}`);
+  };
 
   #chatButton(kind) {
     return button("Open the chat", { kind, href: href`/chat/${this.#id}` });

@@ -16,7 +16,7 @@ const EVENTS_AT_ONCE = 200;
 export default async function run({ params: { id }, me, signal }) {
   const [buttons, head, answer, family, steps] = [h("div.row"), h("div.contents"), h("div.contents"), h("div.contents"), h("div.stack")];
   const [events, unfolded] = [new Map(), new Set()];
-  const [link, workflow] = [h("div.contents"), new WorkflowPanel()];
+  const workflow = new WorkflowPanel();
   let [wanted, last] = [EVENTS_AT_ONCE, 0];
   const loadEvents = async () => {
     while (events.size < wanted && events.get(last)?.type !== "done") {
@@ -42,7 +42,6 @@ export default async function run({ params: { id }, me, signal }) {
   };
   const show = {
     buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
-    link: region(link, reviewLink),
     head: region(head, summary),
     answer: region(answer, ([label, text]) => text && h("div.card.answer", h("small", label), new Markdown().set(text).element)),
     family: region(family, (tree) => tree.length > 1 && section(tree.some((run) => run.steps.length) ? "Runs" : "Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
@@ -54,15 +53,14 @@ export default async function run({ params: { id }, me, signal }) {
   const reload = await watch(load, ({ found, tree, hasMore, session }) => {
     const { runId, agentId, sender, state } = found;
     show.buttons({ runId, agentId, sender, state });
-    show.link({ id: session.id, work: session.work });
-    show.head(found);
+    show.head({ ...found, work: session.work });
     workflow.update(found, events.values());
-    show.answer([state === "completed" ? "Answer" : "Last said", !found.landed && found.text]);
+    show.answer([state === "completed" ? "Answer" : "Last said", found.text]);
     show.family(tree);
     show.steps({ size: events.size, hasMore });
   }, 1500, signal);
   await drawn();
-  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: [link, buttons] }, h("div.stack", head, workflow.element, answer), family, section("Timeline", {}, steps));
+  return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, h("div.stack", head, workflow.element, answer), family, section("Timeline", {}, steps));
 }
 
 /** A member sees other people's runs in a shared session, and may not change those. */
@@ -106,7 +104,9 @@ function summary(run) {
       ["Started", time(run.createdAt)],
       ["Worked", worked(run)],
       ["Cost", cost(run)],
-      ["Tokens", `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
+      ["Tokens", !run.steps.length && `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
+      ["Changes", reviewLink({ id: run.sessionId, work: run.work }, "small")],
+      ["Landed on", run.landed && h("code", run.landed.branch)],
       ["Session", link("sessions", run.sessionId)],
       ["Retry of", link("runs", run.retryOf)],
       ["Receipt", run.receipt && h("span.copyable", h("code", shortId(run.receipt)), copyButton(run.receipt, "Copy the receipt"))],

@@ -17,13 +17,13 @@ export default async function session({ params: { id }, query, me, signal }) {
   const actions = [
     renameButton(found, me),
     has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
-    reviewLink(found),
     has(me, "member", namespace) && button(h("span", "Continue", h("span.wide", " in chat")), { kind: "primary", href: href`/chat/${id}` }),
   ];
   const about = h("div.card", facts([
     ["Agent", who(found.agentId)], ["Owner", who(owner)], ["Runtime", found.runtime], ["Model", found.model],
     ["Permission mode", found.permissionMode], ["Started", time(found.createdAt)],
     ["Runs", h("a", { href: withQuery("#/runs", { session: id }) }, "List them")],
+    ["Changes", reviewLink(found, "small")],
   ]));
   return page({ title: found.summary || shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
     h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, at: query.at, mark: query.mark, signal })));

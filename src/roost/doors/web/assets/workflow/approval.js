@@ -12,6 +12,7 @@ import { button, failure, time } from "../lib/ui.js";
 import { bare } from "../pages/parts.js";
 import { Draft } from "../review/draft.js";
 import { loadFiles, loadWhole } from "../review/load.js";
+import { parsePatch } from "../review/patch.js";
 import { sendButton, unsent } from "../review/send.js";
 import { Viewer } from "../review/viewer.js";
 import { stateMark } from "./steps.js";
@@ -21,20 +22,22 @@ const FIELDS = ["question", "step", "summary", "tree", "sessionId", "land", "bas
 /** An agent's own tool may have this name. With any other argument, it is shown in full as calls are. */
 export function isChangeApproval({ toolName, input }) {
   return toolName === "ApproveChange" && Object.keys(input).every((name) => FIELDS.includes(name))
-    && [input.checks, input.reviews].every(Array.isArray) && [input.question, input.sessionId, input.tree].every((text) => typeof text === "string");
+    && [input.checks, input.reviews].every(Array.isArray) && [input.question, input.sessionId, input.tree, input.diff].every((text) => typeof text === "string");
 }
 
 export const mayDecide = async ({ approvalId }) => (await get(path`v1/approvals/${approvalId}`)).canDecide;
 
 /** `context` goes under the heading. */
 export function changeApprovalCard(approval, context) {
-  const { question, sessionId, tree } = approval.input;
+  const { question, sessionId, tree, diff, diffIsCut } = approval.input;
   const [slot, footer, draft] = [h("div.stack"), h("footer"), new Draft(sessionId)];
   const load = async () => {
-    const [files, canDecide] = await Promise.all([loadFiles(sessionId, tree), mayDecide(approval)]);
-    fill(slot, files.length ? new Viewer(files, { draft, canComment: canDecide, loadWhole: (file) => loadWhole(sessionId, tree, file) }).element : h("p.muted", "No file has changed."));
+    const canDecide = await mayDecide(approval);
     fill(footer, button("Open the review", { icon: "diff", kind: "ghost", href: href`/sessions/${sessionId}/review` }), h("span.spacer.wide"),
       decisionButtons(approval, draft, canDecide, () => (card.querySelector("fieldset").disabled = true)));
+    const files = diffIsCut ? await loadFiles(sessionId, tree) : parsePatch(diff);
+    const options = { draft, canComment: canDecide, loadWhole: (file) => loadWhole(sessionId, tree, file) };
+    fill(slot, files.length ? new Viewer(files, options).element : h("p.muted", "No file has changed."));
   };
   const tryToLoad = () => load().catch((error) => fill(slot, failure(error, tryToLoad)));
   const card = h("section.approval", { "aria-label": "Approval" },

@@ -1,9 +1,9 @@
-// What a run's page shows of a workflow: its steps, what it waits on, and what landed.
+// What a run's page shows of a workflow: what it waits on, and its steps.
 
 import { h } from "../lib/dom.js";
 import { href } from "../lib/router.js";
 import { approvalCard } from "../transcript/approval.js";
-import { landed, Steps } from "./steps.js";
+import { Steps } from "./steps.js";
 
 export class WorkflowPanel {
   element = h("div.contents");
@@ -19,13 +19,13 @@ export class WorkflowPanel {
       this.#last = id;
       this.#steps.add(id, type, data);
       if (type === "workflow") this.element.append(this.#steps.element);
-      else if (type === "landed") this.element.prepend(landed(data));
     }
     const waiting = new Set(run.approvals.map(({ approvalId }) => approvalId));
     for (const [id, card] of this.#cards) if (!waiting.has(id) && this.#cards.delete(id)) card.remove();
     for (const approval of run.approvals.filter(({ approvalId }) => !this.#cards.has(approvalId))) {
       const asker = h("a", { href: href`/runs/${approval.runId}` }, this.#steps.agentOf(approval.runId) ?? "A task");
-      this.#cards.set(approval.approvalId, this.element.appendChild(approvalCard(approval, asker)));
+      // Above the steps, which grow and would move its buttons.
+      this.#cards.set(approval.approvalId, this.element.insertBefore(approvalCard(approval, asker), this.element.querySelector(".steps")));
     }
   }
 }

@@ -4,12 +4,12 @@ import { h, literal } from "../lib/dom.js";
 import { duration, money, shortId } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { href } from "../lib/router.js";
-import { badge, codeBlock, copyButton, notice } from "../lib/ui.js";
+import { badge, codeBlock, copyButton, withCode } from "../lib/ui.js";
 import { bare } from "../pages/parts.js";
 import { region } from "../pages/watch.js";
 
 const MARKS = { passed: ["ok", "check"], failed: ["danger", "close"], waiting: ["warn", "pause"], running: ["spinner"], cancelled: ["", "minus"] };
-export const LANDINGS = { merge: "Merge it", branch: "Put it on a branch", "pull-request": "Open a pull request" };
+const LANDINGS = { merge: "Merge it", branch: "Put it on a branch", "pull-request": "Open a pull request" };
 // Colours and the like, which a command may print although it has no terminal.
 const TERMINAL_CODES = /\x1b\[[\d;?]*[A-Za-z]|\r(?=\n)/g;
 
@@ -18,6 +18,7 @@ export class Steps {
   element = h("section.steps", { "aria-label": "Steps" });
   #plan = [];
   #events = new Map();
+  #landed = null;
   #ending = null;
   /** Whether the person has opened or closed a check's output, by try. */
   #unfolded = new Map();
@@ -27,8 +28,9 @@ export class Steps {
   add(number, type, data) {
     if (type === "workflow") this.#plan = data.steps;
     else if (type === "step") this.#events.set(number, data);
+    else if (type === "landed") this.#landed = data;
     else if (type === "result") this.#ending = data;
-    if (!this.isEmpty) queueMicrotask(() => this.#show([this.#plan.length, this.#events.size, Boolean(this.#ending)]));
+    if (!this.isEmpty) queueMicrotask(() => this.#show([this.#plan.length, this.#events.size, this.#landed, Boolean(this.#ending)]));
   }
 
   /** The run is no workflow's, or has not begun. */
@@ -58,20 +60,23 @@ export class Steps {
 
   #try(step, one, latest) {
     const isRunning = one.last === latest && !this.#ending;
-    const { state, tries, command, by, reason, back, text } = one.last;
+    const { state, tries, command, by, reason, back, text, exit_code: code } = one.last;
     const hasEnded = state === "passed" || state === "failed";
     const outcome = (passed, failed) => h("span.outcome", { class: MARKS[state][0] }, state === "passed" ? passed : failed);
     const isWorking = isRunning && !command && !hasEnded;
     const work = one.runId && h("div.deed",
-      h("span.truncate", step.agent ?? "The agent", step.kind === "review" && hasEnded && by ? [" ", outcome("approved", "asked for changes")] : isWorking ? " is at work" : " worked"),
+      h("span.truncate", step.agent ?? "The agent", step.kind === "review" && hasEnded && by ? [" ", outcome("approved", "asked for changes")] : isWorking ? " is at work" : " took a turn"),
       h("a", { href: href`/runs/${one.runId}` }, "Open the run"));
     const decision = step.kind === "approve" && h("div.deed",
       hasEnded ? [by && h("span.truncate", bare(by)), by ? outcome("approved", "asked for changes") : outcome("Approved", "Not approved")] : isRunning ? "Waits for a decision" : "Not decided");
     const check = command && this.#check(`${step.id} ${tries}`, one.last, isRunning, one.last === latest);
-    const rest = !work && !decision && !check && h("div.deed", h("span.truncate", text.replace(`${step.id}: `, "")));
+    const landing = step.kind === "land" && state !== "failed" && tries === step.tries.size && this.#landed && landed(this.#landed);
+    // With no one's words, the reason is Roost's own sentence, which a failed check's line already says.
+    const why = by ? reason : code !== 1 && withCode(reason);
+    const rest = !(work || decision || check || landing || why) && h("p.said-by-step", withCode(text.replace(`${step.id}: `, "")));
     return h("div.try", step.tries.size > 1 && h("small", `Try ${tries}`), h("div",
-      work, decision, check, rest,
-      reason && reason !== one.last.output && h("p.reason.verbatim.muted", reason),
+      work, decision, check, landing, rest,
+      why && h("p.reason.verbatim.muted", why),
       back && h("div.deed", icon("back"), `Back to ${back}`)));
   }
 
@@ -109,13 +114,12 @@ function stepsOf(plan, events, ending) {
     const step = steps.get(id);
     step.tries.set(tries, { runId: event.run_id ?? step.tries.get(tries)?.runId, last: event });
     if (previous?.step_id === id) step.usd += (event.cost_usd ?? NaN) - (previous.cost_usd ?? NaN);
-    // Whatever comes after a step that begins has to be done again.
-    const all = [...steps.values()];
-    for (const later of all.slice(all.indexOf(steps.get(back) ?? step))) later.state = "pending";
     [step.state, previous] = [state, event];
+    const all = [...steps.values()];
+    if (steps.has(back)) for (const again of all.slice(all.indexOf(steps.get(back)))) again.state = "pending";
   }
-  const last = steps.get(previous?.step_id);
-  if (ending && ["running", "waiting"].includes(last?.state)) last.state = ending.state === "failed" ? "failed" : "cancelled";
+  const stopped = ending ? [...steps.values()].filter(({ state }) => state === "running" || state === "waiting") : [];
+  for (const step of stopped) step.state = ending.state === "failed" && step.id === previous.step_id ? "failed" : "cancelled";
   return [...steps.values()];
 }
 
@@ -127,13 +131,13 @@ export function stateMark(state) {
 function purpose({ kind, agent, command, question, land }) {
   const code = command && h("code", literal(command));
   if (kind === "agent") return [agent, code && [", until ", code, " passes"]];
-  return { run: code, review: agent && `${agent} reviews`, approve: question, land: LANDINGS[land] }[kind];
+  return { run: code, review: agent && `By ${agent}`, approve: question, land: LANDINGS[land] }[kind];
 }
 
 /** Takes a `landed` event's data. */
-export function landed({ how, branch, commit, url }) {
+function landed({ how, branch, commit, url }) {
   const words = { merge: "Merged into ", branch: "Landed on the branch ", "pull-request": "A pull request is open for " }[how];
-  return notice("ok", h("div.landed",
-    h("span", h("b", words), h("code", literal(branch)), " as ", h("span.copyable", h("code", shortId(commit)), copyButton(commit, "Copy the commit"))),
-    /^https?:\/\//.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Open the pull request")));
+  return h("div.deed.landed",
+    h("span", h("span.outcome.ok", words), h("code", literal(branch)), " as ", h("span.copyable", h("code", shortId(commit)), copyButton(commit, "Copy the commit"))),
+    /^https?:\/\//.test(url) && h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Open the pull request"));
 }

@@ -1,10 +1,9 @@
-"""A small repository, and work on it that has every kind of change."""
-
-import subprocess
+"""A repository with a cart to mend, work on it of every kind, and a workflow that mends it."""
 
 from support.model import call
+from support.repositories import Repository
 
-CODER = {"id": "coder", "cwd": "shop", "workspace": "clone", "allowedTools": ["Bash"]}
+CODER = {"id": "coder", "cwd": "shop", "workspace": "clone", "allowedTools": ["Bash", "Read"]}
 CART = '''"""Adds up a cart."""
 
 from decimal import Decimal
@@ -55,20 +54,12 @@ rm unused.py link; ln -s NOTES.txt link; touch empty
 """
 
 
-def git(folder, *arguments):
-    command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *arguments]
-    done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-    return done.stdout.strip()
-
-
 def make_shop(parent):
-    shop = parent / "shop"
+    shop = Repository(parent / "shop")
     for name, text in FILES.items():
-        (shop / name).parent.mkdir(parents=True, exist_ok=True)
-        (shop / name).write_bytes(text.encode())
-    git(shop, "init", "-b", "main")
-    git(shop, "add", ".")
-    git(shop, "commit", "-m", "Open the shop")
+        (shop.folder / name).parent.mkdir(exist_ok=True)
+        (shop.folder / name).write_bytes(text.encode())
+    shop("git add .; git commit -m 'Open the shop'")
     return shop
 
 
