@@ -111,6 +111,15 @@ def test_the_next_message_starts_from_the_right_base(serve, repo):
     work.merge()
     assert repo("cat price fourth") == "1\n4" and "dearer" not in repo("git log --format=%s")
 
+    # The same files as in an earlier merge are new work once the user has undone that.
+    assert work.run("cat price; echo 5 > fifth").strip() == "1"
+    work.merge()
+    repo("git revert --no-edit HEAD")
+    work.run("echo 5 > fifth")
+    assert not work.changes()["taken"]
+    work.merge()
+    assert repo("cat fifth") == "5"
+
 
 def test_work_that_a_take_cannot_carry_keeps_its_clone(serve, repo):
     work = Work(serve(CODER), "echo 2 > price; git stash -q; echo new > new")

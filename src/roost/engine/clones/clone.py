@@ -55,6 +55,8 @@ class Clone(Place):
                 else:
                     await making.make(self, opening, await self._start(opening))
                 self.kept.ignored.unlink(missing_ok=True)  # The turn may change what git ignores.
+                if not self.kept.ready.exists():
+                    await asyncio.to_thread(making.copy_files, self)
             if not self.kept.ready.exists():
                 await making.get_ready(self, tag, opening)
         except GitFailed as error:
@@ -153,7 +155,7 @@ class Clone(Place):
                 taken = state.taken
                 is_shown = taken and (taken.tree == state.tree or not taken.merged_into)
                 state = state.showing(self.work(taken.tree) if taken and is_shown else None)
-                self.kept.save(state.model_copy(update={"clone_id": ""}))
+                self.kept.save(state.model_copy(update={"clone_id": "", "taking": None}))
             for path in (self.kept.index, self.kept.ignored, self.kept.ready):
                 path.unlink(missing_ok=True)
             await asyncio.to_thread(files.remove_tree, self.path)
@@ -169,7 +171,8 @@ class Clone(Place):
         if opening.start is None or (state and state.base):
             return None
         other, tree = opening.start
-        if (work := other.work(tree) if tree else await other.latest()) is None:
+        is_there = other.kept.state() or other.exists
+        if not (is_there and (work := other.work(tree) if tree else await other.latest())):
             raise RunFailed("The work that this was to start from is gone.", "workspace_error")
         return other, work
 

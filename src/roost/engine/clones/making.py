@@ -16,7 +16,7 @@ from roost.core.runtime import Git as Author
 from roost.engine.clones.git import Git, GitFailed
 from roost.engine.clones.mirror import HEAD, Mirror, Refs, name_of, submodules
 from roost.engine.clones.place import Place
-from roost.engine.clones.state import Opening, State, Work
+from roost.engine.clones.state import Opening, State, Taken, Work
 from roost.sandbox import files
 from roost.sandbox.layout import is_under
 
@@ -65,19 +65,22 @@ async def make(place: Place, opening: Opening, start: tuple[Place, Work] | None)
         shared = {"source": origin.source, "mirror": origin.mirror, "branch": origin.branch}
         state = state.model_copy(update=shared)
     if earlier and earlier.mirror == state.mirror:
-        state = state.model_copy(update={"branch": earlier.branch, "taken": earlier.taken})
+        lasting = {"branch": earlier.branch, "start": earlier.start, "taken": earlier.taken}
+        state = state.model_copy(update=lasting)
     else:
         await asyncio.to_thread(files.remove_tree, kept.store)
     kept.save(earlier if earlier and earlier.mirror == state.mirror else state)
     refs, store = await refresh(place, state), place.store
     branch = state.branch if refs.tip(state.branch) else refs.branch
     base = commit = refs.tip(branch) or refs.commits.get(HEAD)
-    taken = state.taken and refs.tip(state.taken.branch)
+    unmerged = await _unmerged_take(store, state.taken, refs, base)
     if start:
         base, commit = start[1].base, start[1].commit
         await start[0].store.send(store, [commit], refs.commits.values())
-    elif taken and not await store.is_ancestor(taken, base):
-        commit = taken
+    elif unmerged:
+        commit, state = unmerged, state.model_copy(update={"start": unmerged})
+    elif state.taken:
+        state = state.model_copy(update={"start": state.taken.commit, "taken": None})
 
     # It gets its name only when whole, so a crash leaves no half clone to work in.
     draft = place.path.with_name(f"{place.path.name}.draft")
@@ -97,14 +100,27 @@ async def make(place: Place, opening: Opening, start: tuple[Place, Work] | None)
         shutil.copy2(draft / ".git/index", kept.index)
     kept.ready.unlink(missing_ok=True)
     draft.rename(place.path)
-    made = {"branch": branch, "base": base, "start": taken, "clone_id": str(uuid.uuid4())}
+    made = {"branch": branch, "base": base, "clone_id": str(uuid.uuid4())}
     kept.save(state.model_copy(update=made))
+
+
+async def _unmerged_take(
+    store: Git, taken: Taken | None, refs: Refs, base: str | None
+) -> str | None:
+    """Gives the tip of the branch that a take made, if that has work which the base lacks."""
+    tip = taken and refs.tip(taken.branch)
+    if not (taken and tip) or (taken.merged_into and tip == taken.commit):
+        return None
+    return None if await store.is_ancestor(tip, base) else tip
 
 
 async def adopt(place: Place) -> None:
     """Gives a state to a clone that an earlier release made."""
     state = first_state(place, Opening())
     refs = await refresh(place, state)
+    roots = await place.in_clone()("rev-list", "--max-parents=0", "--branches", "--remotes")
+    if roots and " commit " not in await place.store("cat-file", "--batch-check", given=roots):
+        raise GitFailed(f"The clone, {place.path}, shares no history with {state.source}.")
     way = os.path.relpath(place.mirror(state).folder, place.path)
     named = await place.in_clone(writes=True).script(ADOPT, state.source, way)
     branch: str | None = named.strip().removeprefix("origin/")
@@ -115,7 +131,7 @@ async def adopt(place: Place) -> None:
 
 
 async def get_ready(place: Place, tag: str, opening: Opening) -> None:
-    """Fetches the submodules that the source has not got, and does `copy` and `setup`."""
+    """Fetches the submodules that the source has not got, and runs `setup`."""
     state = place.state()
     listed = await submodules(place.store, f"{state.base}") if state.base else []
     if missing := [one.path for one in listed if not (place.path / one.path / ".git").exists()]:
@@ -127,7 +143,6 @@ async def get_ready(place: Place, tag: str, opening: Opening) -> None:
                 f"Run `git submodule update --init --recursive` in {state.source}, "
                 "and new clones get it from there."
             )
-    await asyncio.to_thread(_copy_files, place, state)
     if setup := place.agent.setup:
         ran = await place.run(setup, tag=tag)
         if ran.code:
@@ -174,8 +189,9 @@ async def _borrow_submodules(mirror: Mirror, git: Git, source: Path) -> list[Pat
     return folders
 
 
-def _copy_files(place: Place, state: State) -> None:
+def copy_files(place: Place) -> None:
     """Copies what the clone does not have yet, and follows no link on either side."""
+    state = place.state()
     source, hidden = Path(state.source), [place.home, *place.node.hidden]
     found = [path for name in place.agent.copy_files for path in _files_at(source / name)]
     names = [str(path.relative_to(source)) for path in found]

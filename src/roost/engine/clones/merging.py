@@ -11,7 +11,6 @@ from roost.engine.clones.state import Work
 
 # It takes the tree that the files are, the tree that they become, the new HEAD, and submodules.
 MOVE = r"""
-[ ! -s /dev/stdin ] || git index-pack --stdin >/dev/null
 rm -f .git/index.lock .git/MERGE_HEAD
 git read-tree --reset "$1"
 git read-tree --reset -u "$2"
@@ -51,6 +50,6 @@ async def move_clone(place: Place, now: Work, tree: str, head: str | None) -> No
     wanted = [one for one in (now.tree, tree, head) if one]
     had = [f"{state.base}^{{tree}}", state.base] if state.base else []
     with tempfile.TemporaryFile() as pack:
-        await store.write_pack(wanted, had, pack)
-        script = bash(MOVE, now.tree, tree, head or "", *(one.path for one in moved))
+        unpack = "git index-pack --stdin" if await store.write_pack(wanted, had, pack) else ""
+        script = bash(unpack + MOVE, now.tree, tree, head or "", *(one.path for one in moved))
         await place.in_clone(writes=True).run(script, given=pack)

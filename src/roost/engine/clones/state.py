@@ -73,7 +73,7 @@ class State(CamelRecord):
     """The source's branch that the clone came from. None if no branch was checked out."""
     base: str | None
     start: str | None = None
-    """The commit of an earlier take that the clone began at."""
+    """Where the session's branch stood when the clone was made. A take may move it from there."""
     clone_id: str = ""
     """New for each clone that is made, and empty while there is none."""
     author: Author

@@ -7,6 +7,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -75,24 +76,34 @@ async def put(place: Place, asked: Taking) -> Taken:
     work, earlier, source = kept.work(asked.tree), state.taken, Path(state.source)
     async with locked(place.path.parent / MIRRORS / f"{name_of(state.source)}.lock"):
         refs = await refresh(place, state)
-        is_again = earlier and earlier.tree == work.tree and refs.tip(earlier.branch)
-        if earlier and is_again and (earlier.merged_into or not asked.merge):
+        if earlier and await _is_done(place, earlier, work, asked.merge, refs):
             return earlier
+        is_resumed = state.taking == asked
         try:
             moves = await _plan(place, state, work, asked, refs)
-            checkouts = [await _checkout(place, move, state.taking == asked) for move in moves]
+            checkouts = [await _checkout(place, move, is_resumed) for move in moves]
             kept.save(state.model_copy(update={"taking": asked}))
             target = place.in_source(source, writes=True)
             await place.store.send(target, [move.new for move in moves], refs.commits.values())
             for move, checkout in zip(moves, checkouts, strict=True):
                 await _advance(place, target, move, checkout)
-        except RoostError:
-            kept.save(state.model_copy(update={"taking": None}))
+        except RoostError as error:
+            # The next try has to know that files in the checkout may be this take's own.
+            if not (is_resumed and error.code == "checkout_dirty"):
+                kept.save(state.model_copy(update={"taking": None}))
             raise
         into = state.branch if asked.merge else None
         taken = Taken(branch=place.branch, commit=asked.commit, tree=work.tree, merged_into=into)
         kept.save(state.model_copy(update={"taken": taken, "taking": None}))
         return taken
+
+
+async def _is_done(place: Place, earlier: Taken, work: Work, merge: bool, refs: Refs) -> bool:
+    """Says whether the earlier take did all this. The same files can also be new work."""
+    holds = partial(place.store.is_ancestor, earlier.commit)
+    if earlier.tree != work.tree or (work.files and await holds(work.base)):
+        return False
+    return await holds(refs.tip(earlier.merged_into if merge else earlier.branch))
 
 
 async def _plan(place: Place, state: State, work: Work, asked: Taking, refs: Refs) -> list[Move]:
