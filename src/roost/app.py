@@ -283,7 +283,7 @@ class Node:
         due = Wakeup(signals, "Schedules", clock)
         schedules = Schedules(database, catalog, key, notifier, due, firing, self._is_server)
         mcp = McpSignIns(database, catalog, key)
-        changes = ChangeOperations(database, catalog, signals, workspaces, git)
+        changes = ChangeOperations(database, catalog, signals, workspaces, git, remote_hosts)
         in_chats = ChangeCommands(changes)
         commands = Commands(database, catalog, follower, statuses, sessions, in_chats, mcp)
         chat_sessions = ChatSessions(database, catalog, submitter, workspaces, sessions)

@@ -190,6 +190,13 @@ class Run(CamelRecord):
     created_at: datetime
 
 
+Tree = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+Paths = Annotated[
+    tuple[Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)], ...], Field(max_length=20)
+]
+ContextLines = Annotated[int, Field(ge=0, le=10**6)]
+
+
 class WorkSummary(CamelRecord):
     files: int
     added: int

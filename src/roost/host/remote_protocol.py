@@ -11,7 +11,7 @@ from roost.core.base import Json, Record, Zone
 from roost.core.lenient_json import has_more_values
 from roost.core.messages import Message
 from roost.core.permissions.policy import Policy
-from roost.core.run import Name
+from roost.core.run import ContextLines, Name, Paths, Tree
 from roost.core.runtime import OperationTool
 from roost.core.settings.remote import RemoteAgentSpec, Word
 from roost.host.protocol import Frames, LateCharges, Order, Reply
@@ -45,6 +45,8 @@ class Join(Record):
     agents: Annotated[list[RemoteAgentSpec], Field(min_length=1, max_length=MAX_AGENTS)]
     deletes: bool = False
     """Whether it knows `DeleteSession` and `CheckClone`, which would end an older host's link."""
+    shows_work: bool = False
+    """Whether it knows `AskWork`."""
 
 
 class Welcome(Record):
@@ -123,10 +125,39 @@ class CloneChecked(Record):
     has_work: bool
 
 
+class DiffOptions(Record):
+    paths: Paths = ()
+    context: ContextLines = 3
+    binary: bool = True
+
+
+class AskWork(Record):
+    """Asks the host to show the work in a session's clone, take it as a branch, or discard it."""
+
+    message: Literal["work"] = "work"
+    id: Uuid
+    verb: Literal["changes", "diff", "take", "discard"]
+    session_id: Uuid
+    session_owner: FolderName
+    agent_id: Word
+    tree: Tree | None = None
+    diff: DiffOptions = DiffOptions()
+
+
+class WorkAnswer(Record):
+    message: Literal["worked"] = "worked"
+    id: Uuid
+    body: str
+    """JSON, a patch in base64, or with `code` the reason for a refusal."""
+    has_acted: bool = False
+    code: Annotated[str, Field(pattern="^[a-z_]{1,40}$")] | None = None
+    status: Literal[400, 403, 404, 409] = 409
+
+
 JOIN = TypeAdapter(Join)
-FromHub = Assign | CheckClone | DeleteSession | Order | Reply | Welcome | Farewell
+FromHub = AskWork | Assign | CheckClone | DeleteSession | Order | Reply | Welcome | Farewell
 FROM_HUB: TypeAdapter[FromHub] = TypeAdapter(Annotated[FromHub, Field(discriminator="message")])
-FromJoined = Frames | LateCharges | SessionDeleted | CloneChecked
+FromJoined = Frames | LateCharges | SessionDeleted | CloneChecked | WorkAnswer
 FROM_JOINED: TypeAdapter[FromJoined] = TypeAdapter(
     Annotated[FromJoined, Field(discriminator="message")]
 )

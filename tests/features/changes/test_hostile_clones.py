@@ -80,8 +80,9 @@ def test_a_merge_changes_nothing_that_roost_or_git_would_obey(serve, tmp_path):
     assert work.take().status == 200
 
 
-def test_shared_objects_cannot_be_changed_or_lost(serve, repo):
-    server = serve(CODER)
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+def test_shared_objects_cannot_be_changed_or_lost(serve, repo, backend):
+    server = serve(CODER, sandbox={"backend": backend})
     work = Work(
         server,
         """echo 2 > price; git commit -qam two; shared=$(git remote get-url origin)

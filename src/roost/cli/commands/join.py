@@ -27,6 +27,7 @@ from roost.core.base import Json
 from roost.core.errors import ConfigError, RoostError
 from roost.core.settings.config import ResolvedConfig
 from roost.engine.sessions.workspaces import Workspaces
+from roost.features.changes.host_work import answer_there
 from roost.features.remote_hosts.deletions import delete_there, work_there
 from roost.host.folders import running_pid, vacancy
 from roost.host.worker.assignments import Assignments
@@ -121,7 +122,8 @@ async def join(joining: Joining) -> int:
         workspaces = Workspaces(folder.parent, assignments.launcher)
         delete = partial(delete_there, assignments, workspaces)
         work_in_clone = partial(work_there, assignments, workspaces)
-        client = RemoteClient(host, assignments, offers, delete, work_in_clone)
+        answer_work = partial(answer_there, assignments, workspaces)
+        client = RemoteClient(host, assignments, offers, delete, work_in_clone, answer_work)
         out(f"Joining {joining.hub}", "bold")
         _describe(home, resolved)
         serving = asyncio.create_task(client.serve(joining.url, joining.token))

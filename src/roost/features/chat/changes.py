@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from roost.core.errors import RoostError
 from roost.core.run import Session
 from roost.engine.engine import Caller
-from roost.features.changes.operations import ChangeOperations, Changes, TakeResult
+from roost.features.changes.clone_work import Changes, TakeResult
+from roost.features.changes.operations import ChangeOperations, NoClone
 from roost.features.chat.outgoing import Choice, OutgoingMessage
 
 TREE_CHARACTERS = 12
@@ -21,7 +22,10 @@ class ChangeCommands:
     async def diff(self, caller: Caller, session: Session, words: str) -> OutgoingMessage:
         if not session.id:  # It is not opened yet.
             return OutgoingMessage(text="Nothing has changed.")
-        changes = await self._changes(caller, session) if self._has_clone(session) else None
+        try:
+            changes = await self._changes(caller, session)
+        except NoClone:
+            changes = None
         tree = changes.tree if changes else None
         patch = await self.operations.get_diff(
             caller, session_id=session.id, tree=tree, binary=False
@@ -76,9 +80,6 @@ class ChangeCommands:
             why = "That is not the work as it is now. /diff shows it."
             raise RoostError(why, "work_changed", 409)
         return tree
-
-    def _has_clone(self, session: Session) -> bool:
-        return session.cwd.endswith(session.id)
 
 
 def _choices(changes: Changes) -> list[Choice]:

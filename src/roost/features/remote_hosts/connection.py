@@ -33,6 +33,7 @@ from roost.host.remote_protocol import (
     Join,
     SessionDeleted,
     Welcome,
+    WorkAnswer,
     check_values,
     parse,
 )
@@ -183,6 +184,9 @@ class HostLinks(Feature):
                 await self.database.write(end)
             elif isinstance(message, CloneChecked):
                 self.clone_checks.answer(link.host, message)
+            elif isinstance(message, WorkAnswer):
+                if (waiting := link.work_answers.get(message.id)) and not waiting.done():
+                    waiting.set_result(message)
             elif queue := link.queues.get(message.key):
                 queue.put(message, len(text))
             try:

@@ -13,7 +13,7 @@ from roost.core.settings.remote import RemoteAgent
 from roost.features.remote_hosts.frame_checks import FrameChecks
 from roost.host.folders import lease_seconds
 from roost.host.protocol import Frames
-from roost.host.remote_protocol import Assign, Farewell, Join
+from roost.host.remote_protocol import Assign, Farewell, Join, WorkAnswer
 from roost.host.server.attempt_proxy import AttemptProxy, HostConnection, LinkContext
 from roost.host.socket import LinkSocket, ProtocolViolation
 
@@ -32,6 +32,9 @@ class Link(HostConnection):
         self.host = host
         self.socket = socket
         self.instance = join.instance
+        self.shows_work = join.shows_work
+        self.work_answers: dict[str, asyncio.Future[WorkAnswer]] = {}
+        """For each `AskWork` that is open, by its id."""
         self.started = time.monotonic() - join.age
         self.ended: asyncio.Future[Farewell | None] = asyncio.get_running_loop().create_future()
 

@@ -3,9 +3,10 @@
 import asyncio
 import re
 from base64 import b64decode, b64encode
+from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -83,14 +84,12 @@ class Assignments:
     runtime: Runtime
     conversation: str | None = None
     """A coding agent's own, for a session that has none yet to go on with."""
+    running: Counter[str] = field(default_factory=Counter)
+    """The attempts under way in each session."""
 
     def job_for(self, assign: Assign) -> Job:
         node = self.resolved
-        known = [*secret_values.of_node(node)]
-        known += (
-            secret for found in node.agents.values() for secret in secret_values.of_agent(found)
-        )
-        secrets = sorted(set(filter(None, known)))
+        secrets = secrets_of(node)
         found = offered(node).get(assign.agent_id)
         budgeted = assign.budgeted or bool(found and found.agent.budget != Budget())
         return Job(assign.agent_id, budgeted, secrets, partial(self._run, node, assign, secrets))
@@ -99,6 +98,7 @@ class Assignments:
         self, node: ResolvedConfig, assign: Assign, secrets: list[str], hub: Context
     ) -> AsyncGenerator[Event, None]:
         cipher = CheckpointCipher(self.key, assign.agent_id, assign.session_id)
+        self.running[assign.session_id] += 1
         try:
             turn = await self._turn(node, assign, cipher)
             context = RemoteContext(hub, turn.policy, cipher, redactor_of(*secrets))
@@ -106,6 +106,7 @@ class Assignments:
                 async for event in events:
                     yield event
         finally:
+            self.running -= Counter([assign.session_id])
             await self.launcher.end(assign.run_id)
 
     async def _turn(self, node: ResolvedConfig, assign: Assign, cipher: CheckpointCipher) -> Turn:
@@ -168,6 +169,12 @@ class Assignments:
         if not opened and self.conversation and agent.kind.has_modes(agent):
             return [{"runtime": agent.runtime_name, "conversation": self.conversation}]
         return opened
+
+
+def secrets_of(node: ResolvedConfig) -> list[str]:
+    known = [*secret_values.of_node(node)]
+    known += (secret for found in node.agents.values() for secret in secret_values.of_agent(found))
+    return sorted(set(filter(None, known)))
 
 
 def _tightened(own: Policy, hubs: Policy, sandboxed: bool) -> Policy:

@@ -23,6 +23,7 @@ from roost.host.remote_protocol import (
     FROM_HUB,
     LINK_PATH,
     MAX_HUB_MESSAGE,
+    AskWork,
     Assign,
     CheckClone,
     CloneChecked,
@@ -31,6 +32,7 @@ from roost.host.remote_protocol import (
     Join,
     SessionDeleted,
     Welcome,
+    WorkAnswer,
     parse,
 )
 from roost.host.socket import SILENT_SECONDS, LinkSocket, ProtocolViolation
@@ -79,9 +81,11 @@ class RemoteClient:
     _offers: list[RemoteAgentSpec]
     _delete: Callable[[DeleteSession], Awaitable[bool]]
     _work_in_clone: Callable[[CheckClone], Awaitable[str | None]]
+    _answer_work: Callable[[AskWork], Awaitable[WorkAnswer]]
 
     def __post_init__(self) -> None:
         self._deletions: asyncio.Queue[CheckClone | DeleteSession] = asyncio.Queue()
+        self._answering: set[asyncio.Task[None]] = set()
         self._instance = str(uuid.uuid4())
         self._started = time.time()
         self._link: LinkSocket | None = None
@@ -117,7 +121,8 @@ class RemoteClient:
                 self._pause = min(self._pause * 2, LONGEST_PAUSE_SECONDS)
         finally:
             lease.cancel()
-            deleting.cancel()
+            for task in (deleting, *self._answering):
+                task.cancel()
             await session.close()
 
     async def _dial(self, session: Session, url: str) -> str:
@@ -150,6 +155,7 @@ class RemoteClient:
             attempts=self._host.attempts,
             agents=self._offers,
             deletes=True,
+            shows_work=True,
         )
 
     async def _listen(self, link: LinkSocket) -> str:
@@ -160,6 +166,9 @@ class RemoteClient:
                     self._host.start(key, self._assignments.job_for(message))
                 case CheckClone() | DeleteSession():
                     self._deletions.put_nowait(message)
+                case AskWork():
+                    self._answering.add(task := asyncio.create_task(self._show_work(message)))
+                    task.add_done_callback(self._answering.discard)
                 case Welcome():
                     self._pause, self._complaint = FIRST_PAUSE_SECONDS, ""
                     logger.info("Joined as %s, with %s", message.name, ", ".join(message.agents))
@@ -190,6 +199,10 @@ class RemoteClient:
         if work := await self._work_in_clone(question):
             logger.warning("The hub was refused the deletion of %s. %s", question.session_id, work)
         self._host.send(CloneChecked(session_id=question.session_id, has_work=bool(work)))
+
+    async def _show_work(self, question: AskWork) -> None:
+        await self._host.dropped()  # A run that was cancelled may still be writing.
+        self._host.send(await self._answer_work(question))
 
     async def _keep_lease(self) -> None:
         while True:
