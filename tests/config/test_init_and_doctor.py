@@ -184,7 +184,10 @@ def test_doctor_finds_a_provider_that_is_down_and_a_port_that_is_taken(examine):
         ({"runtime": "command", "command": "nonesuch"}, "needs nonesuch"),
         ({"runtime": "command", "command": "cat", "permissionMode": "plan"}, "cannot be held"),
         ({"cwd": "gone"}, "Create it"),
-        ({"cwd": ".", "workspace": "clone"}, "not a git repository"),
+        (
+            {"cwd": ".", "workspace": "clone"},
+            "agents.yaml:1: agents[0].cwd: . is not the top",
+        ),
         ({"maxTurns": False}, "agents.yaml:1: agents[0].maxTurns"),
         ({"mcpServers": {"s": {"command": "[red]x\x1b[2J"}}}, "[red]x\\x1b[2J is not on PATH"),
     ],

@@ -114,7 +114,7 @@ def test_each_session_gets_a_clone_on_a_branch_of_its_own(serve, tmp_path):
     author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "First"]):
         subprocess.run(["git", *arguments], cwd=shop, check=True, capture_output=True)
-    (tmp_path / "plain").mkdir()
+    (tmp_path / "plain/.git").mkdir(parents=True)
     clone = TRUSTED | {"workspace": "clone"}
     server = serve(clone | {"cwd": "shop"}, clone | {"id": "plain", "cwd": "plain"})
     look = call("Bash", command="git branch --show-current; cat file; echo changed > file")

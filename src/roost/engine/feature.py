@@ -69,6 +69,9 @@ class Feature:
         """Gives what the agent is to know, in the transaction that begins an attempt."""
         return None
 
+    async def turn_ended(self, turn: Turn) -> None:
+        """Acts once a run's processes have ended, and before its end is stored."""
+
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
         """Acts in the transaction that ends a run, so that what it stores is stored once."""
 

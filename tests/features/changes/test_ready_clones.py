@@ -123,6 +123,8 @@ def test_a_lead_has_work_reviewed_and_sends_it_back(serve, repo, tmp_path):
     again = send("coder", "cat notes price > both", continue_task=task["task_id"])
     assert (again["branch"], again["files"]) == (task["branch"], ["both", "price"])
 
+    reading = send("reviewer", "cat both", from_task=again["task_id"])
+
     assert "was for coder" in send("reviewer", "true", continue_task=task["task_id"])
     assert "another folder" in send("stranger", "true", from_task=task["task_id"])
     session = {}  # Another conversation knows none of these tasks.
@@ -130,3 +132,6 @@ def test_a_lead_has_work_reviewed_and_sends_it_back(serve, repo, tmp_path):
     path = "/v1/sessions/" + task["branch"].removeprefix("roost/")
     assert server.post(f"{path}/take", {"merge": True}).status == 200
     assert repo("cat both") == "old\n2"
+    # A copy that was only read goes with the work, and one with a change of its own stays.
+    clones = [server.home / "clones" / one["branch"][len("roost/") :] for one in (reading, review)]
+    assert [clone.exists() for clone in clones] == [False, True]

@@ -129,6 +129,15 @@ def test_work_that_a_take_cannot_carry_keeps_its_clone(serve, repo):
     assert repo("cat new price") == "new\n2"
 
 
+def test_the_work_of_a_cancelled_run_is_listed(serve, repo):
+    server = serve(CODER)
+    run = server.submit("coder", call("Bash", command="echo 2 > price; touch begun; sleep 600"))
+    until((server.home / "clones" / run["sessionId"] / "begun").exists)
+    server.post(f"/v1/runs/{run['runId']}/cancel")
+    server.events(run)
+    assert server.get("/v1/sessions")[0]["work"]["files"] == 2
+
+
 def test_who_may_take_and_merge(serve, repo):
     agents = CODER | {"approvers": ["lead"]}, {"id": "plain"}, CODER | {"id": "asks"}
     agents[2]["permissionMode"] = "default"

@@ -173,12 +173,8 @@ def _agent(resolved: ResolvedAgent) -> Iterator[Finding]:
     yield Finding("ok", f"uses {uses}" + (f", in {agent.cwd}" if agent.cwd else ""))
     if agent.cwd and not os.access(agent.cwd, os.R_OK | os.X_OK):
         yield Finding("fail", f"you cannot open {agent.cwd}. Change its permissions, or `cwd`.")
-    if agent.workspace == "clone":
-        if not shutil.which("git"):
-            yield Finding("fail", "`workspace: clone` needs git on PATH. Install git.")
-        elif not any(os.path.exists(f"{agent.cwd}/{name}") for name in (".git", "HEAD")):
-            advice = "Point `cwd` at the top of one, or remove `workspace: clone`."
-            yield Finding("fail", f"{agent.cwd} is not a git repository. {advice}")
+    if agent.workspace == "clone" and not shutil.which("git"):
+        yield Finding("fail", "`workspace: clone` needs git on PATH. Install git.")
     for name, server in agent.mcp_servers.items():
         path = server.env.get("PATH") or agent.env.get("PATH")
         if server.command and not shutil.which(server.command, path=path):

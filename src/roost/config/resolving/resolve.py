@@ -337,15 +337,16 @@ def _misfits(config: Config, folder: Path) -> Iterator[ConfigProblem]:
     for index, agent in enumerate(config.agents):
         for place, text in runtime_support.unsupported(agent, config):
             yield ConfigProblem(("agents", index, *place), text)
-        if agent.kind.needs_repository and agent.cwd and not _is_repository(folder, agent.cwd):
+        if agent.cwd and _lacks_repository(agent, files.relative_to(folder, agent.cwd)):
             why = f"{agent.cwd} is not the top folder of a git repository. Correct it."
             yield ConfigProblem(("agents", index, "cwd"), why)
 
 
-def _is_repository(folder: Path, cwd: str) -> bool:
-    path = files.relative_to(folder, cwd)
-    is_bare = os.path.isfile(path / "HEAD") and os.path.isdir(path / "objects")
-    return is_bare or os.path.exists(path / ".git")
+def _lacks_repository(agent: Agent, cwd: Path) -> bool:
+    # A folder that is missing, as on a disk that is not mounted, only makes its agent unavailable.
+    is_needed = agent.kind.needs_repository or (agent.workspace == "clone" and os.path.isdir(cwd))
+    is_bare = os.path.isfile(cwd / "HEAD") and os.path.isdir(cwd / "objects")
+    return is_needed and not (is_bare or os.path.exists(cwd / ".git"))
 
 
 def _unmetered(config: Config, agents: dict[str, ResolvedAgent]) -> Iterator[ConfigProblem]:

@@ -76,6 +76,7 @@ async def make(place: Place, opening: Opening, start: tuple[Place, Work] | None)
     unmerged = await _unmerged_take(store, state.taken, refs, base)
     if start:
         base, commit = start[1].base, start[1].commit
+        state = state.model_copy(update={"copy_of": (start[0].path.name, start[1].tree)})
         await start[0].store.send(store, [commit], refs.commits.values())
     elif unmerged:
         commit, state = unmerged, state.model_copy(update={"start": unmerged})

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 KEPT = "kept"
 MAX_NAMED = 20
+MAX_OUTLINED = 100
 Status = Literal["added", "modified", "deleted", "renamed"]
 
 
@@ -76,6 +77,8 @@ class State(CamelRecord):
     """Where the session's branch stood when the clone was made. A take may move it from there."""
     clone_id: str = ""
     """New for each clone that is made, and empty while there is none."""
+    copy_of: tuple[str, str] | None = None
+    """The name of the clone that this one was made from, and the tree that it began with."""
     author: Author
     title: str
     """The message of the commit that holds uncommitted work."""
@@ -103,6 +106,14 @@ class State(CamelRecord):
         found = work.files if work else []
         counts = len(found), sum(one.added for one in found), sum(one.removed for one in found)
         return self.model_copy(update={"tree": work and work.tree, "counts": counts})
+
+
+class Outline(CamelRecord):
+    """Says in short what a clone held when it was last looked at."""
+
+    summary: WorkSummary | None
+    paths: list[str]
+    """Those of the first changed files."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +171,21 @@ class Kept:
             return State.model_validate_json((self.folder / "state.json").read_bytes())
         except FileNotFoundError:
             return None
+
+    def outline(self) -> Outline | None:
+        """Gives what is known of the work, also if the clone is on a joined host."""
+        if state := self.state():
+            found = self.work(state.tree).files[:MAX_OUTLINED] if state.tree else []
+            return Outline(summary=state.summary, paths=[one.path for one in found])
+        try:
+            return Outline.model_validate_json((self.folder / "on_host.json").read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def save_outline(self, outline: Outline) -> None:
+        """Keeps what a joined host has said of its clone."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        files.write(self.folder, self.folder / "on_host.json", outline.model_dump_json().encode())
 
     def work(self, tree: str) -> Work:
         path = self.folder / "trees" / f"{tree}.json"

@@ -222,8 +222,8 @@ class ActiveRun:
                 self._recorder.save(working=False)
                 await self.log.flush()
             else:
-                if self._context and not self._cancelled:
-                    await self._preparer.note_work(self._context.turn)
+                if self._context:
+                    await self._preparer.end_turn(self._context.turn)
                 await self._store_end_or_failure(work)
                 self._release_host()
         except Superseded:

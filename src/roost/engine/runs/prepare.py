@@ -1,7 +1,5 @@
 """Gathers what an attempt starts from."""
 
-import asyncio
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +14,7 @@ from sqlalchemy import Connection
 from roost.config.timezone import node_timezone
 from roost.core.access import is_shared
 from roost.core.base import Json
-from roost.core.errors import RoostError, RunFailed
+from roost.core.errors import RunFailed
 from roost.core.messages import Message, Text
 from roost.core.permissions.rules import matches
 from roost.core.rows import ApprovalRow, RunRow, SessionColumns, SessionRow
@@ -45,8 +43,6 @@ from roost.store import run_tree, runs, sessions
 from roost.store.approvals import granted
 from roost.store.checkpoints import Checkpoints
 
-logger = logging.getLogger(__name__)
-SNAPSHOT_SECONDS = 30
 ToolSource = Callable[[ResolvedAgent], Iterable[AgentTool]]
 
 
@@ -180,18 +176,9 @@ class Preparer:
             turn = turn.model_copy(update={"agent": agent})
         return turn
 
-    async def note_work(self, turn: Turn) -> None:
-        """Takes a snapshot of the session's own clone as a run ends, for lists and for backups."""
-        if turn.workspace != self.workspaces.clones / turn.session_id:
-            return
-        node, owner = self.catalog.resolved, turn.session_owner
-        clone = self.workspaces.clone(node, turn.agent, owner, turn.session_id)
-        try:
-            async with asyncio.timeout(SNAPSHOT_SECONDS):
-                await clone.latest()
-        except (RoostError, OSError) as error:
-            said = self.catalog.secrets.redactor(turn.agent.namespace).text(str(error))
-            logger.warning("The work of session %s could not be read. %s", turn.session_id, said)
+    async def end_turn(self, turn: Turn) -> None:
+        for feature in self.features:
+            await feature.turn_ended(turn)
 
     def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
         """Gives the size of what there is to load, so that most runs need only one commit."""

@@ -16,7 +16,7 @@ from roost.core.settings.sandbox import Confinement
 from roost.engine.clones.clone import Clone
 from roost.engine.clones.mirror import MIRRORS, Mirror
 from roost.engine.clones.place import shared_objects
-from roost.engine.clones.state import KEPT, Kept, Opening, State
+from roost.engine.clones.state import KEPT, Kept, Opening, Outline, State
 from roost.engine.sessions.folder_names import FolderNames
 from roost.runtimes.programs import session_files
 from roost.sandbox import files
@@ -99,8 +99,17 @@ class Workspaces:
 
     def with_work(self, session: Session) -> Session:
         """Adds how much the session had changed in its clone when that was last looked at."""
-        state = self.kept(session.id).state() if session.cwd.endswith(session.id) else None
-        return session.model_copy(update={"work": state.summary}) if state else session
+        known: State | Outline | None = None
+        if session.cwd.endswith(session.id):
+            known = self.kept(session.id).state()
+        elif session.cwd.startswith(ON_HOST):
+            known = self.kept(session.id).outline()
+        return session.model_copy(update={"work": known.summary}) if known else session
+
+    def copies_of(self, session_id: str) -> list[tuple[str, str]]:
+        """Names each clone that was made from the session's, with the tree that it began with."""
+        copies = ((name, one.copy_of) for name, one in self._states() if one.clone_id)
+        return [(name, origin[1]) for name, origin in copies if origin and origin[0] == session_id]
 
     def with_unfinished_take(self) -> list[str]:
         return [name for name, state in self._states() if state.taking]

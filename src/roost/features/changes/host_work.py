@@ -8,12 +8,15 @@ import logging
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from roost.core.errors import Forbidden, RoostError
 from roost.core.rows import SessionRow
+from roost.core.run import WorkSummary
 from roost.engine.clones.git import SECONDS, GitFailed
+from roost.engine.clones.state import MAX_OUTLINED, Kept, Outline
 from roost.engine.sessions.workspaces import Workspaces
 from roost.features.changes.clone_work import Changes, CloneWork, TakeResult, redacted
 from roost.features.remote_hosts.registry import RemoteHosts
@@ -24,6 +27,7 @@ from roost.host.worker.offers import offered
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
+MAX_PATH = 4096
 MAX_BODY_BYTES = MAX_HOST_MESSAGE // 2
 
 
@@ -34,9 +38,12 @@ class HostWork:
     hosts: RemoteHosts
     host: str
     session: SessionRow
+    kept: Kept
 
     async def changes(self) -> Changes:
-        return self._read(Changes.model_validate_json, await self._ask(verb="changes"))
+        changes = self._read(Changes.model_validate_json, await self._ask(verb="changes"))
+        self.kept.save_outline(_outline(changes))  # Lists then need not ask the host.
+        return changes
 
     async def diff(self, tree: str | None, options: DiffOptions) -> bytes:
         return self._read(b64decode, await self._ask(verb="diff", tree=tree, diff=options))
@@ -45,11 +52,17 @@ class HostWork:
         if merge:
             why = f"The repository is on the joined host {self.host}, whose files stay its own."
             raise RoostError(f"{why} Take the work, and merge its branch there.", "on_host", 409)
-        answer = await self._ask(verb="take", tree=tree)
+        answer = await self._act("take", tree)
         return self._read(TakeResult.model_validate_json, answer), answer.has_acted
 
     async def discard(self, tree: str | None) -> bool:
-        return (await self._ask(verb="discard", tree=tree)).has_acted
+        return (await self._act("discard", tree)).has_acted
+
+    async def _act(self, verb: str, tree: str | None) -> WorkAnswer:
+        answer = await self._ask(verb=verb, tree=tree)
+        with suppress(RoostError):  # It is done, whether or not the outline can follow.
+            await self.changes()
+        return answer
 
     async def _ask(self, **asked: object) -> WorkAnswer:
         session, link = self.session, self.hosts.host(self.host).link
@@ -83,6 +96,19 @@ class HostWork:
 
     def _away(self, why: str) -> RoostError:
         return RoostError(f"The work is on the host {self.host}, which {why}.", "on_host", 409)
+
+
+def _outline(changes: Changes) -> Outline:
+    found = changes.files
+    summary = WorkSummary(
+        files=len(found),
+        added=sum(one.added for one in found),
+        removed=sum(one.removed for one in found),
+        taken=changes.taken,
+        merged=changes.merged,
+    )
+    paths = [one.path[:MAX_PATH] for one in found[:MAX_OUTLINED]]
+    return Outline(summary=summary if found else None, paths=paths)
 
 
 async def answer_there(host: Assignments, workspaces: Workspaces, asked: AskWork) -> WorkAnswer:

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeGuard
 
 from roost.core.access import Principal, Role
 from roost.core.base import Json
 from roost.core.errors import Forbidden, RoostError
 from roost.core.rows import SessionRow
 from roost.core.run import ContextLines, Patch, Paths, Tree
+from roost.core.runtime import Turn
+from roost.core.settings.agent import Agent
 from roost.core.settings.remote import RemoteAgent
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
@@ -32,6 +35,7 @@ from roost.store import audit, runs, sessions
 from roost.store.db.database import Database
 
 logger = logging.getLogger(__name__)
+SNAPSHOT_SECONDS = 30
 RECOVERY = "roost:recovery"
 MAY_NOT_TAKE = "Only the session's owner or an admin of its namespace may do this."
 MAY_NOT_MERGE = (
@@ -112,6 +116,7 @@ class ChangeOperations(Feature):
             taken, is_new = await work.take(tree, merge)
         if is_new:
             await self._audit_take(principal.name, session, taken)
+            await self._remove_copies(session.id)
         return taken
 
     @operation("anyone", "POST /v1/sessions/{session_id}/discard")
@@ -126,6 +131,19 @@ class ChangeOperations(Feature):
             if await work.discard(tree):
                 await self._audit(caller.principal.name, "discard_changes", session, {})
         return {"ok": True}
+
+    async def turn_ended(self, turn: Turn) -> None:
+        """Looks at the session's own clone, for lists, for a task's result and for backups."""
+        is_own = turn.workspace == self.workspaces.clones / turn.session_id
+        if not (is_own or _has_clones_on_host(turn.agent)):
+            return
+        try:
+            async with asyncio.timeout(SNAPSHOT_SECONDS):
+                session = await self.database.read(lambda c: sessions.find(c, turn.session_id))
+                with self._work(session) as work:
+                    await work.changes()
+        except (RoostError, OSError) as error:
+            logger.warning("The work of session %s could not be read. %s", turn.session_id, error)
 
     async def serve(self, engine: Engine) -> None:
         """Finishes each take that a crash cut short."""
@@ -146,6 +164,16 @@ class ChangeOperations(Feature):
                 taken = await clone.put(asked.tree, commit=asked.commit, merge=asked.merge)
                 await self._audit_take(RECOVERY, session, taken)
 
+    async def _remove_copies(self, session_id: str) -> None:
+        """Removes the clones that `from_task` made of work that is taken, if they add nothing."""
+        for name, tree in await asyncio.to_thread(self.workspaces.copies_of, session_id):
+            with suppress(RoostError):  # One that is in use, or cannot be read, stays.
+                session = await self.database.read(partial(sessions.find, session_id=name))
+                with self._work(session) as work:
+                    if isinstance(work, CloneWork) and not (await work.changes()).left_out:
+                        await work.discard(tree)
+                        self.signals.send(SESSION, name)
+
     async def _session(self, caller: Caller, session_id: str) -> SessionRow:
         return await self.database.read(
             lambda c: authorize.session(c, caller.principal, session_id)
@@ -159,9 +187,9 @@ class ChangeOperations(Feature):
                 yield CloneWork(clone, partial(self._refuse_if_running, session))
                 return
             agent = self.catalog.agent(session.agent_id).agent
-            if not (isinstance(agent, RemoteAgent) and agent.offer.has_clones):
+            if not _has_clones_on_host(agent):
                 raise NoClone
-            yield HostWork(self.hosts, agent.host, session)
+            yield HostWork(self.hosts, agent.host, session, self.workspaces.kept(session.id))
         except RoostError as error:
             error.args = (self.catalog.secrets.redactor(session.namespace).text(str(error)),)
             raise
@@ -198,6 +226,10 @@ class ChangeOperations(Feature):
         what = actor, action, session.id, session.namespace
         await self.database.write(lambda c: audit.add(c, *what, **details))
         self.signals.send(SESSION, session.id)
+
+
+def _has_clones_on_host(agent: Agent) -> TypeGuard[RemoteAgent]:
+    return isinstance(agent, RemoteAgent) and agent.offer.has_clones
 
 
 def _may_take(principal: Principal, session: SessionRow) -> bool:

@@ -12,8 +12,6 @@ from roost.engine.sessions.workspace_git import WorkspaceGit
 from roost.engine.sessions.workspaces import START, Workspaces
 from roost.store import sessions
 
-MAX_FILES = 100
-
 
 class TaskWork(NamedTuple):
     branch: str | None = None
@@ -22,12 +20,11 @@ class TaskWork(NamedTuple):
 
 def work_of(workspaces: Workspaces, session_id: str) -> TaskWork:
     """Names the branch of a session's clone, and the files that were changed as its run ended."""
-    kept = workspaces.kept(session_id)
-    if (state := kept.state()) is None:
+    if (outline := workspaces.kept(session_id).outline()) is None:
         return TaskWork()
-    paths = [one.path for one in kept.work(state.tree).files] if state.tree else []
-    more = [f"(and {len(paths) - MAX_FILES} more)"] if paths[MAX_FILES:] else []
-    return TaskWork(f"roost/{session_id}", paths[:MAX_FILES] + more)
+    rest = outline.summary.files - len(outline.paths) if outline.summary else 0
+    more = [f"(and {rest} more)"] if rest else []
+    return TaskWork(f"roost/{session_id}", outline.paths + more)
 
 
 async def starting_from(
