@@ -70,6 +70,18 @@ def program(name, script, **settings):
     return {"id": name, "runtime": "command", "command": "bash", "args": args} | settings
 
 
+def judge(test, reason):
+    """A `reviewer` that is a shell script, and approves if this command passes."""
+    arguments = f"""{{"approved": '$ok', "reason": "{reason}"}}"""
+    return program(
+        "reviewer",
+        f"""{test} && ok=true || ok=false
+        curl -sf "$ROOST_MCP_URL" -H "Authorization: Bearer $ROOST_MCP_TOKEN" --json '{{"id": 1,
+        "jsonrpc": "2.0", "method": "tools/call", "params": {{"name": "give_verdict",
+        "arguments": {arguments}}}}}'""",
+    )
+
+
 def bash(command):
     return call("Bash", command=command)
 

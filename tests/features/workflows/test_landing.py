@@ -69,6 +69,17 @@ def test_a_moved_base_is_checked_again_and_an_open_conflict_never_lands(start, s
     assert shop.tip == clean["landed"]["commit"] and "theirs" in shop.read("notes.txt")
 
 
+def test_a_conflict_that_no_agent_can_resolve_names_its_files_and_changes_nothing(start, shop):
+    server = start(workflow(SIGN_OFF, MERGE, setup="echo mine > notes.txt"))
+    run = server.submit("fix", "Regenerate the notes")
+    approval, tip = server.approval(run), shop.commit({"notes.txt": "theirs\n"})
+    server.decide(approval, "allow_once")
+    run = server.wait(run)
+    assert run["code"] == "merge_conflict" and "notes.txt" in run["error"]
+    assert (shop.tip, shop.git("status", "--porcelain")) == (tip, "")
+    assert server.get(f"/v1/sessions/{run['sessionId']}/diff").endswith(b"-three\n+mine\n")
+
+
 def test_edits_in_the_checkout_are_kept_and_the_work_can_be_taken_later(start, shop):
     server = start(workflow(BUILD, MERGE))
     (shop.folder / "total.txt").write_text("my edit\n")

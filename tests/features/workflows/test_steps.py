@@ -1,7 +1,5 @@
 """What each kind of step does, and where a run goes when one does not pass."""
 
-import json
-
 import psutil
 
 from support.model import call
@@ -13,6 +11,7 @@ from support.workflows import (
     SIGN_OFF,
     bash,
     ends,
+    judge,
     on_model,
     program,
     prompts,
@@ -65,6 +64,10 @@ def test_all_five_steps_take_a_task_to_a_merged_commit_with_default_settings(sta
     assert proved.returncode == 0, proved.stderr
     for line in ("`scripts/test` passed", "by agent:reviewer: It is right.", "approved by owner"):
         assert line in proved.stdout
+    record = server.folder / "record.jsonl"
+    record.write_text(record.read_text().replace('"by":"owner"', '"by":"lee"'))
+    forged = server.roost("verify", str(record), "--commit", "HEAD")
+    assert forged.returncode == 1 and "its hash does not match" in forged.stderr
     for revision, why in [("HEAD~", "is not proved"), ("nowhere", "finds no commit")]:
         refused = verify(server, run, shop, revision)
         assert refused.returncode == 1 and why in refused.stderr
@@ -78,13 +81,7 @@ def test_each_refusal_goes_back_with_its_reason_and_all_is_done_again(start, sho
         *"total is wrong"*) {FIX};; *"no licence"*) touch LICENSE;;
         *"Add a note"*) echo four >> notes.txt;; *"Say thanks"*) echo thanks >> notes.txt;; esac""",
     )
-    reviewer = program(
-        "reviewer",
-        """case $prompt in *+four*) ok=true;; *) ok=false;; esac
-        curl -sf "$ROOST_MCP_URL" -H "Authorization: Bearer $ROOST_MCP_TOKEN" --json '{"id": 1,
-        "jsonrpc": "2.0", "method": "tools/call", "params": {"name": "give_verdict",
-        "arguments": {"approved": '$ok', "reason": "Add a note"}}}'""",
-    )
+    reviewer = judge("[[ $prompt = *+four* ]]", "Add a note")
     lint = {"id": "lint", "run": "test -e LICENSE || { echo no licence; exit 7; }", "back": "build"}
     steps = BUILD, lint, {"id": "review", "review": "reviewer", "back": "build"}
     server = start(workflow(*steps, SIGN_OFF | {"back": "build"}, MERGE), coder, reviewer)
@@ -160,11 +157,22 @@ def test_a_failed_run_keeps_its_work_and_the_next_message_carries_on(start, shop
     assert len(prompts(server, run, "build")) == 2
 
 
+def test_a_failed_setup_fails_the_run_with_its_output_before_anything_is_spent(start, shop, model):
+    server = start(workflow(BUILD, MERGE, setup="echo no lock file; exit 3"))
+    run = server.run("fix", bash(FIX))
+    assert run["code"] == "setup_failed" and "no lock file" in run["error"]
+    assert not model.requests() and shop.is_untouched()
+
+
 def test_one_budget_covers_all_steps_and_tries(start, shop):
-    server = start(workflow(BUILD | {"tries": 50}, MERGE, budget={"runTokens": 12_000}))
-    run = server.run("fix", "[[say I tried]]")
-    assert run["code"] == "budget_exceeded" and "Agent fix's budget" in run["error"]
-    assert 1 < standing(run)["build"][1] < 10 and shop.is_untouched()
+    budgets = {"tokens": {"runTokens": 12_000}, "dollars": {"runUsd": 0.05}}
+    steps = BUILD | {"tries": 50}, MERGE
+    server = start(*(workflow(*steps, id=name, budget=one) for name, one in budgets.items()))
+    for name in budgets:
+        run = server.run(name, "[[say I tried]]")
+        assert run["code"] == "budget_exceeded" and f"Agent {name}'s budget" in run["error"]
+        assert 1 < standing(run)["build"][1] < 10 and shop.is_untouched()
+    assert 0 < run["costUsd"] <= 0.05
 
 
 def test_a_cancel_stops_the_step_and_keeps_the_work(start, shop):
@@ -184,20 +192,13 @@ def test_a_cancel_stops_the_step_and_keeps_the_work(start, shop):
     assert shop.is_untouched()
 
 
-def test_doors_that_know_nothing_of_steps_tell_of_them_and_of_what_landed(start, shop):
-    lead = on_model("lead", delegates=["fix"], permissionMode="auto")
-    server = start(workflow(BUILD, MERGE), lead)
-    body = {"model": "fix", "messages": [{"role": "user", "content": bash(FIX)}]}
-    said = server.post("/v1/chat/completions", body).body["choices"][0]["message"]
-    assert "build: `scripts/test` passed." in said["reasoning_content"]
-    assert said["content"].startswith(f"Merged into main as {shop.tip[:12]}.")
+def test_no_message_answers_an_approve_step_and_a_cancel_withdraws_it(start, shop):
+    server = start(workflow(BUILD, SIGN_OFF, MERGE))
+    run = server.submit("fix", bash(FIX))
+    approval = server.approval(run)
+    yes = server.submit("fix", "yes", sessionId=run["sessionId"])
+    assert standing(server.cancel(run).body)["sign-off"] == ("cancelled", 1)
+    assert server.decide(approval, "allow_once").status == 409
 
-    sent = server.run("lead", call("send_task", alias="fix", task=bash("touch more.txt")))
-    task = json.loads(sent["text"].removeprefix("result: "))
-    assert task["text"].startswith(f"Merged into main as {shop.tip[:12]}.")
-
-    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": bash("touch last.txt")}]}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage"}
-    body["params"] = {"message": message}
-    streamed = server.post("/a2a/fix", body, {"A2A-Version": "1.0"}).body.decode()
-    assert "build: `scripts/test` passed." in streamed and shop.tip[:12] in streamed
+    again = server.approval(yes)
+    assert again["input"]["tree"] == approval["input"]["tree"] and shop.is_untouched()

@@ -65,13 +65,17 @@ class Checks:
     async def make_copy(self, name: str, work: Work) -> Outcome | None:
         """Makes a copy of the work, or says that the work has broken `setup`."""
         try:
-            await self.clones.make_copy(name, work)
+            replaced = await self.clones.make_copy(name, work)
         except RunFailed as failure:
             if failure.code != "setup_failed":
                 raise
             text = "`setup` failed on a fresh checkout of the work."
             output = self.journal.context.recorder.redactor().error(str(failure))
             return Outcome("retry", text, output, fields={"output": output})
+        if replaced:
+            text = f"The work adds {wording.listed(replaced)}, which `setup` changes."
+            advice = "Leave what `setup` makes out of the work, or add it as `setup` leaves it."
+            return Outcome("retry", text, advice)
         return None
 
     async def _command(self, step: WorkflowStep, command: str, copy: str, work: Work) -> Outcome:

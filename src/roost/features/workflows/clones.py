@@ -58,12 +58,26 @@ class WorkflowClones:
         copy = replace(clone, agent=agent, path=clone.path.with_name(f"{clone.path.name}.{name}"))
         return replace(copy, agent_home=copy.own_home)
 
-    async def make_copy(self, name: str, work: Work) -> None:
-        """Checks the tree out afresh, with `copy` and `setup`, unless that copy is there."""
+    async def make_copy(self, name: str, work: Work) -> list[str]:
+        """Checks the tree out afresh, with `copy` and `setup`, unless that copy is there.
+
+        It gives the files that the work adds and `setup` changes, such as a forged test runner.
+        """
         copy, author = self.copy(name), self.clone.state().author
+        is_there = copy.kept.ready.exists()
         await copy.prepare(self.context.run.id, Opening(author, start=(self.clone, work.tree)))
-        if copy.agent.setup and await self.altered(name, work):
-            await copy.in_clone(writes=True)("read-tree", "--reset", "-u", work.tree)
+        if is_there or not (copy.agent.setup and (altered := await self.altered(name, work))):
+            return []
+        await copy.in_clone(writes=True)("read-tree", "--reset", "-u", work.tree)
+        added = {one.path for one in work.files if one.status in ("added", "renamed")}
+        return [path for path in altered if path in added]
+
+    async def put_back(self, name: str, work: Work, paths: list[str]) -> None:
+        """Makes these files of a copy as they are in the work's base."""
+        base = await snapshots.or_empty(self.clone.store, work.base)
+        options = "--pathspec-from-file=-", "--pathspec-file-nul"
+        git = self.copy(name).in_clone(writes=True)
+        await git("restore", f"--source={base}", *options, given="\0".join(paths))
 
     async def run(self, name: str, command: str, env: dict[str, str], seconds: float) -> Ran:
         context = self.context

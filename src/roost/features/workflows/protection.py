@@ -1,4 +1,4 @@
-"""Finds the changed files that a workflow's work may not change."""
+"""Finds the changed files with which the work could decide its own checks and reviews."""
 
 import posixpath
 import re
@@ -8,6 +8,10 @@ from roost.core.permissions import paths, shell
 from roost.features.workflows.settings import WorkflowStep
 
 INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|source|\.")
+# What a runtime finds in its workspace and obeys: instructions, skills and settings.
+INSTRUCTIONS = ["agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md"]
+INSTRUCTIONS += ["skill.md", ".agents", ".claude", ".codex", ".gemini", ".grok", ".openagent"]
+INSTRUCTIONS += [".opencode", ".pi"]
 
 
 def violations(
@@ -26,6 +30,11 @@ def violations(
         if (path in scripts and not is_new)
         or any(pattern.match_file(path.casefold()) for pattern in patterns)
     ]
+
+
+def instructions(changed: Iterable[str]) -> list[str]:
+    """Gives the files among `changed` that a reviewer's runtime would take as orders."""
+    return [path for path in changed if set(path.casefold().split("/")) & set(INSTRUCTIONS)]
 
 
 def _scripts(command: str) -> Iterator[str]:

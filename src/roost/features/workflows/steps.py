@@ -8,7 +8,7 @@ from roost.core.rows import RunRow
 from roost.core.run import APPROVE_CHANGE, Run
 from roost.core.runtime import Call
 from roost.engine.clones.state import Work
-from roost.features.workflows import verdicts, wording
+from roost.features.workflows import protection, verdicts, wording
 from roost.features.workflows.agents import StepAgents
 from roost.features.workflows.checks import Checks
 from roost.features.workflows.clones import WorkflowClones
@@ -59,6 +59,8 @@ class Steps:
         copy = f"review-{state.plan.index(step.id)}-{state.tries(step)}"
         if failure := await self.checks.make_copy(copy, work):
             return replace(failure, result="refused")
+        if changed := protection.instructions(work.paths):
+            await self.clones.put_back(copy, work, changed)
         outcome = await self._ask_reviewer(step, work, content, self.clones.copy(copy).path.name)
         await self.clones.copy(copy).forget()
         return outcome
