@@ -33,7 +33,7 @@ def _in_foreground():
 class Terminal:
     """A pty, and an emulator that shows what a person would see on it."""
 
-    def __init__(self, *arguments, rows=None, trusting=True):
+    def __init__(self, *arguments, rows=None, trusting=True, enter=()):
         """With `rows`, it is for a program that fills the screen, and keeps no scrollback."""
         if trusting:
             trust_if_configured(".", os.environ)
@@ -48,7 +48,7 @@ class Terminal:
         self.raw, self._text = b"", ""
         env = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")}
         self.process = subprocess.Popen(
-            [ROOST, *arguments],
+            [*enter, ROOST, *arguments],
             stdin=slave,
             stdout=slave,
             stderr=slave,
