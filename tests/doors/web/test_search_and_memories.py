@@ -39,7 +39,9 @@ def test_a_search_opens_at_its_match_and_a_session_is_renamed(serve, visit):
     page.keyboard.press("Control+k")
     page.keyboard.type("ONERROR img filler")
     expect(page.get_by_role("option").locator("mark").first).to_have_text("img")
-    page.get_by_role("combobox", name="Jump to").fill("w2")
+    box = page.get_by_role("combobox", name="Jump to")
+    box.dispatch_event("keydown", {"key": "Enter", "isComposing": True})  # As an input method does.
+    box.fill("w2")
     expect(page.get_by_role("option").locator("mark")).to_have_text(["w2"])
     page.keyboard.press("Enter")
     expect(page.locator(".found")).to_have_text("w0 w1 w2")

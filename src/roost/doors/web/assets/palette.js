@@ -53,7 +53,8 @@ export function openPalette(places) {
   };
   const onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
-    if (step === undefined || !shown.length) return;
+    // While Chinese or Japanese is being typed, these keys choose among its characters.
+    if (step === undefined || !shown.length || event.isComposing) return;
     event.preventDefault();
     if (!step) return open(shown[chosen]);
     chosen = (chosen + step + shown.length) % shown.length;
