@@ -1,5 +1,7 @@
 """Roost's side of the benchmarks. All that is not named here is at its default."""
 
+import os
+
 from roost import Agent, Config
 
 
@@ -15,4 +17,5 @@ agent = Agent(
     tools=[get_weather],
     budget={"run_usd": 1, "day_usd": 100_000},
 )
-config = Config(agents=[agent], server={"max_running": 1000})
+database = os.environ.get("DATABASE") or None
+config = Config(agents=[agent], server={"max_running": 1000}, database=database)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import os
 import random
 import shutil
 import sqlite3
@@ -11,16 +12,24 @@ import string
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from benchmarks.bench_growth import PAGE, grow, seed
-from benchmarks.harness import HERE, ROUNDS, compare, cpu_seconds, load, report
+from benchmarks.harness import HERE, ROUNDS, cpu_seconds, load, report
 from benchmarks.servers import WARM_UP, Roost, Workload, hear, play, serving
 
+from roost.identity.key import NodeKey
+from roost.store.admin import copy_database
+from roost.store.db.opening import connect, note_postgres
 from support.databases import execute
 from support.model import ScriptedModel
+from support.postgres import Postgres
 from support.server import until
 
-STORED, REQUESTS, RUNS = 100_000, 100, 400
+STORED = int(os.environ.get("STORED_RUNS", 100_000))
+# The things that are compared take turns in short blocks, so that a change in load meets them all.
+BLOCKS, REQUESTS, RUNS = 6, 20, 40
 QUESTION_WORDS, ANSWER_WORDS = 25, 150
 LETTERS = random.Random(1)
 WORDS = [
@@ -34,7 +43,43 @@ QUERIES = {
     "common": WORDS[0],
     "two": f"{WORDS[1]} {WORDS[10]}",
     "start": WORDS[2][:3],
+    "middling": WORDS[2000],
+    "none": "quokka1",
 }
+
+
+class Store(NamedTuple):
+    """Holds a node's home, and its database if that is in PostgreSQL."""
+
+    home: Path
+    postgres: Postgres | None = None
+    url: str = ""
+
+    def serving(self, roost, model):
+        return serving(roost, model, ROOST_HOME=str(self.home), DATABASE=self.url)
+
+    def count(self, rows):
+        return execute(self.home, self.url, f"SELECT count(*) FROM {rows}")[0][0]
+
+    @contextlib.contextmanager
+    def copied(self):
+        with contextlib.ExitStack() as stack:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory()), "home")
+            unused = ["roost.db*"] if self.postgres else []
+            shutil.copytree(self.home, home, ignore=shutil.ignore_patterns("*.sock", *unused))
+            url = self.url and self.postgres.create(like=self.url)
+            if url:
+                stack.callback(self.postgres.drop, url)
+                with contextlib.closing(connect(home, url)) as database:
+                    note_postgres(home, database.name)
+            yield Store(home, self.postgres, url)
+
+    async def cpu_ms(self, server, job, times):
+        """Gives the CPU of one job, with that of PostgreSQL."""
+        processes = [server, *([psutil.Process(self.postgres.process.pid)] if self.url else [])]
+        before = sum(map(cpu_seconds, processes))
+        await load(job, times, 4)
+        return (sum(map(cpu_seconds, processes)) - before) * 1000 / times
 
 
 class Unindexed(Roost):
@@ -60,64 +105,102 @@ def reword(home):
             database.execute(change, (json.dumps(data), run, event))
 
 
-async def fill(model, home):
+async def fill(model, store):
     def is_whole():
-        with contextlib.closing(sqlite3.connect(home / "roost.db")) as database:
-            # The oldest run is indexed last, and the deleted words are then compacted away.
-            has_oldest = database.execute("SELECT 1 FROM run_words WHERE run = 1").fetchone()
-            marks = database.execute("SELECT 1 FROM facts WHERE name LIKE 'search%'").fetchone()
-            return has_oldest and not marks
+        # The oldest run is indexed last, and the deleted words are then compacted away.
+        is_compact = not store.count("facts WHERE name LIKE 'search%'")
+        return store.count("run_words WHERE run = 1") and is_compact
 
-    async with serving(Roost(), model, ROOST_HOME=str(home)) as (server, _):
+    async with store.serving(Roost(), model) as (server, _):
         before = cpu_seconds(server)
         until(is_whole, 1800)
         print(f"Indexing {STORED:,} older runs took {cpu_seconds(server) - before:.0f} s of CPU.")
+    assert store.count("run_words") == STORED
 
 
-async def cpu_ms(server, job, times, at_once):
-    before = cpu_seconds(server)
-    await load(job, times, at_once)
-    return (cpu_seconds(server) - before) * 1000 / times
+def move(home, postgres):
+    """Does what `roost migrate-db` does, without checking the records of the copied runs."""
+    url = postgres.create()
+    with (
+        contextlib.closing(connect(home, None)) as old,
+        contextlib.closing(connect(home, url)) as new,
+    ):
+        copy_database.copy(old, new, NodeKey.open(home))
+    note_postgres(home, new.name)
+    execute(home, url, "VACUUM ANALYZE")  # Or autovacuum would do it during the measuring.
+    return Store(home, postgres, url)
 
 
-async def measure_searches(model, home, token):
+async def in_turns(measures):
+    """Gives the mean of each measure's blocks, by its key."""
+    means = dict.fromkeys(measures, 0.0)
+    for block in range(BLOCKS):
+        for key in reversed(measures) if block % 2 else measures:
+            means[key] += await measures[key]() / BLOCKS
+    return means
+
+
+async def measure_searches(model, store, token):
     """Gives the CPU of each search, and under the same names that of the plain listing."""
 
-    async def fetch(path, headers, **query):
-        async with http.get(path, params={"limit": PAGE, **query}, headers=headers) as response:
-            assert len(await response.json()) == PAGE
+    async def fetch(path, headers, words):
+        query = {"limit": PAGE, "search": words}
+        async with http.get(path, params=query, headers=headers, raise_for_status=True) as response:
+            found = len(await response.json())
+        if words != QUERIES["middling"]:  # How often it occurs depends on the person.
+            assert found == (0 if words == QUERIES["none"] else PAGE), (path, words, found)
 
     people = {"owner": {}, "member": {"Authorization": f"Bearer {token}"}}
     searches, listings = {}, {}
-    async with serving(Roost(), model, ROOST_HOME=str(home)) as (server, http):
+    async with store.serving(Roost(), model) as (server, http):
         for (who, headers), noun in itertools.product(people.items(), ("sessions", "runs")):
-            listing = partial(fetch, f"/v1/{noun}", headers)
-            await load(partial(listing, search=RARE), 20, 4)
-            plain = await cpu_ms(server, listing, 3 * REQUESTS, 4)
-            for name, words in QUERIES.items():
+            measures = {}
+            for name, words in {"plain": "", **QUERIES}.items():
+                job = partial(fetch, f"/v1/{noun}", headers, words)
+                await load(job, 8, 4)
+                measures[name] = partial(store.cpu_ms, server, job, REQUESTS * (1 if words else 3))
+            means = await in_turns(measures)
+            for name in QUERIES:
                 figure = f"{who}'s {noun}, {name}"
-                searches[figure] = await cpu_ms(server, partial(listing, search=words), REQUESTS, 4)
-                listings[figure] = plain
+                searches[figure], listings[figure] = means[name], means["plain"]
     return searches, listings
 
 
-async def measure_runs(roost, model, stored):
-    async def talk():
+async def measure_runs(model, stored):
+    """Gives the CPU of runs on a server that indexes them, and on one that does not."""
+
+    async def short(roost, http):
+        await play(roost, http, Workload(runs=1, at_once=1))
+
+    async def talk(roost, http):
         message = f"{text(chance, QUESTION_WORDS)} [[say {text(chance, ANSWER_WORDS)}]]"
         assert len(roost.deltas((await hear(roost.ask(http, message))).events)) == ANSWER_WORDS
 
-    chance = random.Random(3)
-    with tempfile.TemporaryDirectory() as folder:
-        home = shutil.copytree(
-            stored, Path(folder, "home"), ignore=shutil.ignore_patterns("*.sock")
-        )
-        async with serving(roost, model, ROOST_HOME=str(home)) as (server, http):
+    chance, jobs = random.Random(3), {"A short run: CPU ms": short, "175 words: CPU ms": talk}
+    async with contextlib.AsyncExitStack() as stack:
+        measures, stores = {}, {}
+        for roost in (Roost(), Unindexed()):
+            stores[roost] = store = stack.enter_context(stored.copied())
+            server, http = await stack.enter_async_context(store.serving(roost, model))
             await play(roost, http, WARM_UP)
-            short = partial(play, roost, http, Workload(runs=1, at_once=1))
-            return {
-                "A short run: CPU ms": await cpu_ms(server, short, RUNS, 8),
-                "175 words: CPU ms": await cpu_ms(server, talk, RUNS, 8),
-            }
+            for figure, job in jobs.items():
+                work = partial(job, roost, http)
+                measures[roost, figure] = partial(store.cpu_ms, server, work, RUNS)
+        means = await in_turns(measures)
+        indexed, unindexed = stores.values()
+        assert indexed.count("run_words") == indexed.count("runs")
+        assert unindexed.count("run_words") == STORED
+    return [{figure: means[roost, figure] for figure in jobs} for roost in stores]
+
+
+def measure(name, model, store, token):
+    print(f"\nOn {name}, with {STORED:,} runs")
+    for sides, measure_once in {
+        ("Indexed", "Not indexed"): partial(measure_runs, model, store),
+        ("Search: CPU ms", "Listing"): partial(measure_searches, model, store, token),
+    }.items():
+        rounds = [asyncio.run(measure_once()) for _ in range(ROUNDS)]
+        report(dict(zip(sides, zip(*rounds, strict=True), strict=True)))
 
 
 def main():
@@ -129,13 +212,7 @@ def main():
         execute(home, None, "DELETE FROM run_words")  # The server fills it, as after an upgrade.
         grow(home, STORED)
         reword(home)
-        asyncio.run(fill(model, home))
-        rounds = [asyncio.run(measure_searches(model, home, token)) for _ in range(ROUNDS)]
-        report(dict(zip(("Search: CPU ms", "Listing"), zip(*rounds, strict=True), strict=True)))
-        compare(
-            {
-                "Indexed": lambda: asyncio.run(measure_runs(Roost(), model, home)),
-                "Not indexed": lambda: asyncio.run(measure_runs(Unindexed(), model, home)),
-            },
-            rounds=5,
-        )
+        asyncio.run(fill(model, Store(home)))
+        measure("SQLite", model, Store(home), token)
+        postgres = stack.enter_context(contextlib.closing(Postgres()))
+        measure("PostgreSQL", model, move(home, postgres), token)

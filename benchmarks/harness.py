@@ -60,8 +60,12 @@ def _is_healthy(process, port):
 
 def cpu_seconds(process):
     """User and system time of a process and its children, whether they still live or not."""
-    times = (each.cpu_times() for each in [process, *process.children(recursive=True)])
-    return sum(t.user + t.system + t.children_user + t.children_system for t in times)
+    while True:
+        # A child that ends meanwhile moves its time to its parent, which was already read.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            times = [each.cpu_times() for each in [process, *process.children(recursive=True)]]
+            return sum(t.user + t.system + t.children_user + t.children_system for t in times)
+        assert process.is_running(), "the process ended"
 
 
 async def load(job, total, at_once):

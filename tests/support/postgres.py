@@ -48,10 +48,10 @@ class Postgres:
     def url(self, name):
         return f"postgresql://roost:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
-    def create(self):
-        """The URL of a new, empty database."""
-        name = next(self._names)
-        execute(self.url("postgres"), f"CREATE DATABASE {name}")
+    def create(self, like="template1"):
+        """The URL of a new database, which is empty or a copy of the one at the URL `like`."""
+        name, template = next(self._names), like.rpartition("/")[2]
+        execute(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
     def drop(self, url):
