@@ -2,6 +2,7 @@
 
 import pytest
 
+from roost.redaction.redactor import MASK
 from support.repositories import CODER, Work, shop
 
 
@@ -44,6 +45,20 @@ def test_hooks_settings_and_attributes_have_no_effect(serve, repo, tmp_path):
     assert (
         repo("sed -n '1p;30p' cart; cat price; readlink leak") == f"one\nend\n2\n{tmp_path}/private"
     )
+
+
+def test_what_is_redacted_in_one_file_hides_no_other_file_or_line(serve, repo):
+    server, name = serve(CODER), "tests/packages/testing"
+    work = Work(
+        server,
+        f"""key() {{ echo "-----$1 PRIVATE KEY-----"; }}; mkdir -p tests/packages
+        {{ key BEGIN; printf 'Q%063d\\n' 1 2; key END; }} > key
+        key BEGIN > open; echo removeAllTheCustomersNow > {name}""",
+    )
+    patch = server.get(f"{work.path}/diff")
+    assert b"Q000" not in patch
+    repo("git apply", patch)
+    assert repo(f"sed -n 2,3p key; cat {name}").split() == [MASK, MASK, "removeAllTheCustomersNow"]
 
 
 def test_objects_that_git_finds_unsafe_never_reach_the_repository(serve, repo):

@@ -9,6 +9,7 @@ from roost.core.errors import RoostError
 from roost.engine.clones.clone import Clone
 from roost.engine.clones.state import ChangedFile, Taken, Work
 from roost.host.remote_protocol import DiffOptions
+from roost.redaction.patch import redact_patch
 from roost.redaction.redactor import Redactor
 
 
@@ -97,5 +98,5 @@ class CloneWork:
 
 async def redacted(patch: bytes, redactor: Redactor) -> bytes:
     """Hides secrets, and leaves every other byte as it is."""
-    text = await asyncio.to_thread(redactor.text, patch.decode(errors="surrogateescape"))
+    text = await asyncio.to_thread(redact_patch, redactor, patch.decode(errors="surrogateescape"))
     return text.encode(errors="surrogateescape")

@@ -10,7 +10,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from roost.core.errors import Forbidden, RoostError
 from roost.core.rows import SessionRow
@@ -75,10 +75,11 @@ class HostWork:
         question = AskWork.model_validate(
             {"id": str(uuid.uuid4()), "session_id": session.id, **names, **asked}
         )
-        waiting = link.work_answers[question.id] = asyncio.get_running_loop().create_future()
+        waiting: asyncio.Future[WorkAnswer] = asyncio.get_running_loop().create_future()
+        link.work_answers[question.id] = waiting
         try:
             link.send(question)
-            ends = [waiting, link.ended]
+            ends: list[asyncio.Future[Any]] = [waiting, link.ended]
             await asyncio.wait(ends, timeout=SECONDS, return_when=asyncio.FIRST_COMPLETED)
         finally:
             del link.work_answers[question.id]

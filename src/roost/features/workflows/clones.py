@@ -10,6 +10,7 @@ from roost.engine.clones.git import split
 from roost.engine.clones.place import Ran
 from roost.engine.clones.state import Kept, Opening, Work, shown
 from roost.engine.runs.context import RunContext
+from roost.redaction.patch import redact_patch
 
 # A copy has a HOME of its own, so that no check can leave anything behind for a later one.
 # These are copied there from the workflow's HOME, to keep `setup` quick.
@@ -29,9 +30,9 @@ class WorkflowClones:
 
     async def shown_diff(self, work: Work, characters: int) -> tuple[str, bool]:
         """Gives the start of the redacted diff, and whether that is cut short."""
-        diff = (await self.diff(work))[: 4 * characters + 1].decode(errors="replace")
-        is_cut = len(diff) > characters
-        return self.context.recorder.redactor().text(diff[:characters], is_cut), is_cut
+        whole = (await self.diff(work)).decode(errors="replace")
+        diff = await asyncio.to_thread(redact_patch, self.context.recorder.redactor(), whole)
+        return diff[:characters], len(diff) > characters
 
     async def diff(self, work: Work, *paths: str) -> bytes:
         # Not `Clone.diff`: the agent can move the base that a later snapshot gives this tree.
