@@ -17,8 +17,8 @@ SCARS = {
 
 
 class Checks:
-    def __init__(self, server, work):
-        self._server, self._work = server, work
+    def __init__(self, server, work, shop):
+        self._server, self._work, self._shop = server, work, shop
         columns = "id, session_id, parent_run_id, idempotency_key"
         self._rows = server.sql(f"SELECT {columns} FROM runs ORDER BY number")
         self.stored = {id: server.get(f"/v1/runs/{id}") for id, *_ in self._rows}
@@ -31,7 +31,7 @@ class Checks:
 
     def problems(self):
         checks = [self._ended_once, self._effects, self._streams, self._outcomes, self._scars]
-        checks += [self._no_overlap, self._records]
+        checks += [self._no_overlap, self._records, self._landings]
         return [problem for check in checks for problem in check()]
 
     def _ended_once(self):
@@ -85,6 +85,26 @@ class Checks:
             scar = SCARS.get(run.victim_of)
             if scar and not any(scar in said for said in notices(run.heard, "resumed")):
                 yield f"no fault: {run.name} shows no sign of the {run.victim_of} fault"
+
+    def _landings(self):
+        """Each workflow is one commit on the branch: the tree that was last checked."""
+        shop, landed = self._shop, []
+        for run in self._work.runs:
+            stored = self.stored[run.ids["runId"]]
+            if run.kind == "workflow" and stored["state"] == "completed":
+                commit = stored["landed"]["commit"]
+                landed.append(commit)
+                checked = [one["tree"] for one in of_type(run.heard, "step") if "exit_code" in one]
+                if shop.git("show", "--name-only", "--format=", commit) != run.name:
+                    yield f"landing: the commit of {run.name} is not its work alone"
+                if checked[-1] != shop.tree(commit):
+                    yield f"landing: {run.name} landed a tree that was not checked"
+                if len(of_type(run.heard, "approval_resolved")) != 1:
+                    yield f"landing: {run.name} was not approved once"
+        if sorted(shop.git("rev-list", f"{shop.first}..main").split()) != sorted(landed):
+            yield "landing: the branch does not have one commit for each workflow"
+        if status := shop.git("status", "--porcelain"):
+            yield f"landing: the checkout is not clean: {status}"
 
     def _no_overlap(self):
         query = "SELECT runs.id, min(at), max(at) FROM events JOIN runs ON run = number GROUP BY 1"

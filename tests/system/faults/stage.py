@@ -12,6 +12,7 @@ from support.cluster import Cluster
 from support.fake_agent import launch
 from support.hosts import Joined, Relay, host_token
 from support.server import Server, is_alive
+from support.workflows import Repository
 from system.faults import work
 
 
@@ -35,7 +36,8 @@ class Stage:
         runtimes = {"fake": launch()}
         providers = {"scripted": self._model.provider(baseUrl=self.provider.url)}
         config = self._model.config(*work.BUILTIN_AGENTS, providers=providers, runtimes=runtimes)
-        config["agents"].append(work.LOCAL_ACP)
+        config["agents"] += [work.LOCAL_ACP, work.WORKFLOW]
+        self.shop = Repository(self.replicas[0].folder / "shop")
         self.replicas[0].configure(config | {"budget": {"dayUsd": 1_000_000}})
         list(self._starter.map(Server.start, self.replicas))
         token = host_token(self.replicas[0], "laptop")

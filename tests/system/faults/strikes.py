@@ -9,7 +9,7 @@ from support.server import until
 KILLS = ["server", "host", "agent", "joined host", "agent", "server", "agent"]
 # The agent whose run each fault hits.
 VICTIMS = {
-    "server": "open",
+    "server": "fix",  # A workflow, and with it the built-in loop of its step.
     "host": "acp",
     "agent": "acp",
     "joined host": "far",

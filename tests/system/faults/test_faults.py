@@ -34,7 +34,7 @@ def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, requ
         strikes = Strikes(stage, work, database and request.getfixturevalue("postgres"))
         play(faults, sizes["runs"], draws, work, clients, strikes)
         stage.wait_for_restarts()
-        checks = Checks(stage.replicas[0], work)
+        checks = Checks(stage.replicas[0], work, stage.shop)
         problems = checks.problems()
         stage.stop()
         with suppress(AssertionError):

@@ -5,20 +5,24 @@ from dataclasses import dataclass, field
 
 from support.fake_agent import script
 from support.model import call
+from support.workflows import MERGE, SIGN_OFF, workflow
 
 OPEN = {"permissionMode": "bypassPermissions", "cwd": "."}
 ACP = {"runtime": "fake", "cwd": ".", "sandbox": "off"}
 BUILTIN_AGENTS = [{"id": "open", **OPEN, "delegates": ["helper"]}, {"id": "helper", **OPEN}]
 BUILTIN_AGENTS += [{"id": "asks", "cwd": "."}]
 LOCAL_ACP, JOINED_ACP = {"id": "acp", **ACP}, {"id": "far", **ACP, **OPEN}
+BUILD = {"id": "build", "agent": "helper", "until": 'test -e "${ROOST_MESSAGE%% *}"'}
+WORKFLOW = workflow(BUILD, SIGN_OFF, MERGE, sandbox="off")
 # By agent: each kind of run that it gets, as often as it is listed.
 KINDS = {
     "open": ["stream"] * 4 + ["tool"] * 4 + ["delegation"] * 3 + ["refused"],
     "asks": ["allowed", "allowed", "denied"],
     "acp": ["acp"],
     "far": ["acp"],
+    "fix": ["workflow"],
 }
-AGENTS = ["open", "open", "open", "asks", "acp", "far"]
+AGENTS = ["open", "fix", "open", "open", "asks", "acp", "far", "open", "asks", "acp", "far"]
 
 
 @dataclass
@@ -51,7 +55,7 @@ class Work:
 
     def victim(self, agent, fault):
         """A run that has its side effect and then waits at its gate, so a fault is sure to hit."""
-        return self._run(agent, "tool" if agent == "open" else "acp", fault)
+        return self._run(agent, {"open": "tool", "fix": "workflow"}.get(agent, "acp"), fault)
 
     def gate(self, run):
         return self._folder / f"{run.name}.gate"
@@ -88,6 +92,10 @@ class Work:
                 ["until", str(self.gate(run))] if victim_of else ["pause", seconds],
                 *(["say", f"w{n} "] for n in range(words)),
             )
+        elif kind == "workflow":
+            # Twice, since a kill can take the place of a call.
+            write = call("Bash", command=f"touch {run.name}") * 2
+            run.text, run.message = None, f"{run.name} {tool}{write}{stream}"
         elif kind == "delegation":
             run.message = call("send_task", alias="helper", task=tool) + stream
         else:
