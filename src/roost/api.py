@@ -32,6 +32,7 @@ from roost.engine.operations.sign_ins import SignIns
 from roost.engine.sessions.follow import SessionFollower
 from roost.features.a2a_tasks.pushes import Pushes
 from roost.features.a2a_tasks.tasks import A2ATasks
+from roost.features.attachments.tools import Attachments
 from roost.features.completions.sessions import Completions
 from roost.features.delegation.tasks import Delegation
 from roost.features.inbox.operations import InboxOperations
@@ -99,7 +100,7 @@ def open_doors(
         mcp.router(engine, feature(Delegation), feature(InboxOperations)),
         openai.router(engine, catalog, agents, feature(Completions)),
         a2a.router(engine, catalog, node, statuses, feature(A2ATasks), feature(Pushes)),
-        web.router(engine, sign_ins, feature(Credentials), cookie),
+        web.router(engine, sign_ins, feature(Credentials), feature(Attachments), cookie),
         live.router(signals),
     ]
     added = [route for router in routers for route in router.routes]

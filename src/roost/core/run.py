@@ -6,7 +6,7 @@ A transcript is a session as those who watch it see it: the events of all its ru
 import base64
 import binascii
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, field_validator
@@ -255,6 +255,11 @@ class TranscriptEntry(CamelRecord):
     run_id: str
     type: str
     data: Json
+    sent_at: datetime | None = omitted()
+    """When the message was sent. Only a `user` event has it."""
+
+    def sent(self, at: float) -> "TranscriptEntry":
+        return self.model_copy(update={"sent_at": datetime.fromtimestamp(at, UTC)})
 
 
 class TranscriptPage(CamelRecord):

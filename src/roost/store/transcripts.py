@@ -37,14 +37,15 @@ def page(
     pieces: list[list[str]] = []
     older, oldest, size = None, end, 0
     with closing(_backwards(connection, session_id, end)) as found:
-        for run_id, row in found:
+        for run_id, sent_at, row in found:
             data = json.loads(row.data)
             if not (entries and _is_same_text(entries[-1], run_id, data)):
                 if len(entries) == limit or size > PAGE_CHARACTERS:
                     older = str(oldest)
                     break
                 at = str(Position(row.run, row.id))
-                entries.append(TranscriptEntry(id=at, run_id=run_id, type=row.type, data=data))
+                entry = TranscriptEntry(id=at, run_id=run_id, type=row.type, data=data)
+                entries.append(entry.sent(sent_at) if row.type == "user" else entry)
                 pieces.append([])
             if row.type == DELTA and "text" in data["partial"]:
                 pieces[-1].append(data["partial"]["text"])
@@ -65,9 +66,9 @@ def _end(connection: Connection, session_id: str) -> Position:
 
 def _backwards(
     connection: Connection, session_id: str, end: Position
-) -> Generator[tuple[str, EventRow], None, None]:
+) -> Generator[tuple[str, float, EventRow], None, None]:
     """Yields events from `end` back, without the deltas that a later event makes whole."""
-    earlier = select(runs.c.number, runs.c.id).filter_by(session_id=session_id)
+    earlier = select(runs.c.number, runs.c.id, runs.c.created_at).filter_by(session_id=session_id)
     earlier = earlier.where(runs.c.number <= end.run).order_by(runs.c.number.desc())
     for run in connection.execute(earlier).all():
         log = select(events.c.id).where(events.c.run == run.number).order_by(events.c.id.desc())
@@ -77,7 +78,7 @@ def _backwards(
         if run.number == end.run:
             log = log.where(events.c.id <= end.event)
         with connection.execute(log.execution_options(yield_per=200)) as rows:
-            yield from ((run.id, EventRow._make(row)) for row in rows)
+            yield from ((run.id, run.created_at, EventRow._make(row)) for row in rows)
 
 
 def _is_same_text(later: TranscriptEntry, run_id: str, data: dict[str, dict[str, str]]) -> bool:

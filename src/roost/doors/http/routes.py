@@ -11,7 +11,15 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from roost.core.errors import RoostError
 from roost.core.rows import RunRow
-from roost.core.run import UNFINISHED, EntryId, Position, Run, RunRequest, SessionStatus
+from roost.core.run import (
+    UNFINISHED,
+    EntryId,
+    Position,
+    Run,
+    RunRequest,
+    SessionStatus,
+    TranscriptEntry,
+)
 from roost.doors.common import HEARTBEAT, EventStream, caller_of, run_headers, sse_frame
 from roost.doors.http.errors import refusal
 from roost.engine.engine import Engine
@@ -130,6 +138,9 @@ def _entries(batch: Batch) -> Iterator[str]:
     for event, type, data in batch.events:
         id = f"{batch.run.number}.{event}"
         entry = f'{{"id":"{id}","runId":"{batch.run.id}","type":"{type}","data":{data}}}'
+        if type == "user":
+            timed = TranscriptEntry.model_validate_json(entry).sent(batch.run.created_at)
+            entry = timed.model_dump_json()
         yield sse_frame(entry, "entry", id)
 
 

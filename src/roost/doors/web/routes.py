@@ -19,13 +19,14 @@ from roost.doors.common import SignInCookie, caller_of
 from roost.engine.engine import Engine
 from roost.engine.operations.credentials import Credentials
 from roost.engine.operations.sign_ins import Password, SignIns
+from roost.features.attachments.tools import Attachments
 
 HERE = Path(__file__).parent
 POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
@@ -61,7 +62,11 @@ class Texts(Body):
 
 
 def router(
-    engine: Engine, sign_ins: SignIns, credentials: Credentials, cookie: SignInCookie
+    engine: Engine,
+    sign_ins: SignIns,
+    credentials: Credentials,
+    attachments: Attachments,
+    cookie: SignInCookie,
 ) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
@@ -86,9 +91,9 @@ def router(
         if owner_tokens is None:
             raise RoostError("This server runs with --no-auth, so there is nothing to sign in to.")
         if proof.link:
-            token = await sign_ins.by_link(proof.link, owner_tokens[0])
+            token = await sign_ins.by_link(proof.link.strip(), owner_tokens[0])
         elif proof.token:
-            token = await sign_ins.by_token(proof.token, owner_tokens)
+            token = await sign_ins.by_token(proof.token.strip(), owner_tokens)
         else:
             address = request.client.host if request.client else ""
             token = (await sign_ins.log_in(address, proof.user, proof.password)).token
@@ -107,6 +112,11 @@ def router(
         """Hands the answer to the page, which alone can prove whose browser this is."""
         query = urlencode({"callback": f"oauth/{issuer}/callback?{request.url.query}"})
         return RedirectResponse(f"../../#/mcp?{query}", 303, {"Cache-Control": "no-store"})
+
+    @routes.get("/images/{run_id}/{sha256}")
+    async def get_image(request: Request, run_id: str, sha256: str) -> Response:
+        media_type, data = await attachments.image(request.user, run_id, sha256)
+        return Response(data, headers=HEADERS, media_type=media_type)
 
     @routes.post("/markdown")
     async def parse_markdown(body: Texts) -> list[Any]:

@@ -291,7 +291,8 @@ def from_request(
     submission = Submission(
         resolved, sender, message, options, request.session_id, key, fingerprint
     )
-    return replace(submission, priority=PRIORITIES[request.priority], expires_at=expires_at)
+    priority = PRIORITIES[request.priority]
+    return replace(submission, title=request.message, priority=priority, expires_at=expires_at)
 
 
 def as_block(attachment: Attachment) -> Block:

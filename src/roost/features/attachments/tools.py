@@ -1,7 +1,8 @@
-"""Lets an agent give a file or data beside its answer."""
+"""Lets an agent give a file or data beside its answer, and shows the images that it was sent."""
 
 import asyncio
 import base64
+import hashlib
 import mimetypes
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,13 +10,17 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
+from sqlalchemy import Connection
 
+from roost.core.access import Principal
 from roost.core.base import Json
-from roost.core.errors import RoostError
+from roost.core.errors import NotFound, RoostError
 from roost.core.events import Artifact
+from roost.core.messages import File
 from roost.core.run import MAX_ATTACHMENT_BYTES
 from roost.core.runtime import Turn
 from roost.core.settings.config import ResolvedAgent
+from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.engine import Caller, Engine
@@ -23,6 +28,8 @@ from roost.engine.feature import Feature
 from roost.engine.operation import operation
 from roost.engine.runs.tools import AgentTool, Invocation
 from roost.redaction.redactor import Redactor
+from roost.store.checkpoints import Checkpoints
+from roost.store.db.database import Database
 from roost.tools.base import ToolError
 from roost.tools.files.call_files import may_read_unasked
 from roost.tools.files.workspace import Workspace, open_regular
@@ -34,6 +41,8 @@ Path = Annotated[str, Field(description="A file in your workspace.")]
 class Attachments(Feature):
     catalog: Catalog
     principals: Principals
+    database: Database
+    checkpoints: Checkpoints
 
     def tools(self, engine: Engine, agent: ResolvedAgent) -> Iterator[AgentTool]:
         """Offers the tools as ones that read, since they show only what an answer could."""
@@ -60,6 +69,23 @@ class Attachments(Feature):
         """Give a JSON object to the program that sent you this task, beside your answer."""
         assert caller.invocation
         return _attach(caller.invocation, "data", {"value": data})
+
+    async def image(self, principal: Principal, run_id: str, sha256: str) -> tuple[str, bytes]:
+        """Gives the type and bytes of an image in a run's message, to whoever sees the run.
+
+        Nothing else of a stored message is served, since only its logged text is redacted.
+        """
+
+        def read(connection: Connection) -> tuple[str, bytes]:
+            run = authorize.run(connection, principal, run_id)
+            for block in self.checkpoints.message(connection, run.session_id, run.id).content:
+                if isinstance(block, File) and block.media_type.startswith("image/"):
+                    data = base64.b64decode(block.data)
+                    if hashlib.sha256(data).hexdigest() == sha256:
+                        return block.media_type, data
+            raise NotFound("image")
+
+        return await self.database.read(read)
 
 
 def read_out(turn: Turn, given: str, limit: int, redactor: Redactor) -> tuple[str, bytes]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from roost.core.errors import RoostError
-from roost.core.permissions.policy import MODE_ALIASES, MODES
+from roost.core.errors import Forbidden, RoostError
+from roost.core.permissions.policy import MODE_ALIASES, MODES, Mode
 from roost.core.rows import RunRow
 from roost.core.run import RunRequest, Session, SessionChanges
-from roost.core.settings.agent import is_owners
+from roost.core.settings.agent import Agent, is_owners
 from roost.core.settings.kinds import runtime_names
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
@@ -97,7 +97,9 @@ class Commands:
             changed = await self._change(caller, session, permission_mode=known[words.lower()])
             return OutgoingMessage(text=f"Permissions: {await self._mode(changed)}")
         question = "Which permission mode? They go from strict to loose."
-        return _picker("permissions", question, MODES, await self._mode(session))
+        now, agent = await self._mode(session), self.catalog.agent(session.agent_id).agent
+        offered = [mode for mode in MODES if mode == now or _may_choose(caller, agent, mode)]
+        return _picker("permissions", question, offered, now)
 
     async def plan(self, caller: Caller, session: Session, words: str) -> OutgoingMessage:
         for mode in PLAN_MODES:
@@ -234,6 +236,13 @@ class Commands:
 
     async def _unfinished(self, session: Session) -> Sequence[RunRow]:
         return await self.database.read(lambda c: runs.unfinished(c, session_id=session.id))
+
+
+def _may_choose(caller: Caller, agent: Agent, mode: Mode) -> bool:
+    with suppress(Forbidden):
+        authorize.mode(caller.principal, agent, agent.permission_mode, mode)
+        return True
+    return False
 
 
 def _picker(command: str, question: str, names: Iterable[str], now: str | None) -> OutgoingMessage:

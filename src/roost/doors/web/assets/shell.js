@@ -9,6 +9,7 @@ import { icon } from "./lib/icons.js";
 import { pending, watchPending } from "./lib/pending.js";
 import { currentPath, refresh, router, start } from "./lib/router.js";
 import { avatar, button, toast } from "./lib/ui.js";
+import { isOwner } from "./pages/parts.js";
 import { listenForKeys, openPalette } from "./palette.js";
 import { ROUTES } from "./views/index.js";
 
@@ -22,10 +23,11 @@ const PLACES = [
   { label: "Messages", path: "/messages", icon: "messages", key: "m" },
   { label: "Schedules", path: "/schedules", icon: "schedules", key: "h", group: "Manage" },
   { label: "Memories", path: "/memories", icon: "memories", key: "e" },
-  { label: "Packages", path: "/packages", icon: "packages", key: "p" },
+  { label: "Packages", path: "/packages", icon: "packages", key: "p", isFor: isOwner },
   { label: "MCP servers", path: "/mcp", icon: "key", key: "i" },
   { label: "Admin", path: "/admin", icon: "admin", key: "d" },
 ];
+const placesOf = (me) => PLACES.filter(({ isFor }) => isFor?.(me) ?? true);
 const THEMES = { system: "system", light: "sun", dark: "moon" };
 
 export async function showShell(me, canSignOut) {
@@ -55,7 +57,7 @@ export async function showShell(me, canSignOut) {
     (wanted || outlet.querySelector(".page-scroll") || outlet).focus({ preventScroll: true });
   });
   setInterval(() => document.querySelectorAll("time[datetime]").forEach((time) => fill(time, relative(time.dateTime))), 20_000);
-  listenForKeys(PLACES);
+  listenForKeys(placesOf(me), me);
   listenForChanges();
   await Promise.all([watchPending(), followRoles(me)]);
   await start(ROUTES, outlet, me);
@@ -78,8 +80,8 @@ function sidebar(me, canSignOut) {
   const shortcut = navigator.platform.startsWith("Mac") ? "⌘K" : "Ctrl K";
   return h("aside.sidebar",
     h("a.brand", { href: "#/" }, h("img", { src: "assets/icon.svg", alt: "", width: 22, height: 22 }), "Roost"),
-    h("button.search", { onclick: () => openPalette(PLACES) }, icon("search"), "Jump to", h("kbd", shortcut)),
-    h("nav", { "aria-label": "Pages" }, PLACES.map((place) => [place.group && h("div.nav-group", place.group), link(place)])),
+    h("button.search", { onclick: () => openPalette(placesOf(me), me) }, icon("search"), "Jump to", h("kbd", shortcut)),
+    h("nav", { "aria-label": "Pages" }, placesOf(me).map((place) => [place.group && h("div.nav-group", place.group), link(place)])),
     h("footer", avatar(me.name), h("span.truncate", me.name), themeButton(),
       canSignOut && button("Sign out", { icon: "signOut", kind: "ghost", bare: true, onclick: signOut })));
 }

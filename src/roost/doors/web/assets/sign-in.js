@@ -6,7 +6,7 @@ import { button, notice } from "./lib/ui.js";
 export function signInScreen(linkProblem, onSignedIn) {
   const card = h("div.card.stack");
   const onsubmit = async (proof) => {
-    await signIn(proof).catch((error) => Promise.reject(plainly(error)));
+    await signIn(proof.token ? { token: proof.token.trim() } : proof).catch((error) => Promise.reject(plainly(error)));
     onSignedIn();
   };
   const show = (byToken) => {

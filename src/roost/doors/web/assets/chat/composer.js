@@ -6,9 +6,11 @@ import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
 import { go, href, router } from "../lib/router.js";
 import { button, codeBlock, report, whileBusy } from "../lib/ui.js";
+import { mayChangeRun, steers } from "../pages/parts.js";
 import { region } from "../pages/watch.js";
 import { unifiedDiff } from "../transcript/calls.js";
 import { draftOf } from "./draft.js";
+import { fileChip, held, wordsFor } from "./files.js";
 
 const CURRENT = "✓ ";
 // A command that changes the session, as opposed to one that only shows something.
@@ -17,12 +19,22 @@ let commands;
 
 const loadCommands = async () => (commands ??= await get("v1/commands"));
 
+/** The commands that a fragment such as /mod may mean. One that it spells in full comes first. */
+function startingWith(typed) {
+  const start = typed.match(/^\/(\w*)$/)?.[1].toLowerCase();
+  const fitting = start === undefined ? [] : (commands ?? []).filter(({ name }) => name.startsWith(start));
+  return fitting.toSorted((a, b) => (b.name === start) - (a.name === start));
+}
+
 /** With no `session`, the first message or setting opens one. `update` takes a session's status. */
-export function composer({ agentId, session, signal, onSent }) {
+export function composer({ agentId, session, me, signal, onSent }) {
   const draft = draftOf(session?.id ?? "new");
   let sessionId = session?.id;
   let working, shownSettings;
   let commandUnderWay;
+  let chips = new Map();
+  const mayChange = ({ sender }) => mayChangeRun({ agentId, sender }, me);
+  const maySet = !session || steers(me, session.namespace, session.owner);
   loadCommands().catch(unlessExpected);
 
   const text = h("textarea", { rows: 1, autofocus: true, autocomplete: "off", value: draft.text, "aria-label": "Message", placeholder: `Message ${agentId}, or type / for commands` });
@@ -35,18 +47,22 @@ export function composer({ agentId, session, signal, onSent }) {
   const readOnly = h("p.muted.read-only", { hidden: true }, "You can read this session, but not write in it.");
   const element = h("div.composing", panel, queue, box, readOnly);
 
-  const showQueue = region(queue, ({ waiting, unlisted, canSend }) => [
+  const showQueue = region(queue, ({ waiting, unlisted }) => [
     waiting.map((run) => h("div.row", icon("clock"), h("span.truncate", run.text), h("small", `Queued by ${run.sender}`),
-      canSend && button("Remove from the queue", { icon: "close", kind: "ghost small", bare: true, once: true, "data-key": run.runId, onclick: () => cancel(run) }))),
+      mayChange(run) && button("Remove from the queue", { icon: "close", kind: "ghost small", bare: true, once: true, "data-key": run.runId, onclick: () => cancel(run) }))),
     unlisted > 0 && h("small", `and ${unlisted} more`),
   ]);
 
   function draw() {
     if (text.value !== draft.text) text.value = draft.text;
     send.disabled = !draft.text.trim() && !draft.files.length;
-    const drop = (file) => change(draft.text, draft.files.filter((other) => other !== file));
-    fill(files, draft.files.map((file) => h("span.chip", icon("file"), h("span.truncate", file.name),
-      button(`Remove ${file.name}`, { icon: "close", kind: "ghost small", bare: true, onclick: () => drop(file) }))));
+    const drop = (file) => {
+      change(draft.text, draft.files.filter((other) => other !== file));
+      text.focus();
+    };
+    const chip = (file) => fileChip(held(file), button(`Remove ${file.name}`, { icon: "close", kind: "ghost small", bare: true, onclick: () => drop(file) }));
+    chips = new Map(draft.files.map((file) => [file, chips.get(file) ?? chip(file)]));
+    fill(files, [...chips.values()]);
   }
 
   function change(...content) {
@@ -79,7 +95,9 @@ export function composer({ agentId, session, signal, onSent }) {
     const name = message.trim().match(/^\/(\w+)(\s|$)/)?.[1].toLowerCase();
     const isCommand = name && (await loadCommands()).some((command) => command.name === name);
     if (isCommand) return run(message.trim(), { attachments, idempotencyKey: key }, clear);
-    const body = { message: message.trim() || `Attached: ${sent.map((file) => file.name).join(", ")}`, sessionId, background: true };
+    const [meant] = startingWith(message);
+    if (meant) return complete(meant.name);
+    const body = { message: message.trim() || wordsFor(sent), sessionId, background: true };
     const started = await post(path`v1/agents/${agentId}/runs`, { ...body, attachments }, { "Idempotency-Key": key });
     clear();
     fill(panel);
@@ -125,7 +143,7 @@ export function composer({ agentId, session, signal, onSent }) {
 
   function show(title, ...content) {
     const close = button("Close", { icon: "close", kind: "ghost small", bare: true, onclick: dismiss });
-    panel.classList.remove("picker");
+    panel.classList.remove("picker", "suggesting");
     fill(panel, title && [h("header", h("p.verbatim", title), close), content]);
   }
 
@@ -135,25 +153,26 @@ export function composer({ agentId, session, signal, onSent }) {
   }
 
   function suggest() {
-    const start = text.value.match(/^\/(\w*)$/)?.[1];
-    const fitting = start === undefined ? [] : (commands ?? []).filter(({ name }) => name.startsWith(start));
-    const complete = (name) => {
-      change(`/${name} `);
-      dismiss();
-    };
+    const fitting = startingWith(text.value);
     show(fitting.length > 0 && "Commands", fitting.map(({ name, description }) => option(`/${name}`, h("small.truncate", description), () => complete(name))));
+    panel.classList.add("suggesting");
+  }
+
+  function complete(name) {
+    change(`/${name} `);
+    dismiss();
   }
 
   function update(status) {
     working = status.runs.find(({ state }) => state !== "queued");
-    [stop.hidden, box.hidden, readOnly.hidden] = [!working, !status.canSend, status.canSend];
+    [stop.hidden, box.hidden, readOnly.hidden] = [!working || !mayChange(working), !status.canSend, status.canSend];
     const waiting = status.runs.filter(({ state }) => state === "queued");
-    showQueue({ waiting, unlisted: (status.queued ?? 0) - waiting.length, canSend: status.canSend });
+    showQueue({ waiting, unlisted: (status.queued ?? 0) - waiting.length });
     const settings = Object.entries(SETTINGS).map(([command, [label, valueOf]]) => [command, label, valueOf(status)]).filter(([, , value]) => value);
     if (String(settings) === shownSettings) return;
     shownSettings = String(settings);
     fill(pickers, settings.map(([command, label, value]) =>
-      button([value, icon("down")], { kind: "ghost small", title: label, "aria-label": `${label}: ${value}`, onclick: () => run(command) })));
+      button([value, maySet && icon("down")], { kind: "ghost small", disabled: !maySet, title: label, "aria-label": `${label}: ${value}`, onclick: () => run(command) })));
   }
 
   text.addEventListener("input", () => {

@@ -1,6 +1,7 @@
 // A message that is not sent yet. Its text outlasts a reload, and its files a change of view.
 
 import { keptInTab } from "../lib/kept.js";
+import { IMAGE } from "./files.js";
 
 const MAX_FILES = 20;
 const MAX_FILE_BYTES = 10 * 2 ** 20;
@@ -53,7 +54,7 @@ class Draft {
 
   attachments() {
     // A browser takes source code for all sorts of things, such as .ts for video.
-    const typeOf = ({ type }) => (/^image\/(png|jpeg|gif|webp)$|\/pdf$/.test(type) ? type : "text/plain");
+    const typeOf = ({ type }) => (IMAGE.test(type) || type === "application/pdf" ? type : "text/plain");
     return Promise.all(this.files.map(async (file) => ({ name: file.name, mediaType: typeOf(file), data: await base64(file) })));
   }
 }

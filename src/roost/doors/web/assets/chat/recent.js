@@ -1,6 +1,7 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { href } from "../lib/router.js";
+import { plain } from "../lib/text.js";
 import { button, time } from "../lib/ui.js";
 import { region, watch } from "../pages/watch.js";
 
@@ -10,7 +11,7 @@ export async function recentSessions(currentId, signal) {
   const list = h("nav", { "aria-label": "Recent chats" });
   const link = ({ id, summary, agentId, updatedAt }) =>
     h("a", { href: href`/chat/${id}`, "aria-current": id === currentId && "page" },
-      h("span.truncate", summary || "New chat"), h("small.truncate", agentId, " · ", time(updatedAt)));
+      h("span.truncate", plain(summary) || "New chat"), h("small.truncate", agentId, " · ", time(updatedAt)));
   const show = region(list, (sessions) => [
     sessions.map(link),
     !sessions.length && h("p.faint", "Your chats will show up here."),

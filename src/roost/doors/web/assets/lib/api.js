@@ -86,7 +86,12 @@ export async function getAll(url, query, signal) {
 
 /** A plain link would lack the CSRF header. */
 export async function download(url, name) {
-  const href = URL.createObjectURL(await (await request("GET", url)).blob());
+  save(await (await request("GET", url)).blob(), name);
+}
+
+/** The bytes lose their type, so that the browser never opens them as a page of this site. */
+export function save(blob, name) {
+  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href, download: name }).click();
   URL.revokeObjectURL(href);
 }

@@ -15,6 +15,11 @@ export const count = (number) => (number == null ? UNKNOWN : compactly.format(nu
 
 export const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
+export function bytes(size) {
+  if (size < 1000) return `${size} B`;
+  return size < 999_500 ? `${Math.round(size / 1000)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
 export function duration(ms) {
   if (ms == null) return UNKNOWN;
   if (ms < 1000) return `${Math.round(ms)} ms`;

@@ -8,16 +8,6 @@ export const SILENCE_MS = 45_000;
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** Calls `refresh` every `ms` while the tab is in view. After a failure it just goes on. */
-export async function poll(refresh, ms, signal) {
-  while (true) {
-    await sleep(ms);
-    await inView();
-    if (signal.aborted) return;
-    await refresh().catch(unlessExpected);
-  }
-}
-
 export function unlessExpected(error) {
   if (!(error instanceof ApiError) && error.name !== "AbortError") console.error(error);
 }

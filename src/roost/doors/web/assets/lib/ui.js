@@ -74,15 +74,15 @@ export function time(when) {
 
 /**
  * Columns are {title, cell(row), class}. The classes are `number`, `grow` (takes the spare width,
- * and is cut short) and `wide` (left out in a narrow window). `href(row)` makes each row a link.
+ * and is cut short) and `wide` (always goes below the first line in a narrow window). `href(row)` makes each row a link.
  */
 export function table(columns, rows, { href } = {}) {
   const line = (row) => h("tr", { class: href && "linked" }, columns.map((column, index) => {
     const content = column.cell(row);
-    return h("td", { class: column.class }, href && !index ? h("a.row-link", { href: href(row) }, content) : content);
+    return h("td", { class: column.class, "data-title": column.title }, href && !index ? h("a.row-link", { href: href(row) }, content) : content);
   }));
   const head = h("tr", columns.map((column) => h("th", { class: column.class, scope: "col" }, column.title)));
-  return h("div.table", h("table", h("thead", head), h("tbody", rows.map(line))));
+  return h("div.table.list", h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 
 /** Shows `render(items)` for a page from getPage, with a button that adds the next. */
@@ -127,9 +127,10 @@ export function empty(iconName, title, text, ...actions) {
   return h("div.empty", h("div.empty-icon", icon(iconName)), h("h2", title), h("p", text), h("div.row", actions));
 }
 
-export function failure(error, retry) {
-  if (error.status === 404) return empty("search", error.message, "It is gone, the address is wrong, or your role does not reach it.");
-  if (error.status === 403) return empty("admin", "Not allowed", error.message);
+/** `waysOn` are links for when trying again cannot help. */
+export function failure(error, retry, waysOn) {
+  if (error.status === 404) return empty("search", error.message, "It is gone, the address is wrong, or your role does not reach it.", waysOn);
+  if (error.status === 403) return empty("admin", "Not allowed", error.message, waysOn);
   return empty("alert", "That did not load", error.message, button("Try again", { icon: "retry", onclick: retry }));
 }
 

@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { duration, money } from "../lib/format.js";
 import { select } from "../lib/forms.js";
-import { avatar } from "../lib/ui.js";
+import { avatar, button } from "../lib/ui.js";
 
 const ROLES = ["viewer", "member", "admin"];
 const widths = new Map();
@@ -12,6 +12,19 @@ export const isOwner = (me) => me.name === "owner";
 
 /** It only decides what is offered. The engine decides what is allowed. */
 export const has = (me, role, namespace) => isOwner(me) || ROLES.indexOf(me.roles[namespace]) >= ROLES.indexOf(role);
+
+/** Whether they may change what belongs to one of `owners`. */
+export const steers = (me, namespace, ...owners) => has(me, owners.includes(me.name) ? "member" : "admin", namespace);
+
+/** The way on from an empty list, for those who may chat. */
+export function startChat(me) {
+  return (isOwner(me) || Object.keys(me.roles).some((name) => has(me, "member", name))) && button("Start a chat", { href: "#/chat" });
+}
+
+/** A member sees other people's runs in a shared session, and may not change those. An agent's task is its sender's. */
+export function mayChangeRun({ agentId, sender }, me) {
+  return steers(me, namespaceOf(agentId), sender.includes(":") ? me.name : sender);
+}
 
 export const administers = (me) => isOwner(me) || Object.values(me.roles).includes("admin");
 

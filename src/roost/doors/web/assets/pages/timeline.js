@@ -1,8 +1,10 @@
 // A run's events as steps in time. A call and its result are one step, as are a request and its decision.
 
+import { partsOf } from "../chat/files.js";
 import { fill, h } from "../lib/dom.js";
 import { count, dateTime, duration } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { plain } from "../lib/text.js";
 import { codeBlock } from "../lib/ui.js";
 import { bare } from "./parts.js";
 
@@ -13,6 +15,11 @@ const asJson = (value) => JSON.stringify(value, null, 2);
 const textOf = ({ content }, type = "text") => content.filter((block) => block.type === type).map((block) => block[type]).join("");
 const gist = (input) => Object.values(input).filter((value) => typeof value === "string").join(" · ");
 
+function briefOf(message) {
+  const { text, files } = partsOf(message);
+  return [plain(text.slice(0, BRIEF_CHARACTERS)), ...files.map(({ name }) => name)].filter(Boolean).join(" · ");
+}
+
 function stepsOf(events) {
   const [steps, open] = [[], new Map()];
   let previous;
@@ -22,12 +29,12 @@ function stepsOf(events) {
       steps.push({ id, start: now, end: now, symbol, title, brief, texts, ...more });
       return steps.at(-1);
     };
-    if (type === "user") add("user", `From ${bare(data.sender)}`, textOf(data.message), { Message: textOf(data.message) });
+    if (type === "user") add("user", `From ${bare(data.sender)}`, briefOf(data.message), { Message: textOf(data.message) });
     else if (type === "assistant") {
       const [text, calls] = [textOf(data.message), data.message.content.filter((block) => block.type === "tool_use")];
       const tokens = `${count(Object.values(data.usage).reduce((a, b) => a + b, 0))} tokens`;
       const texts = { Thinking: textOf(data.message, "thinking"), Answer: text, Calls: calls.length && asJson(calls), [tokens]: asJson(data.usage) };
-      add("thinking", "Model", text || `Calls ${calls.map(({ name }) => name).join(", ")}`, texts, { start: previous ?? now, tone: "accent" });
+      add("thinking", "Model", plain(text.slice(0, 2 * BRIEF_CHARACTERS)) || `Calls ${calls.map(({ name }) => name).join(", ")}`, texts, { start: previous ?? now, tone: "accent" });
     } else if (type === "tool_started") {
       open.set(data.tool_use_id, add("tool", data.tool_name, gist(data.input), { Input: asJson(data.input) }, { end: null, tone: "ok" }));
     } else if (type === "tool_result") {

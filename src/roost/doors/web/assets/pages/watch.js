@@ -3,7 +3,6 @@
 import { getPage } from "../lib/api.js";
 import { keepCurrent } from "../lib/changes.js";
 import { fill, h } from "../lib/dom.js";
-import { poll } from "../lib/live.js";
 import { place, refresh } from "../lib/router.js";
 import { button } from "../lib/ui.js";
 
@@ -30,26 +29,12 @@ const identity = (element) => element.dataset.key ?? element.getAttribute("href"
  * Calls `show` with what `load(signal)` gives, now and whenever that changes. If it is gone or out
  * of reach, the view is shown anew, and says so. Gives the function that loads at once.
  */
-export function watch(load, show, signal, ...rest) {
-  if (rest.length) return watchByPolling(load, show, signal, ...rest);
+export function watch(load, show, signal) {
   return keepCurrent(load, show, { signal, onRefused: refresh });
 }
 
-async function watchByPolling(load, show, ms, signal) {
-  let asked = 0;
-  const reload = async () => {
-    const turn = ++asked;
-    const data = await load();
-    if (turn === asked) show(data);
-  };
-  await reload();
-  poll(reload, ms, signal);
-  return reload;
-}
-
 /** A paged list that stays current. `draw(items, hasMore)` shows it, and `filter(query)` changes it. */
-export async function watchList(url, query, draw, ...rest) {
-  const signal = rest.at(-1);
+export async function watchList(url, query, draw, signal) {
   const here = place();
   const load = async (signal) => {
     let page = await getPage(url, { limit: 50, ...query }, signal);

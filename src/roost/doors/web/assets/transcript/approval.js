@@ -1,14 +1,14 @@
 // A request that waits on a person, in a transcript or in the inbox.
 
 import { path, post } from "../lib/api.js";
-import { h, literal } from "../lib/dom.js";
+import { fill, h, literal } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { input } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
 import { refreshPending } from "../lib/pending.js";
 import { button, notice, report, time, whileBusy } from "../lib/ui.js";
-import { changeApprovalCard, isChangeApproval } from "../workflow/approval.js";
+import { changeApprovalCard, isChangeApproval, mayDecide } from "../workflow/approval.js";
 import { inFull, toolIcon } from "./calls.js";
 
 const LONG_LINES = 15;
@@ -31,18 +31,35 @@ export function approvalCard(approval, asker, context) {
     h("header", isQuestion ? icon("chat") : toolIcon(toolName), h("h2", title), h("small.wide", "Expires ", time(expiresAt))),
     context,
     (isQuestion ? question : permission)(approval, decide));
+  offerOnlyIfAllowed(card, approval);
   return card;
 }
 
+/** The buttons keep their room until it is known, so that nothing moves. */
+function offerOnlyIfAllowed(card, approval) {
+  const footer = card.querySelector("footer");
+  footer.classList.add("unknown");
+  queueMicrotask(async () => {
+    // A transcript has by now removed the cards that were decided.
+    if (!card.parentNode) return;
+    if (!await mayDecide(approval).catch(() => true)) {
+      fill(footer, h("p.muted", "It waits for someone who may decide it."));
+      card.querySelector("fieldset").disabled = true;
+    }
+    footer.classList.remove("unknown");
+  });
+}
+
 function permission({ input: given, rules = [] }, decide) {
-  const reason = input("reason", { placeholder: "Reason, if you deny it", "aria-label": "Reason, if you deny it" });
+  const deny = button("Deny", { onclick: () => decide("deny", reason.value.trim()) });
+  const onkeydown = (event) => event.key === "Enter" && !event.isComposing && reason.value.trim() && deny.click();
+  const reason = input("reason", { placeholder: "Reason, if you deny it", "aria-label": "Reason, if you deny it", enterkeyhint: "send", onkeydown });
   const granted = rules.length > 0 && h("p.rules", "Allowing for this session grants ",
     rules.flatMap((rule, index) => [index ? ", " : "", h("code", literal(rule))]));
   // Blank lines can push the start of a command out of sight, while the buttons stay in it.
   const lines = String(given.command).split("\n").length;
   const length = lines > LONG_LINES && notice("warn", `This command has ${plural(lines, "line")}. Read it from the top.`);
-  return h("fieldset", inFull(given), length, granted, h("footer", reason,
-    button("Deny", { onclick: () => decide("deny", reason.value) }),
+  return h("fieldset", inFull(given), length, granted, h("footer", reason, deny,
     granted && button("Allow for this session", { onclick: () => decide("allow_always") }),
     button("Allow", { kind: "primary", onclick: () => decide("allow_once") })));
 }

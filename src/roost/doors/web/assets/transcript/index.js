@@ -17,7 +17,7 @@ const PAGE = 200;
  */
 export async function transcript(session, { me, signal, onStatus, at, mark = "" }) {
   const url = path`v1/sessions/${session.id}`;
-  const log = new Log(session.agentId, me.name);
+  const log = new Log(session.agentId, me);
   let found;
   const load = async (before) => {
     const page = await get(`${url}/transcript`, { limit: PAGE, before }, signal);

@@ -1,11 +1,14 @@
 // Turns a session's entries into elements.
 
+import { fileChip, given, partsOf } from "../chat/files.js";
 import { path, post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { count, duration, money } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { href } from "../lib/router.js";
-import { avatar, button, codeBlock, notice } from "../lib/ui.js";
+import { linked } from "../lib/text.js";
+import { avatar, button, codeBlock, notice, time } from "../lib/ui.js";
+import { mayChangeRun } from "../pages/parts.js";
 import { isChangeApproval } from "../workflow/approval.js";
 import { Steps } from "../workflow/steps.js";
 import { approvalCard } from "./approval.js";
@@ -21,6 +24,11 @@ class RunState {
   plan = null;
   steps = new Steps();
   hasEnded = false;
+  /** It was taken out of the queue, so its message was never said. */
+  wasRemoved = false;
+  sender = null;
+  /** The elements of its message. */
+  opening = [];
 }
 
 export class Log {
@@ -35,10 +43,10 @@ export class Log {
   }
 
   /** Adds an entry at the end of `into`. It `isLive` when it comes from the stream. */
-  add(into, { id, runId, type, data }, isLive) {
+  add(into, { id, runId, type, data, sentAt }, isLive) {
     const run = this.#run(runId);
     run.steps.add(Number(id.split(".")[1]), type, data);
-    const shown = this.#show({ into, run, runId, isLive }, type, data);
+    const shown = this.#show({ into, run, runId, isLive, sentAt }, type, data);
     into.append(...[shown].flat().filter(Boolean));
   }
 
@@ -46,7 +54,9 @@ export class Log {
     const { run, runId, isLive } = place;
     switch (type) {
       case "user":
-        return [userMessage(data, this.#me), h("div.speaker", avatar(this.#agentId), this.#agentId)];
+        run.sender = data.sender;
+        run.opening = run.wasRemoved ? [] : [userMessage(data, place, this.#me), h("div.speaker", avatar(this.#agentId), this.#agentId)];
+        return run.opening;
       case "partial_message":
         return this.#delta(place, data.partial);
       case "assistant":
@@ -73,7 +83,9 @@ export class Log {
       case "result":
         run.hasEnded = true;
         run.calls.forEach((call) => call.update({ isRunning: false }));
-        return ending(runId, data);
+        run.wasRemoved = data.state === "cancelled" && !data.duration_ms && !data.num_turns;
+        if (run.wasRemoved) return run.opening.forEach((element) => element.remove());
+        return ending(runId, data, mayChangeRun({ agentId: this.#agentId, sender: run.sender ?? this.#me.name }, this.#me));
     }
   }
 
@@ -148,6 +160,7 @@ export class Log {
 
   #artifact({ into, run, isLive }, { kind, data }) {
     if (kind === "diff" && typeof data.diff === "string") return unifiedDiff(data.path, data.diff);
+    if (kind === "file" && isFile(data)) return h("div.row", fileChip(given(data)));
     if (kind !== "plan" || !Array.isArray(data.entries)) return aside("file", `Artifact: ${kind}`, () => codeBlock(JSON.stringify(data, null, 2)));
     // A run shows only its latest plan.
     if (run.plan && !isLive && !into.contains(run.plan)) return null;
@@ -172,23 +185,25 @@ class Thought {
   }
 }
 
+const isFile = ({ name, data }) => typeof name === "string" && typeof data === "string" && data.length % 4 === 0 && /^[A-Za-z0-9+/]*={0,2}$/.test(data);
+
 function aside(iconName, label, content) {
   return fold(h("summary", icon(iconName), h("b", label), icon("right")), content);
 }
 
-function userMessage({ message, sender }, me) {
-  const text = message.content.filter(({ type }) => type === "text").map((block) => block.text).join("\n\n");
-  const files = message.content.filter(({ type }) => type === "file").map(({ name }) => h("span.chip", icon("attach"), h("span.truncate", name)));
-  const body = h("p.verbatim", text.length > LONG_MESSAGE ? `${text.slice(0, LONG_MESSAGE)}…` : text);
+function userMessage({ message, sender }, { runId, sentAt }, me) {
+  const { text, files } = partsOf(message, runId);
+  const body = h("p.verbatim", text.length > LONG_MESSAGE ? `${text.slice(0, LONG_MESSAGE)}…` : linked(text));
   const unfold = () => {
-    body.textContent = text;
+    fill(body, linked(text));
     more.remove();
   };
   const more = text.length > LONG_MESSAGE && button("Show all", { kind: "ghost small", onclick: unfold });
   return h("div.said",
-    sender !== me && h("div.speaker", avatar(sender), sender),
-    h("div.bubble", body, more),
-    files.length > 0 && h("div.row.wrap", files));
+    sender !== me.name && h("div.speaker", avatar(sender), sender),
+    files.length > 0 && h("div.row.wrap", files.map((file) => fileChip(file))),
+    text && h("div.bubble", body, more),
+    sentAt && h("small", h("a", { href: href`/runs/${runId}` }, time(sentAt))));
 }
 
 function plan(entries) {
@@ -198,12 +213,12 @@ function plan(entries) {
   return h("div.plan", h("div.row", icon("plan"), h("b", "Plan"), h("small", `${done} of ${entries.length} done`)), h("ul", steps));
 }
 
-function ending(runId, result) {
+function ending(runId, result, mayRetry) {
   const { state, errors, usage } = result;
   const tokens = Object.values(usage).reduce((sum, value) => sum + value, 0);
   const figures = [duration(result.duration_ms), tokens > 0 && `${count(tokens)} tokens`, result.total_cost_usd > 0 && money(result.total_cost_usd)];
   const label = { cancelled: "Stopped", expired: "Expired before it started" }[state];
-  const retry = button("Retry", { icon: "retry", kind: "small", once: true, onclick: () => post(path`v1/runs/${runId}/retry`) });
+  const retry = mayRetry && button("Retry", { icon: "retry", kind: "small", once: true, onclick: () => post(path`v1/runs/${runId}/retry`) });
   return [
     state === "failed" && notice("danger", h("div.failure", h("span.verbatim", errors.join("\n") || result.code), retry)),
     h("div.ending", h("a", { href: href`/runs/${runId}`, title: "Show the run" }, [label, ...figures].filter(Boolean).join(" · "))),

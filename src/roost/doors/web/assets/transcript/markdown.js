@@ -3,6 +3,7 @@
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { sleep } from "../lib/live.js";
+import { linked, outsideLink } from "../lib/text.js";
 import { codeBlock } from "../lib/ui.js";
 import { highlight } from "./highlight.js";
 
@@ -43,7 +44,7 @@ export class Markdown {
     const draw = (tree) => {
       if (settled !== this.#settled) return;
       while (this.element.children[settled.count]) this.element.lastChild.remove();
-      this.element.append(...(tree ? tree.blocks.map(build) : [h("p.verbatim", text)]));
+      this.element.append(...(tree ? tree.blocks.map((block) => build(block)) : [h("p.verbatim", text)]));
       if (this.#isWhole || !tree?.blocks.length) return;
       settled.offset += text.split(/(?<=\n|\r(?!\n))/, tree.lastLine).join("").length;
       settled.count += tree.blocks.length - 1;
@@ -77,8 +78,8 @@ async function parseStale() {
   isParsing = false;
 }
 
-function build(node) {
-  if (typeof node === "string") return node;
+function build(node, isVerbatim) {
+  if (typeof node === "string") return isVerbatim ? node : linked(node);
   const [tag, attributes, nodes] = node;
   if (tag === "pre") {
     const block = codeBlock(nodes[0], attributes.language);
@@ -86,10 +87,8 @@ function build(node) {
     if (colored) fill(block.querySelector("pre"), colored);
     return block;
   }
-  const children = nodes.map(build);
-  if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(attributes.href)) {
-    return h("a", { href: attributes.href, title: attributes.href, target: "_blank", rel: "noopener noreferrer" }, children);
-  }
+  const children = nodes.map((child) => build(child, isVerbatim || tag === "a" || tag === "code"));
+  if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(attributes.href)) return outsideLink(attributes.href, children);
   if (tag === "ol") return h("ol", { start: attributes.start }, children);
   if (tag === "table") return h("div.table", h("table", children));
   if (tag === "td" || tag === "th") return h(tag, { class: attributes.style?.match(/right|center/)?.[0] }, children);

@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { unlessExpected } from "../lib/live.js";
 import { pending, refreshPending } from "../lib/pending.js";
 import { href } from "../lib/router.js";
+import { plain } from "../lib/text.js";
 import { empty, page } from "../lib/ui.js";
 import { approvalCard } from "../transcript/approval.js";
 
@@ -33,7 +34,7 @@ function inboxCard(approval, signal) {
   const context = h("div.approval-context");
   get(path`v1/runs/${approval.runId}`, {}, signal).then((run) => {
     fill(asker, run.fallbackAgentId ?? run.agentId);
-    fill(context, h("span.truncate", `${run.sender}: ${run.summary}`), h("a", { href: href`/chat/${run.sessionId}` }, "Open the chat"));
+    fill(context, h("span.truncate", `${run.sender}: ${plain(run.summary)}`), h("a", { href: href`/chat/${run.sessionId}` }, "Open the chat"));
   }, unlessExpected);
   return approvalCard(approval, asker, context);
 }

@@ -8,6 +8,7 @@ import { fill, h } from "../lib/dom.js";
 import { money } from "../lib/format.js";
 import { keptInBrowser } from "../lib/kept.js";
 import { href } from "../lib/router.js";
+import { plain } from "../lib/text.js";
 import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
 import { has, isOwner } from "../pages/parts.js";
 import { region } from "../pages/watch.js";
@@ -29,7 +30,7 @@ export default async function view({ params, query, me, signal }) {
 
 async function conversation(id, me, signal) {
   const { metadata: session } = await get(path`v1/sessions/${id}`, { messages: false }, signal);
-  const box = composer({ agentId: session.agentId, session, signal, onSent: () => toEnd() });
+  const box = composer({ agentId: session.agentId, session, me, signal, onSent: () => toEnd() });
   const standing = h("div.row");
   const activity = h("div.activity", { role: "status" });
   const work = h("div.contents");
@@ -39,13 +40,13 @@ async function conversation(id, me, signal) {
     box.update(status);
     showWork({ id, work: status.session.work });
     fill(activity, status.runs[0]?.state === "running" && [h("span.spinner"), "Working"]);
-    fill(element.querySelector("h1"), status.session.summary || "New chat");
+    fill(element.querySelector("h1"), plain(status.session.summary) || "New chat");
     const facts = JSON.stringify([status.sandboxed, status.caveats, status.costUsd]);
     if (facts !== shown) fill(standing, status.costUsd > 0 && h("span.faint.wide", money(status.costUsd)), protections(status));
     shown = facts;
   };
   const element = page({
-    title: session.summary || "New chat",
+    title: plain(session.summary) || "New chat",
     crumbs: [["Chat", "#/chat"]],
     actions: [standing, renameButton(session, me), work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
     narrow: true,
@@ -103,7 +104,7 @@ async function opening(wanted, me, signal) {
   const pick = (agent) => {
     keptInBrowser.set(LAST_AGENT, agent.id);
     fill(heading, h("h2", `What should ${agent.name} do?`), protections(agent));
-    const box = composer({ agentId: agent.id, signal });
+    const box = composer({ agentId: agent.id, me, signal });
     box.update({ session: agent, permissionMode: agent.permissionMode, canSend: true, runs: [] });
     fill(slot, box.element);
   };

@@ -18,7 +18,7 @@ export default async function run({ params: { id }, me, signal }) {
   const [events, unfolded] = [new Map(), new Set()];
   const workflow = new WorkflowPanel();
   let [wanted, last] = [EVENTS_AT_ONCE, 0];
-  const loadEvents = async () => {
+  const loadEvents = async (signal) => {
     while (events.size < wanted && events.get(last)?.type !== "done") {
       const { items, next } = await getPage(path`v1/runs/${id}/timeline`, { cursor: last, limit: EVENTS_AT_ONCE }, signal);
       for (const event of items) events.set(event.id, event);
@@ -27,12 +27,12 @@ export default async function run({ params: { id }, me, signal }) {
     }
     return events.get(last)?.type !== "done";
   };
-  const load = async () => {
+  const load = async (signal) => {
     const found = await get(path`v1/runs/${id}`, {}, signal);
     // A workflow's steps are read from all of its events.
     if (found.steps.length) wanted = Infinity;
     const [tree, hasMore, { metadata: session }] = await Promise.all([
-      getAll("v1/runs", { rootRunId: found.rootRunId }, signal), loadEvents(), get(path`v1/sessions/${found.sessionId}`, { messages: false }, signal),
+      getAll("v1/runs", { rootRunId: found.rootRunId }, signal), loadEvents(signal), get(path`v1/sessions/${found.sessionId}`, { messages: false }, signal),
     ]);
     return { found, tree, hasMore, session };
   };
@@ -58,7 +58,7 @@ export default async function run({ params: { id }, me, signal }) {
     show.answer([state === "completed" ? "Answer" : "Last said", found.text]);
     show.family(tree);
     show.steps({ size: events.size, hasMore });
-  }, 1500, signal);
+  }, signal);
   await drawn();
   return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, h("div.stack", head, workflow.element, answer), family, section("Timeline", {}, steps));
 }

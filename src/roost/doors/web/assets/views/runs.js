@@ -4,15 +4,16 @@ import { shortId } from "../lib/format.js";
 import { select } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { go, href, refresh, setQuery } from "../lib/router.js";
+import { plain } from "../lib/text.js";
 import { button, empty, page, report, status, table, time } from "../lib/ui.js";
-import { agentFilter, bare, cost, who, worked } from "../pages/parts.js";
+import { agentFilter, bare, cost, startChat, who, worked } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
 import { atMatch, excerpt, searchBox } from "../search/parts.js";
 
 const STATES = ["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"];
 
 const COLUMNS = [
-  { title: "Message", class: "grow", cell: (run) => [run.summary, excerpt(run.match), underneath(run)] },
+  { title: "Message", class: "grow", cell: (run) => [plain(run.summary), excerpt(run.match)] },
   { title: "State", cell: (run) => status(run.state) },
   { title: "Agent", class: "wide name", cell: (run) => who(run.agentId) },
   { title: "From", class: "wide muted", cell: (run) => h("span.from", icon(run.parentRunId ? "tree" : "user"), bare(run.sender)) },
@@ -26,13 +27,11 @@ const AT_MATCH = {
   cell: (run) => button("Open the session at the match", { icon: "sessions", kind: "ghost small", bare: true, href: atMatch(run.sessionId, run.match) }),
 };
 
-const underneath = (run) => h("small.underneath", run.agentId, " · ", time(run.createdAt), " · ", cost(run));
-
-export default async function runs({ query, signal }) {
+export default async function runs({ query, me, signal }) {
   const asked = () => ({ search: query.search, agentId: query.agent, state: query.state, sender: query.sender, sessionId: query.session });
   const draw = (items) => {
     if (items.length) return table(items[0].match ? [...COLUMNS, AT_MATCH] : COLUMNS, items, { href: (run) => href`/runs/${run.runId}` });
-    if (!Object.values(asked()).some(Boolean)) return empty("runs", "No runs yet", "Each message to an agent is a run, whichever way it came in.", button("Start a chat", { href: "#/chat" }));
+    if (!Object.values(asked()).some(Boolean)) return empty("runs", "No runs yet", "Each message to an agent is a run, whichever way it came in.", startChat(me));
     const text = "Search looks for all the words in one message and its answer, and at run ids.";
     return empty("search", "No run matches", text, button("Clear the filters", { onclick: () => change({}, true) }));
   };

@@ -1,14 +1,15 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { setQuery } from "../lib/router.js";
-import { button, empty, page, report, table, time } from "../lib/ui.js";
-import { agentFilter, who } from "../pages/parts.js";
+import { plain } from "../lib/text.js";
+import { empty, page, report, table, time } from "../lib/ui.js";
+import { agentFilter, startChat, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
 import { atMatch, excerpt, searchBox } from "../search/parts.js";
 import { reviewLink } from "../review/link.js";
 
 const COLUMNS = [
-  { title: "Session", class: "grow", cell: (session) => [session.summary || "No message yet", session.match?.runId && excerpt(session.match), h("small.underneath", `${session.agentId} · ${session.owner}`)] },
+  { title: "Session", class: "grow", cell: (session) => [plain(session.summary) || "No message yet", session.match?.runId && excerpt(session.match)] },
   { title: "Agent", class: "wide name", cell: (session) => who(session.agentId) },
   { title: "Owner", class: "wide muted", cell: (session) => session.owner },
   { title: "Model", class: "wide muted", cell: (session) => session.model ?? session.runtime },
@@ -17,13 +18,13 @@ const COLUMNS = [
 ];
 const WORK = { title: "Changes", class: "work", cell: (session) => reviewLink(session, "small") };
 
-export default async function sessions({ query, signal }) {
+export default async function sessions({ query, me, signal }) {
   const asked = () => ({ search: query.search, agentId: query.agent });
   const draw = (items) => {
     const columns = items.some(({ work }) => work) ? COLUMNS.toSpliced(1, 0, WORK) : COLUMNS;
     if (items.length) return table(columns, items, { href: (session) => atMatch(session.id, session.match) });
     if (query.search) return empty("search", "No session matches", "Search looks for all the words in one message and its answer, or in a title.");
-    return empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", button("Start a chat", { href: "#/chat" }));
+    return empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", startChat(me));
   };
   const [agents, list] = await Promise.all([get("v1/agents", { all: true }, signal), watchList("v1/sessions", asked(), draw, signal)]);
   const onchange = ({ target }) => {
