@@ -6,18 +6,20 @@ import { modal } from "./lib/forms.js";
 import { icon } from "./lib/icons.js";
 import { unlessExpected } from "./lib/live.js";
 import { go, href } from "./lib/router.js";
+import { plain } from "./lib/text.js";
+import { has } from "./pages/parts.js";
 import { afterTyping, atMatch, excerpt } from "./search/parts.js";
 
 const FOUND = 8;
 
-export function listenForKeys(places) {
+export function listenForKeys(places, me) {
   let previous;
   addEventListener("keydown", (event) => {
     if (document.querySelector("dialog[open]")) return;
     const isChord = event.ctrlKey || event.metaKey;
     if (isChord && event.key === "k") {
       event.preventDefault();
-      openPalette(places);
+      openPalette(places, me);
     }
     if (isChord || event.altKey || event.target.closest("input, textarea, select")) return;
     const place = previous === "g" && places.find(({ key }) => key === event.key);
@@ -29,12 +31,12 @@ export function listenForKeys(places) {
   });
 }
 
-export function openPalette(places) {
+export function openPalette(places, me) {
   const entries = places.map((place) => ({ ...place, to: place.path, hint: h("kbd", `G ${place.key.toUpperCase()}`) }));
   let shown = [];
   let found = [];
   let chosen = 0;
-  const list = h("div", { id: "palette-list", role: "listbox" });
+  const list = h("div", { id: "palette-list", role: "listbox", "aria-label": "Places" });
   const open = (entry) => {
     palette.close();
     go(entry.to);
@@ -62,7 +64,7 @@ export function openPalette(places) {
   };
   const find = afterTyping((words) => words.trim() && palette.open && get("v1/sessions", { search: words, limit: FOUND }).then((sessions) => {
     if (words !== search.value) return;
-    found = sessions.map(({ id, summary, agentId, match }) => ({ id, match, label: summary, icon: "search", to: atMatch(id, match), hint: h("small", agentId) }));
+    found = sessions.map(({ id, summary, agentId, match }) => ({ id, match, label: plain(summary), icon: "search", to: atMatch(id, match), hint: h("small", agentId) }));
     draw();
   }, unlessExpected));
   const oninput = () => {
@@ -78,8 +80,8 @@ export function openPalette(places) {
   draw();
   Promise.all([get("v1/agents"), get("v1/sessions")]).then(([agents, sessions]) => {
     entries.push(
-      ...agents.map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }), hint: id !== name && h("small", id) })),
-      ...sessions.map(({ id, summary, agentId }) => ({ id, label: summary || "New chat", icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
+      ...agents.filter(({ namespace }) => has(me, "member", namespace)).map(({ id, name }) => ({ label: `Chat with ${name}`, icon: "agent", to: withQuery("/chat", { agent: id }), hint: id !== name && h("small", id) })),
+      ...sessions.map(({ id, summary, agentId }) => ({ id, label: plain(summary) || "New chat", icon: "chat", to: href`/chat/${id}`, hint: h("small", agentId) })));
     draw();
   }, unlessExpected);
 }
