@@ -100,7 +100,7 @@ class SignIns(Feature):
         row = await self.database.read(lambda c: people.find(c, users, user))
         needs_proof = row.password and not principal.is_owner
         if needs_proof and not await self._is_right(user, current_password, row.password):
-            raise Forbidden("currentPassword is not the user's password.")
+            raise Forbidden("The current password is wrong.").at("currentPassword")
         async with self._hashing:
             hashed = await asyncio.to_thread(hash_password, password)
 
