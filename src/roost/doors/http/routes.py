@@ -1,4 +1,4 @@
-"""Serves the routes whose answers need not be JSON: events, records, metrics and hosts' links."""
+"""Serves the routes that need not answer JSON: a new run, events, records, metrics and links."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator

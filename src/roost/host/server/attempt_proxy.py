@@ -1,4 +1,4 @@
-"""Holds the server's end of a host's link, whose frames become calls on a run's context."""
+"""Sends one attempt to a host, and turns the frames that come back into calls on its context."""
 
 import asyncio
 import contextlib
