@@ -87,4 +87,5 @@ class Roost:
     async def _submit(self, agent_id: str, message: str, options: Options) -> RunRow:
         request, key = to_request(message, options), options.get("idempotency_key")
         engine = self._node.engine
-        return await engine.submit(Caller(engine, THE_OWNER), agent_id, request, False, key)
+        caller = Caller(engine, THE_OWNER, origin="python")
+        return await engine.submit(caller, agent_id, request, False, key)

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 from pydantic import ValidationError
 
 from roost.core.errors import RoostError
-from roost.core.run import Attachment, RunRequest
+from roost.core.run import MAX_ATTACHMENT_BYTES, Attachment, RunRequest
 
 
 class Options(TypedDict, total=False):
@@ -20,16 +20,22 @@ class Options(TypedDict, total=False):
     idempotency_key: str | None
 
 
+def read_attachment(path: Path) -> Attachment:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_ATTACHMENT_BYTES + 1)  # Enough to be refused as too large.
+    except OSError as error:
+        raise RoostError(f"{path} cannot be attached: {error.strerror}") from None
+    name = path.name.encode(errors="replace").decode()
+    return Attachment(name=name, data=base64.b64encode(content).decode())
+
+
 def to_request(message: str, options: Options) -> RunRequest:
     fields = {name: value for name, value in options.items() if name != "idempotency_key"}
     try:
-        fields["attachments"] = [
-            Attachment(name=path.name, data=base64.b64encode(path.read_bytes()).decode())
-            for path in map(Path, options.get("attachments", ()))
-        ]
+        paths = map(Path, options.get("attachments", ()))
+        fields["attachments"] = [read_attachment(path) for path in paths]
         return RunRequest.model_validate({"message": message, **fields})
-    except OSError as error:
-        raise RoostError(f"{error.filename} cannot be attached: {error.strerror}") from None
     except ValidationError as error:
         problem = error.errors()[0]
         name = ".".join(map(str, problem["loc"]))

@@ -175,7 +175,7 @@ async def _start(stack: AsyncExitStack) -> "_InProcess | None":
             await asyncio.sleep(0.1)
         else:
             stack.push_async_callback(node.stop)
-            return _InProcess(Caller(node.engine, THE_OWNER))
+            return _InProcess(Caller(node.engine, THE_OWNER, origin="python"))
     return None
 
 

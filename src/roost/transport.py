@@ -15,7 +15,7 @@ from roost.config.home import roost_home
 from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.events import Event, Logged
-from roost.core.run import Decision, Run, RunRequest
+from roost.core.run import COMMAND_LINE, Decision, Run, RunRequest
 from roost.identity.home_lock import find_server_info
 from roost.network.sessions import open_session
 
@@ -43,10 +43,11 @@ class Unreachable(RoostError):
 class Transport:
     """Calls a server. It asks `locate` each time, since a restarted server has a new token."""
 
-    def __init__(self, locate: Callable[[], Awaitable[Target]]) -> None:
+    def __init__(self, locate: Callable[[], Awaitable[Target]], is_command: bool = False) -> None:
         self._locate = locate
-        self._session = open_session(timeout=TIMEOUT)
-        self._local_session = open_session(direct=True, timeout=TIMEOUT)
+        headers = {"User-Agent": COMMAND_LINE} if is_command else {}
+        self._session = open_session(timeout=TIMEOUT, headers=headers)
+        self._local_session = open_session(direct=True, timeout=TIMEOUT, headers=headers)
 
     async def aclose(self) -> None:
         await self._session.close()

@@ -169,3 +169,21 @@ def test_in_another_project_it_takes_a_session_but_no_agent(serve, terminal, att
     refused.expect("The running Roost uses")
     refused.finish(code=1)
     attach(session)
+
+
+def test_files_go_with_the_next_message_and_stay_while_it_is_refused(serve, attach, tmp_path):
+    server = serve({"id": "a"})
+    (tmp_path / "my notes.md").write_text("[[say from the file]]")
+    (tmp_path / "data.bin").write_bytes(b"\xff\xfe\x00")
+    shown = attach(server.run("a", "hi")["sessionId"][:8])
+    shown.type("/attach missing.md\r")
+    shown.expect("missing.md cannot be attached")
+    shown.type("\x03/attach data.bin 'my notes.md'\r")
+    shown.expect("Attached  data.bin, my notes.md")
+    shown.type("Read these\r")
+    shown.expect("data.bin is not UTF-8 text")
+    assert "Attached  data.bin" in shown.text
+    shown.type("\x03/unattach\r/attach my notes.md\rRead this\r")
+    until(lambda: server.get("/v1/runs")[0]["text"] == "from the file")
+    until(lambda: "Attached  " not in shown.text)
+    assert server.get("/v1/runs")[0]["origin"] == "cli"

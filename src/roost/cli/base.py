@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from roost.cli.ui.output import print_json, print_table, say
+from roost.core.errors import RoostError
 
 if TYPE_CHECKING:
     from roost.cli.connection import NodeConnection
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Item = dict[str, Any]
 PAGE = 1000
+UUID_LENGTH = 36
 # These lists hold only what is stored, so reading them takes no configuration.
 STORED = ("/v1/sessions", "/v1/runs", "/v1/approvals", "/v1/audit")
 
@@ -71,6 +73,26 @@ def route(template: str, *ids: str, **query: object) -> str:
 
 def request(config: Path | None, method: str, path: str, body: Item | None = None) -> Any:
     return connected(config, lambda connection: connection.request(method, path, body))
+
+
+def whole_id(config: Path | None, kind: str, start: str) -> str:
+    """Gives the one id of a kind that begins so. With none, the route is left to say that."""
+    if len(start) == UUID_LENGTH and start.count("-") == 4:
+        return start
+    return connected(config, lambda connection: find_id(connection, start, kind))
+
+
+async def find_id(transport: "Transport", start: str, *kinds: str) -> str:
+    from roost.transport import segment
+
+    segment(start)  # It refuses an empty one, which would be the start of every id.
+    found: list[str] = []
+    for kind in kinds:
+        found += await transport.request("GET", route("/v1/ids", kind=kind, start=start))
+    if len(found) > 1 and start not in found:
+        problem = f"Several {kinds[0]}s start with {start}. Type more of it: {', '.join(found)}"
+        raise RoostError(problem, "ambiguous_id")
+    return found[0] if len(found) == 1 else start
 
 
 async def each_item(transport: "Transport", path: str | None) -> AsyncIterator[Item]:

@@ -32,7 +32,7 @@ class NodeConnection(Transport):
     def __init__(
         self, config: Path | None, starts_runs: bool = False, needs_config: bool = True
     ) -> None:
-        super().__init__(self._find)
+        super().__init__(self._find, is_command=True)
         self.has_server = bool(remote_url())
         self.passed_over: Path | None = None
         self._config = config

@@ -4,7 +4,6 @@ import gc
 import io
 import pkgutil
 import sys
-from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,9 +11,9 @@ from typing import Annotated, Literal
 import typer
 
 from roost.cli import nouns
-from roost.cli.base import AsJson, Config, request, route
-from roost.cli.commands import join_commands, package_commands, people
-from roost.cli.ui.output import one_line, out, print_json, say
+from roost.cli.base import AsJson, Config
+from roost.cli.commands import join_commands, package_commands, people, usage
+from roost.cli.ui.output import one_line, out, say
 from roost.core.errors import ConfigError, RoostError
 
 # Typer's Rich help would take longer to load than all the rest.
@@ -75,7 +74,7 @@ def run(
     """Send an agent a message, and show its answer.
 
     Uses the running server, or works in-process when there is none. Ctrl-C cancels the run.
-    Exits with 0 only if the run completed.
+    Exits with 0 only if the run completed. A slash command works as in a chat: see "/help".
     """
     import asyncio
 
@@ -90,7 +89,7 @@ def run(
     )
     asked = to_request(read_message(message), options)
     # Not uvloop, which would make the terminal non-blocking in order to read a prompt.
-    raise typer.Exit(asyncio.run(run(config, agent, asked, as_json)))
+    raise typer.Exit(asyncio.run(run(config, agent, asked, as_json, message != "-")))
 
 
 @app.command()
@@ -197,24 +196,6 @@ def stop() -> None:
 
 
 @app.command()
-def usage(
-    since: Annotated[
-        datetime | None,
-        typer.Option(
-            formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Default: the start of this month."
-        ),
-    ] = None,
-    config: Config = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show tokens, cost and budgets."""
-    from roost.cli.commands.status import print_usage
-
-    report = request(config, "GET", route("/v1/usage", since=since and since.date()))
-    (print_json if as_json else print_usage)(report)
-
-
-@app.command()
 def verify(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost sessions export`.")],
     did: Annotated[
@@ -288,6 +269,7 @@ def main() -> None:
     gc.set_threshold(20_000)  # At the default, a quarter of start-up goes to collecting nothing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    app.add_typer(usage.app)
     app.add_typer(people.app)
     app.add_typer(join_commands.app)
     app.add_typer(package_commands.app)

@@ -92,6 +92,8 @@ class RunRow(NamedTuple):
     expires_at: float | None = None
     reported: str | None = None
     retry_of: str | None = None
+    # The runs that send its message again, the oldest first.
+    retries: list[str] | None = None
     # What started it: `schedule:ID`, `webhook:ID`, `task`, or a door's name.
     origin: str | None = None
     # What its owner calls its session, in a protocol whose clients choose such names.
@@ -140,6 +142,7 @@ class RunColumns(TypedDict, total=False):
     owes_answer: bool
     awaited: bool
     reported: str
+    retries: list[str]
     host: str | None
     host_cursor: int
     withheld: bytes | None
@@ -169,6 +172,7 @@ class RunFilter(TypedDict, total=False):
     parent_run_id: str
     root_run_id: str
     fingerprint: str
+    origin: str
     state: State
     host: str
 
@@ -261,6 +265,8 @@ class ScheduleRow(NamedTuple):
     # The firing whose run has not been reported as ended.
     open_run_id: str | None = None
     open_due_at: float | None = None
+    # While it is paused, it has no next time.
+    paused_by: str | None = None
 
 
 class ScheduleChanges(TypedDict, total=False):
@@ -269,6 +275,21 @@ class ScheduleChanges(TypedDict, total=False):
     last_firing: Json
     open_run_id: str | None
     open_due_at: float
+    paused_by: str | None
+
+
+class FiringRow(NamedTuple):
+    """A firing is one time that a schedule was due, or was run by hand."""
+
+    schedule_id: str
+    at: float
+    outcome: Literal["started", "completed", "failed", "skipped"]
+    number: RowNumber = 0
+    run_id: str | None = None
+    # Only a firing that started no run has this.
+    error: str | None = None
+    code: str | None = None
+    started_by: str | None = None
 
 
 class DeliveryRow(NamedTuple):

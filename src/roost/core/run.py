@@ -29,6 +29,9 @@ Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
 APPROVE_CHANGE = "ApproveChange"
 """The `toolName` of the approval that a workflow's `approve` step asks for."""
 
+COMMAND_LINE = "roost-cli"
+"""The User-Agent of Roost's commands, whose runs have the origin `cli`."""
+
 MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_ANSWER_CHARACTERS = 100_000
 MAX_ATTACHMENTS = 20
@@ -162,6 +165,8 @@ class Run(CamelRecord):
     """The agent that took the run over, if one did."""
     sender: str
     """Who sent the message: a user, or agent:ID."""
+    origin: str | None = None
+    """What started it: a door's name, `schedule:ID`, `webhook:ID`, `task`, or a workflow's step."""
     summary: str
     """The start of the message."""
     state: State
@@ -175,6 +180,10 @@ class Run(CamelRecord):
     parent_run_id: str | None
     root_run_id: str
     retry_of: str | None
+    retries: list[str] = []
+    """The runs that a retry or a reassignment made of this one, the oldest first."""
+    open_tasks: int = 0
+    """How many runs below it have not ended. They may outlast it, and its cancel stops them."""
     approvals: list[Approval]
     """Those that it waits on now."""
     denied: list[DeniedCall]
@@ -306,3 +315,5 @@ class CommandReply(CamelRecord):
     """The start of the next message, for the person to finish."""
     session_id: str
     """The session to go on in. Some commands lead to another."""
+    run_id: str | None = None
+    """The run that it has started, if it sends a message."""

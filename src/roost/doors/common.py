@@ -6,6 +6,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response, StreamingResponse
 
 from roost.core.errors import RoostError
+from roost.core.run import COMMAND_LINE
 from roost.engine.engine import Caller, Engine
 from roost.engine.operations.sign_ins import LOGIN_SECONDS
 from roost.identity.key import NodeKey
@@ -24,6 +25,10 @@ class EventStream(StreamingResponse):
 
 def caller_of(request: HTTPConnection, engine: Engine, door: str) -> Caller:
     traceparent = request.headers.get("traceparent", "")
+    if door == "http" and "x-csrf-token" in request.headers:
+        door = "web"
+    elif door == "http" and request.headers.get("user-agent") == COMMAND_LINE:
+        door = "cli"
     return Caller(engine, request.user, origin=door, traceparent=traceparent)
 
 

@@ -174,11 +174,19 @@ class Engine:
         resolved = authorize.agent(self._catalog, sender, agent_id or run.agent_id, "member")
         if run.state in UNFINISHED and agent_id is None:
             raise RoostError("The run has not ended. Cancel it first.", "run_unfinished", 409)
-        submission = await self._submitter.again(sender, run, resolved, attended)
+        submission = caller.marked(await self._submitter.again(sender, run, resolved, attended))
+        if run.state in UNFINISHED and submission.parent:
+            return await asyncio.shield(self._replace_task(run, submission))
         if run.state in UNFINISHED:
             await self._submitter.check(submission)
             await self.cancel(sender, run_id)
-        return await self.accept(caller.marked(submission))
+        return await self.accept(submission)
+
+    async def _replace_task(self, old: RunRow, submission: Submission) -> RunRow:
+        """Stores the new task first, so that a sender who wakes at the old one's end finds it."""
+        new = await self.accept(submission)
+        await self.cancel_all(id=old.id)
+        return new
 
     async def accept(self, submission: Submission) -> RunRow:
         """Checks a submission, stores it as a run, and starts that."""

@@ -66,6 +66,11 @@ def count(connection: Connection, *where: ColumnElement[bool], **equal: Unpack[R
     return connection.scalar(query) or 0
 
 
+def open_tasks(connection: Connection, run: RunRow) -> int:
+    """Counts the unfinished runs below, which may outlast the run itself."""
+    return count(connection, below(run), runs.c.state.in_(UNFINISHED))
+
+
 def request_cancel_below(connection: Connection, run: RunRow) -> Sequence[RunRow]:
     """Cancels and gives the unfinished runs below. No answer from there wakes anyone after this."""
     connection.execute(update(runs).where(below(run)).values(owes_answer=False))

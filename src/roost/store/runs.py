@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.errors import NotFound
@@ -12,7 +12,7 @@ from roost.core.rows import Page, RunColumns, RunFilter, RunRow, page
 from roost.core.run import UNFINISHED, Run, State
 from roost.store import approvals, run_tree
 from roost.store.db.statements import fetch_all, fetch_first, values_of, write
-from roost.store.tables.work import LISTED_RUN, runs, sessions
+from roost.store.tables.work import LISTED_RUN, runs
 from roost.store.visibility import seen_runs, shares
 
 _INSERT = insert(runs).returning(runs.c.number)
@@ -102,10 +102,30 @@ def request_cancel(connection: Connection, **equal: Unpack[RunFilter]) -> Sequen
 
 
 def under_way(connection: Connection) -> Sequence[UnderWay]:
-    """Gives the runs that have started and not ended, each with its session's summary."""
+    """Gives the runs that have started and not ended, the oldest first."""
     columns = runs.c["performer", "namespace", "state", "working", "reported"]
-    query = select(*columns, sessions.c.owner, sessions.c.summary).join_from(runs, sessions)
-    return fetch_all(connection, UnderWay, query.where(runs.c.state.in_(("running", "waiting"))))
+    query = select(*columns, runs.c.session_owner, runs.c.summary)
+    query = query.where(runs.c.state.in_(("running", "waiting")))
+    return fetch_all(connection, UnderWay, query.order_by(runs.c.number))
+
+
+def with_open_tasks(connection: Connection, session_id: str) -> Sequence[RunRow]:
+    """Gives the session's runs that have ended while tasks below them have not."""
+    query = select(runs).filter_by(session_id=session_id, has_children=True)
+    ended = fetch_all(connection, RunRow, query.where(runs.c.state.not_in(UNFINISHED)))
+    return [run for run in ended if run_tree.open_tasks(connection, run)]
+
+
+def add_retry(connection: Connection, run_id: str, retry_id: str) -> None:
+    change(connection, run_id, retries=[*(find(connection, run_id).retries or []), retry_id])
+
+
+def conditions(equal: RunFilter) -> list[ColumnElement[bool]]:
+    """Gives a filter's conditions. An origin such as `schedule` stands for each `schedule:ID`."""
+    found = {name: runs.c[name] == value for name, value in equal.items()}
+    if "origin" in equal:
+        found["origin"] |= runs.c.origin.startswith(f"{equal['origin']}:", autoescape=True)
+    return list(found.values())
 
 
 def newest(
@@ -115,8 +135,8 @@ def newest(
     limit: int,
     cursor: int | None,
 ) -> Page[Run]:
-    query = select(runs).filter_by(**equal).order_by(runs.c.number.desc()).limit(limit + 1)
-    if equal.keys() <= {"agent_id"}:  # Any other filter has a narrower index.
+    query = select(runs).where(*conditions(equal)).order_by(runs.c.number.desc()).limit(limit + 1)
+    if equal.keys() <= {"agent_id", "origin"}:  # Any other filter has a narrower index.
         query = query.where(LISTED_RUN)
     if cursor:
         query = query.where(runs.c.number < cursor)
@@ -151,6 +171,7 @@ def view(connection: Connection, row: RunRow) -> Run:
         agent_id=row.agent_id,
         fallback_agent_id=None if row.performer == row.agent_id else row.performer,
         sender=row.sender,
+        origin=row.origin,
         summary=row.summary,
         state=state,
         text=progress.text,
@@ -161,6 +182,8 @@ def view(connection: Connection, row: RunRow) -> Run:
         parent_run_id=row.parent_run_id,
         root_run_id=row.root_run_id,
         retry_of=row.retry_of,
+        retries=row.retries or [],
+        open_tasks=run_tree.open_tasks(connection, row) if row.has_children else 0,
         approvals=pending,
         denied=approvals.denied(connection, row.id) if progress.has_denials else [],
         error=progress.error,

@@ -42,6 +42,7 @@ class SpendTotals(NamedTuple):
     agent_id: str = ""
     model: str = ""
     via: str = ""
+    owner: str = ""
 
 
 class PastAgent(NamedTuple):
@@ -124,13 +125,19 @@ def _bound(scope: Json) -> Json:
 
 
 def totals(
-    connection: Connection, principal: Principal, by: list[str], since: date | None = None
+    connection: Connection,
+    principal: Principal,
+    by: list[str],
+    since: date | None = None,
+    until: date | None = None,
 ) -> Sequence[SpendTotals]:
     keys = [spend.c[name] for name in by]
     query = select(*keys, *(func.sum(column).label(column.name) for column in _COUNTERS))
     query = query.where(seen(spend, principal))
     if since:
         query = query.where(spend.c.day >= str(since))
+    if until:
+        query = query.where(spend.c.day <= str(until))
     rows = connection.execute(query.group_by(*keys).order_by(*keys))
     return [SpendTotals(**row._asdict()) for row in rows]
 

@@ -277,3 +277,63 @@ def test_a_wait_that_is_too_long_becomes_a_wake(serve):
     assert "will come as a new message" in run["text"]
     release(server, "slow")
     assert until(lambda: tree(server, run)[2:])[0]["sessionId"] == run["sessionId"]
+
+
+def reassign(server, run, agent):
+    reply = server.post(f"/v1/runs/{run['runId']}/reassign", {"agentId": agent})
+    assert reply.status == 202, reply.body
+    return reply.body
+
+
+def test_a_reassigned_task_stays_in_its_tree_and_answers_the_lead_that_waits(server):
+    task = call("Bash", command="test -e moved || { echo $$ > moved; sleep 600; }") + "[[say done]]"
+    lead = server.submit("a", send("b", task))
+    [process] = started(server, "moved")
+    old = tree(server, lead)[1]
+    new = reassign(server, old, "c")
+    answer = json.loads(server.wait(lead)["text"].removeprefix("result: "))
+    assert (answer["task_id"], answer["alias"], answer["text"]) == (new["runId"], "c", "done")
+    _, old, new = tree(server, lead)
+    assert (old["state"], old["retries"], new["retryOf"]) == (
+        "cancelled",
+        [new["runId"]],
+        old["runId"],
+    )
+    assert (new["parentRunId"], new["origin"]) == (lead["runId"], "task")
+    assert not is_alive(process)
+
+
+def test_a_task_that_is_repeated_after_its_lead_has_ended_wakes_it_and_gains_no_rights(server):
+    lead = server.run("a", send("b", call("Write", file_path="repeated", content="x")))
+    (server.folder / "repeated").unlink()
+    new = reassign(server, tree(server, lead)[1], "plans")
+    until(lambda: [run["state"] for run in tree(server, lead)] == ["completed"] * 4)
+    assert not (server.folder / "repeated").exists()
+    woken = tree(server, lead)[3]
+    assert woken["sessionId"] == lead["sessionId"] and new["runId"] in woken["summary"]
+
+
+def test_someone_who_cannot_steer_the_lead_repeats_its_task_outside_the_tree(server):
+    lead = server.run("picky", send("team:far", "hi"))
+    task = tree(server, lead)[1]
+    new = reassign(server.user("far-admin", team="admin"), task, "team:far")
+    assert (new["parentRunId"], new["retryOf"]) == (None, task["runId"])
+    assert tree(server, lead)[1]["retries"] == [new["runId"]]
+
+
+def test_one_action_stops_the_tasks_of_a_lead_that_has_ended(server):
+    lead = server.run("a", send("b", send("c", gate("outlasts")), wait=False))
+    [process] = started(server, "outlasts")
+    assert server.get(f"/v1/runs/{lead['runId']}")["openTasks"] == 2
+    reply = server.post(f"/v1/sessions/{lead['sessionId']}/commands", {"text": "/cancel"})
+    assert reply.body["text"] == "Cancelled 1 run."
+    assert [run["state"] for run in tree(server, lead)] == ["completed", "cancelled", "cancelled"]
+    assert not is_alive(process) and tree(server, lead)[0]["openTasks"] == 0
+
+
+def test_an_agent_is_said_to_do_its_present_turn(server):
+    first = server.run("g", "The first turn")
+    second = server.submit("g", f"The second turn {gate('second')}", sessionId=first["sessionId"])
+    started(server, "second")
+    assert server.get("/v1/agents/g")["task"].startswith("The second turn")
+    server.cancel(second)

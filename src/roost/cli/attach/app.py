@@ -3,13 +3,14 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from textual.app import App, ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Static
 
+from roost.cli.attach import files
 from roost.cli.attach.blocks import Diff, Note, TurnBlock
 from roost.cli.attach.card import ApprovalCard
 from roost.cli.attach.composer import (
@@ -21,19 +22,21 @@ from roost.cli.attach.composer import (
     settings_line,
 )
 from roost.cli.attach.pane import Lines, Pane
-from roost.cli.attach.text import Line
+from roost.cli.attach.text import Line, line
 from roost.cli.attach.timeline import Feed
 from roost.cli.base import route
 from roost.core.errors import RoostError
-from roost.core.run import COMMAND, Approval, CommandReply, Decision
+from roost.core.run import COMMAND, Approval, Attachment, CommandReply, Decision
 from roost.transport import Transport
 
 FRAME_SECONDS = 0.04
+WITH_MESSAGE = ("plan", "build", "fresh", "steer", "skills")
 AWAY = " The server is away. Reconnecting… "
 SEND_HINT = "Send a message, or / for commands"
 VIEWER_HINT = "You are a viewer here, so you can only watch"
 KEYS = """
 
+/attach FILE... sends files with the next message, and /unattach takes them off.
 Enter sends. Ctrl-J starts a new line. Up and Down recall what you sent.
 Tab leads to an approval. Esc stops the run. Ctrl-O unfolds and folds.
 PgUp and PgDn scroll. Ctrl-] detaches, and the work goes on."""
@@ -54,7 +57,9 @@ class Attached(App[RoostError]):
         self.feed = Feed(transport, session_id, me)
         self._transport = transport
         self._me = me
-        self._commands = commands
+        self._commands = commands | files.COMMANDS
+        self._files: list[Attachment] = []
+        self._attached = Lines()
         self._pane = Pane("conversation")
         self._composer = Composer(self._takes_key)
         self._card = ApprovalCard(self._composer, self._decide)
@@ -69,7 +74,7 @@ class Attached(App[RoostError]):
         self._is_paging = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._pane, self._card, self._activity, self._prompt)
+        yield from (self._pane, self._card, self._activity, self._attached, self._prompt)
         yield from (self._choices, self._settings)
 
     def on_mount(self) -> None:
@@ -113,6 +118,8 @@ class Attached(App[RoostError]):
         self._card.ask(now.approvals if now else [])
         self._card.paint(can_send)
         self._spin()
+        self._attached.display = bool(self._files)
+        self._attached.put(line(("  Attached  ", "dim"), (files.names_of(self._files), "cyan")))
         self._choices.display, self._settings.display = bool(self._menu), not self._menu
         if self._menu:
             self._choices.put(self._menu.drawn())
@@ -190,20 +197,35 @@ class Attached(App[RoostError]):
         self._menu = Menu(options) if options else None
 
     def _send(self, completed: str = "") -> None:
+        if completed == "/attach":  # It is of no use without names.
+            return self._composer.put("/attach ")
         if completed:
             self._composer.put(completed)
-        if (text := self._composer.take()).strip():
+        if (text := self._composer.take()).strip() or self._files:
             self._pane.show(self._pane.blocks)
             self._attempt(partial(self._deliver, text.rstrip()), text)
 
     async def _deliver(self, text: str) -> None:
-        await (self._command if COMMAND.fullmatch(text) else self.feed.send)(text)
+        """Acts on what was typed. The files stay attached until a run has them."""
+        command = COMMAND.fullmatch(text)
+        name, words = (command[1].lower(), command[2] or "") if command else ("", "")
+        if name == "attach":
+            self._files += await asyncio.to_thread(files.read_files, words, len(self._files))
+        elif name == "unattach":
+            self._files = []
+        elif command:
+            await self._command(text, self._files if words and name in WITH_MESSAGE else [])
+        elif text or self._files:
+            await self.feed.send(text or f"Attached: {files.names_of(self._files)}", self._files)
+            self._files = []
 
-    async def _command(self, text: str) -> None:
+    async def _command(self, text: str, attached: Sequence[Attachment] = ()) -> None:
         feed = self.feed
         path = route("/v1/sessions/{}/commands", feed.session_id)
-        answer = await self._transport.request("POST", path, {"text": text})
-        reply = CommandReply.model_validate(answer)
+        body = {"text": text, "attachments": [file.model_dump() for file in attached]}
+        reply = CommandReply.model_validate(await self._transport.request("POST", path, body))
+        if attached:
+            self._files = []
         if reply.session_id != feed.session_id:
             self.feed = Feed(self._transport, reply.session_id, self._me)
             self.run_worker(self._follow(self.feed), group="feed", exclusive=True)

@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from roost.cli.base import each_item, route
+from roost.cli.base import each_item, find_id, route
 from roost.cli.connection import passed_over
 from roost.cli.ui.output import is_terminal, say
 from roost.config.home import remote_url, roost_home
@@ -17,7 +17,7 @@ from roost.transport import Transport, find_server
 async def attach(target: str) -> None:
     if not (sys.stdin.isatty() and is_terminal(sys.stdout) and is_terminal(sys.stderr)):
         raise RoostError("`roost attach` needs a terminal. In a pipe or a script, use `roost run`.")
-    transport = Transport(find_server)
+    transport = Transport(find_server, is_command=True)
     try:
         me = (await transport.request("GET", "/v1/me"))["name"]
         session_id = await _session_of(transport, target, me)
@@ -49,6 +49,7 @@ async def _session_of(transport: Transport, target: str, me: str) -> str:
         if not (agent["root"] or remote_url()):
             _check_project()
         return await _latest(transport, agent, me)
+    target = await find_id(transport, target, "session")
     try:
         await transport.request("GET", route("/v1/sessions/{}", target, messages=False))
     except RoostError as error:

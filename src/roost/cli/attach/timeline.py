@@ -21,7 +21,7 @@ from roost.cli.ui.run_view import DECISIONS
 from roost.core import events
 from roost.core.errors import RoostError
 from roost.core.messages import File, Message, Text, Thinking, ToolUse
-from roost.core.run import RunRequest, SessionStatus, TranscriptEntry, TranscriptPage
+from roost.core.run import Attachment, RunRequest, SessionStatus, TranscriptEntry, TranscriptPage
 from roost.transport import Transport
 
 RECONNECT_SECONDS = 0.5
@@ -195,10 +195,10 @@ class Feed:
         self.older = page.older
         return page
 
-    async def send(self, text: str) -> None:
+    async def send(self, text: str, files: list[Attachment]) -> None:
         await self._has_status.wait()
         assert self.status
-        request = RunRequest(message=text, session_id=self.session_id)
+        request = RunRequest(message=text, session_id=self.session_id, attachments=files)
         await self._transport.submit(self.status.session.agent_id, request, attended=True)
 
     async def follow(self, changed: Callable[[], None]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from roost.cli.base import AsJson, Config, Item, request
-from roost.cli.ui.output import out, say
+from roost.cli.ui.output import out, print_fields, print_json, say
 from roost.core.errors import RoostError
 
 app = typer.Typer()
@@ -23,6 +23,17 @@ def login(user: Annotated[str, typer.Argument(metavar="USER")], config: Config =
     token = request(config, "POST", "/v1/login", {"user": user, "password": ask_secret("Password")})
     out(token["token"])
     say(f"Signed in as {user} for 30 days. Set ROOST_TOKEN to this token.", "dim")
+
+
+@app.command()
+def whoami(config: Config = None, as_json: AsJson = False) -> None:
+    """Show who you are to Roost, with your roles and your budget."""
+    me = request(config, "GET", "/v1/me")
+    if as_json:
+        return print_json(me)
+    roles = ", ".join(f"{role} in {namespace}" for namespace, role in me["roles"].items())
+    budget = show_budget(me["budget"])
+    print_fields({"User": me["name"], "Roles": roles, "Budget": budget, "Zone": me["timezone"]})
 
 
 @app.command()
@@ -60,7 +71,7 @@ def say_to_root(
     from roost.options import to_request
 
     asked = to_request(read_message(message), {"permission_mode": permission_mode})
-    raise typer.Exit(asyncio.run(run(config, agent, asked, as_json, root=True)))
+    raise typer.Exit(asyncio.run(run(config, agent, asked, as_json, message != "-", root=True)))
 
 
 def ask_secret(what: str, twice: bool = False) -> str:

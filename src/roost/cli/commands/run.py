@@ -4,6 +4,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from roost.cli.base import find_id
+from roost.cli.commands import slash
 from roost.cli.commands.changes import print_hint
 from roost.cli.connection import NodeConnection
 from roost.cli.ui.output import say
@@ -31,12 +33,21 @@ async def run(
     agent_id: str | None,
     request: RunRequest,
     as_json: bool,
+    is_typed: bool,
     root: bool = False,
 ) -> int:
-    """Starts and shows a run, and gives the exit code."""
+    """Starts and shows a run, and gives the exit code. Text from stdin is never a command."""
     async with NodeConnection(config, starts_runs=True) as connection:
+        command = await slash.command_in(connection, request.message) if is_typed else None
+        if command == "help":
+            await slash.print_help(connection, as_json)
+            return 0
         if request.session_id is not None:
-            agent_id = await _agent_of_session(connection, request.session_id, agent_id)
+            session_id = await find_id(connection, request.session_id, "session")
+            request = request.model_copy(update={"session_id": session_id})
+            agent_id = await _agent_of_session(connection, session_id, agent_id)
+            if not command:
+                await _tell_of_earlier_runs(connection, session_id)
         elif connection.passed_over and not root:
             raise RoostError(
                 f"Its agents are not those of this folder's {connection.passed_over.name}. "
@@ -46,12 +57,19 @@ async def run(
             )
         agents = await connection.request("GET", "/v1/agents?all=true")
         agent = _choose_root(agents, agent_id) if root else _choose(agents, agent_id)
-        if (agent["status"], agent["presence"]) == ("ready", "offline"):
+        if (agent["status"], agent["presence"]) == ("ready", "offline") and not command:
             say(f"{agent['id']} is offline, so this waits for it. Ctrl-C cancels.", "yellow")
         attended = can_ask() and sys.stdout.isatty()
         approvals = request.approvals or agent["approvals"] or ("wait" if attended else None)
-        request = request.model_copy(update={"approvals": approvals})
-        submitting = connection.submit(agent["id"], request)
+        if command:
+            reply = await slash.send(connection, command, agent, request, approvals == "wait")
+            if reply.run_id is None:
+                slash.print_reply(reply, request.session_id, as_json)
+                return 0
+            submitting = _started_by(reply.text, reply.run_id)
+        else:
+            request = request.model_copy(update={"approvals": approvals})
+            submitting = connection.submit(agent["id"], request)
         ended, code = await Watcher(connection, as_json).own(submitting)
         if not as_json:
             with suppress(RoostError):  # A hint never changes how the command ends.
@@ -66,11 +84,21 @@ async def run(
     return code
 
 
+async def _started_by(reply: str, run_id: str) -> str:
+    if reply:
+        say(reply, "dim")
+    return run_id
+
+
 async def _agent_of_session(connection: NodeConnection, session_id: str, named: str | None) -> str:
     session = await connection.request("GET", f"/v1/sessions/{segment(session_id)}?messages=false")
     agent_id: str = session["metadata"]["agentId"]
     if named not in (None, agent_id):
         raise RoostError(f"That session is with {agent_id}, not {named}. Drop --agent.")
+    return agent_id
+
+
+async def _tell_of_earlier_runs(connection: NodeConnection, session_id: str) -> None:
     for earlier in await connection.request("GET", f"/v1/runs?sessionId={segment(session_id)}"):
         if earlier["state"] in UNFINISHED:
             say(
@@ -78,7 +106,6 @@ async def _agent_of_session(connection: NodeConnection, session_id: str, named: 
                 "See `roost runs follow` and `roost runs cancel`.",
                 "yellow",
             )
-    return agent_id
 
 
 def _choose_root(agents: list[Json], named: str | None) -> Json:

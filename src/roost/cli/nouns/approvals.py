@@ -16,6 +16,7 @@ from roost.cli.base import (
     noun,
     request,
     route,
+    whole_id,
 )
 from roost.cli.ui.output import local_time, one_line, out, print_json, say
 from roost.cli.ui.tool_calls import in_full
@@ -47,6 +48,7 @@ def list_approvals(limit: Limit = 30, config: Config = None, as_json: AsJson = F
 @app.command()
 def show(approval_id: ApprovalId, config: Config = None, as_json: AsJson = False) -> None:
     """Show one approval. For a workflow's change, that includes the diff."""
+    approval_id = whole_id(config, "approval", approval_id)
     approval = request(config, "GET", route("/v1/approvals/{}", approval_id))
     if as_json:
         return print_json(approval)
@@ -110,6 +112,8 @@ def answer(
 def _decide(
     config: Path | None, approval_id: str, decision: "Decision", text: str | None, done: str
 ) -> None:
+    approval_id = whole_id(config, "approval", approval_id)
+
     async def decide(connection: "NodeConnection") -> None:
         # To the API, an answer to a tool call would be an approval of it.
         if text is not None and decision != "deny" and await _is_tool(connection, approval_id):

@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from roost.cli.base import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
+from roost.cli.base import (
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    fetch,
+    noun,
+    print_list,
+    request,
+    route,
+    whole_id,
+)
 from roost.cli.ui.output import local_time, out
 
 app = noun("List and delete the records of sessions that others deleted.")
@@ -22,6 +33,7 @@ def delete(
     session_id: Annotated[str, typer.Argument(metavar="SESSION")], config: Config = None
 ) -> None:
     """Delete a record for good."""
+    session_id = whole_id(config, "record", session_id)
     request(config, "DELETE", route("/v1/records/{}", session_id))
     out(f"Deleted the record of session {session_id}.")
 

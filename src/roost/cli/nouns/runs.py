@@ -1,6 +1,9 @@
 """Declares the verbs of `roost runs`."""
 
+import json
+import re
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 
 app = base.noun("List, follow, cancel and repeat runs.")
 MAX_EVENTS = 100_000
+SCHEDULE = "schedule:"
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
 
 
@@ -34,18 +38,28 @@ def list_runs(
             help="queued, running, waiting, completed, failed, cancelled or expired.",
         ),
     ] = None,
+    origin: Annotated[
+        str | None,
+        typer.Option("--origin", metavar="ORIGIN", help="Such as web, cli, task or schedule:ID."),
+    ] = None,
     limit: Limit = 30,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    runs = base.fetch(config, "/v1/runs", limit, agentId=agent, sessionId=session, state=state)
-    base.print_list(runs, as_json, "No runs.", ("RUN", "AGENT", "STATE", "STARTED", "COST"), _row)
+    session = session and base.whole_id(config, "session", session)
+    if origin and origin.startswith(SCHEDULE):
+        origin = SCHEDULE + base.whole_id(config, "schedule", origin.removeprefix(SCHEDULE))
+    filters = {"agentId": agent, "sessionId": session, "state": state, "origin": origin}
+    runs = base.fetch(config, "/v1/runs", limit, **filters)
+    header = ("RUN", "AGENT", "STATE", "STARTED", "COST", "ORIGIN", "MESSAGE, OR WHY IT FAILED")
+    base.print_list(runs, as_json, "No runs.", header, _row)
 
 
 @app.command()
 def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
     """Show a run, its steps, the tasks that it sent, and its answer."""
+    run_id = base.whole_id(config, "run", run_id)
     run = request(config, "GET", route("/v1/runs/{}", run_id))
     if as_json:
         return output.print_json(run)
@@ -56,8 +70,11 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
             "Agent": run["agentId"],
             "State": run["state"],
             "Error": run["error"] and f"{run['error']} ({run['code']})",
+            "Origin": run["origin"],
+            "Open tasks": run["openTasks"] or None,
             "Sent by run": run["parentRunId"],
             "Retry of": run["retryOf"],
+            "Retried as": ", ".join(run["retries"]),
             "Started": output.local_time(run["createdAt"]),
             "Time": output.duration(run["durationMs"]),
             "Tokens": None if run["steps"] else output.tokens(run["usage"]),
@@ -75,7 +92,7 @@ def show(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
         children.setdefault(each["parentRunId"], []).append(each)
     if run["runId"] in children:
         output.out()
-        output.print_table(("AGENT", "STATE", "COST", "RUN"), _tree(run, children, "", ""))
+        output.print_table(("AGENT", "STATE", "COST", "RUN", ""), _tree(run, children, "", ""))
     if run["text"]:
         output.out(f"\n{run['text']}")
 
@@ -107,7 +124,8 @@ def _show_steps(config: Path | None, run: Item) -> None:
 def _tree(
     run: Item, children: dict[str, list[Item]], stem: str, indent: str
 ) -> Iterator[list[object]]:
-    yield [stem + run["agentId"], run["state"], output.money(run["costUsd"]), run["runId"]]
+    cost, why = output.money(run["costUsd"]), _why(run) or ""
+    yield [stem + run["agentId"], run["state"], cost, run["runId"], why]
     below = children.get(run["runId"], [])
     for child in below:
         # The table would fold plain spaces.
@@ -121,6 +139,8 @@ def follow(run_id: RunId, config: Config = None, as_json: AsJson = False) -> Non
     from roost.cli.ui.watch import Watcher, exit_code
     from roost.core.run import UNFINISHED
 
+    run_id = base.whole_id(config, "run", run_id)
+
     async def watch(connection: "NodeConnection") -> int:
         run = await connection.get_run(run_id)
         if run.state in UNFINISHED and connection.is_in_process:
@@ -131,15 +151,30 @@ def follow(run_id: RunId, config: Config = None, as_json: AsJson = False) -> Non
 
 
 @app.command()
+def timeline(
+    run_id: RunId, limit: Limit = 1000, config: Config = None, as_json: AsJson = False
+) -> None:
+    """List a run's events with their times, the oldest first."""
+    path = route("/v1/runs/{}/timeline", base.whole_id(config, "run", run_id))
+    header = ("EVENT", "TIME", "TYPE", "DATA")
+    base.print_list(base.fetch(config, path, limit), as_json, "Nothing yet.", header, _event_row)
+
+
+@app.command()
 def cancel(run_id: RunId, config: Config = None) -> None:
-    """Cancel a run, and end the processes that it started."""
+    """Cancel a run and its tasks, also if only those still run, and end their processes."""
+    run_id = base.whole_id(config, "run", run_id)
     run = base.connected(config, lambda connection: connection.cancel(run_id))
-    output.out(f"Run {run.run_id} is {run.state}.")
+    if run.state == "completed":
+        output.out(f"Run {run.run_id} had completed. The tasks below it are cancelled.")
+    else:
+        output.out(f"Run {run.run_id} is {run.state}.")
 
 
 @app.command()
 def retry(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None:
     """Send a run's message again, in its session, and show the new run."""
+    run_id = base.whole_id(config, "run", run_id)
     _repeat(config, route("/v1/runs/{}/retry", run_id), {}, as_json)
 
 
@@ -151,6 +186,7 @@ def reassign(
     as_json: AsJson = False,
 ) -> None:
     """Give a run's message to another agent, and show the new run."""
+    run_id = base.whole_id(config, "run", run_id)
     _repeat(config, route("/v1/runs/{}/reassign", run_id), {"agentId": agent_id}, as_json)
 
 
@@ -162,4 +198,17 @@ def _repeat(config: Path | None, path: str, body: Item, as_json: bool) -> None:
 
 def _row(run: Item) -> list[object]:
     started, cost = output.local_time(run["createdAt"]), output.money(run["costUsd"])
-    return [run["runId"], run["agentId"], run["state"], started, cost]
+    # A schedule's whole id would push the reason off the screen.
+    origin = run["origin"] and re.sub(r"^(schedule:\w{8})-[0-9a-f-]{27}$", r"\1", run["origin"])
+    about = _why(run) or run["summary"]
+    return [run["runId"], run["agentId"], run["state"], started, cost, origin, about]
+
+
+def _why(run: Item) -> str | None:
+    return f"{run['code']}: {run['error']}" if run["code"] and run["error"] else None
+
+
+def _event_row(event: Item) -> list[object]:
+    at = datetime.fromisoformat(event["at"]).astimezone()
+    data = {name: value for name, value in event["data"].items() if name != "type"}
+    return [event["id"], f"{at:%H:%M:%S}", event["type"], json.dumps(data, ensure_ascii=False)]

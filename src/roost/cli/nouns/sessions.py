@@ -1,5 +1,6 @@
 """Declares the verbs of `roost sessions`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -42,6 +43,17 @@ def search(
 
 
 @app.command()
+def create(
+    agent: Annotated[str, typer.Argument(metavar="AGENT")],
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open a session with no run yet, and print its id."""
+    session = request(config, "POST", "/v1/sessions", {"agentId": agent})
+    return print_json(session) if as_json else out(session["id"])
+
+
+@app.command()
 def rename(
     session_id: SessionId,
     title: Annotated[str, typer.Argument(metavar="TITLE")],
@@ -49,6 +61,7 @@ def rename(
     as_json: AsJson = False,
 ) -> None:
     """Give a session a title. "" goes back to the start of its first message."""
+    session_id = base.whole_id(config, "session", session_id)
     session = request(config, "PATCH", route("/v1/sessions/{}", session_id), {"title": title})
     return print_json(session) if as_json else out(f"It is now listed as: {session['summary']}")
 
@@ -59,6 +72,8 @@ def show(session_id: SessionId, config: Config = None, as_json: AsJson = False) 
     import asyncio
 
     from roost.cli.commands.record import Records, print_conversation
+
+    session_id = base.whole_id(config, "session", session_id)
 
     async def print_all() -> None:
         async with Records(config) as connection:
@@ -78,7 +93,22 @@ def export(session_id: SessionId, config: Config = None) -> None:
 
     from roost.cli.commands.record import export
 
-    asyncio.run(export(config, session_id))
+    asyncio.run(export(config, _with_record(config, session_id)))
+
+
+@app.command()
+def verify(session_id: SessionId, config: Config = None, as_json: AsJson = False) -> None:
+    """Have Roost check the signed record that it stores. Exits with 1 if that is damaged."""
+    path = route("/v1/sessions/{}/verification", _with_record(config, session_id))
+    found = request(config, "GET", path)
+    if as_json:
+        print_json(found)
+    elif found["intact"]:
+        out("The record is intact.", "green")
+        print_fields({key.title(): found[key] for key in ("runs", "events", "node", "head")})
+    else:
+        out(found["problem"] or "No run has ended, so nothing is signed yet.")
+    raise typer.Exit(1 if found["problem"] else 0)
 
 
 @app.command("set")
@@ -93,6 +123,7 @@ def change(
     as_json: AsJson = False,
 ) -> None:
     """Change a session's settings, cancelling its turn. "" goes back to the agent's own."""
+    session_id = base.whole_id(config, "session", session_id)
     given = {"runtime": runtime, "model": model, "mode": mode, "effort": effort}
     given["permissionMode"] = permission_mode
     body = {name: value or None for name, value in given.items() if value is not None}
@@ -110,6 +141,7 @@ def diff(
     """Show a session's work, committed or not, as a patch that `git apply` takes."""
     from roost.cli.commands import changes
 
+    session_id = base.whole_id(config, "session", session_id)
     if stat or as_json:
         found = request(config, "GET", route("/v1/sessions/{}/changes", session_id))
         return print_json(found) if as_json else changes.print_stat(found)
@@ -130,6 +162,7 @@ def take(
     """Put a session's work into the repository, as the branch roost/SESSION."""
     from roost.cli.commands import changes
 
+    session_id = base.whole_id(config, "session", session_id)
     body = {"merge": merge, "tree": tree}
     taken = request(config, "POST", route("/v1/sessions/{}/take", session_id), body)
     return print_json(taken) if as_json else changes.print_taken(taken)
@@ -138,6 +171,7 @@ def take(
 @app.command("discard")
 def discard_work(session_id: SessionId, tree: Tree = None, config: Config = None) -> None:
     """Throw a session's work away, and keep the conversation."""
+    session_id = base.whole_id(config, "session", session_id)
     request(config, "POST", route("/v1/sessions/{}/discard", session_id), {"tree": tree})
     out("The work is thrown away. The session's next message gets a new clone.")
 
@@ -151,8 +185,14 @@ def delete(
     config: Config = None,
 ) -> None:
     """Delete a session, with its runs and its clone of the workspace."""
+    session_id = base.whole_id(config, "session", session_id)
     request(config, "DELETE", route("/v1/sessions/{}", session_id, discard=discard or None))
     out(f"Deleted session {session_id}.")
+
+
+def _with_record(config: Path | None, start: str) -> str:
+    """Gives the id of a session, or of a deleted one whose record is kept."""
+    return base.connected(config, lambda c: base.find_id(c, start, "session", "record"))
 
 
 def _print_session(session: Item) -> None:

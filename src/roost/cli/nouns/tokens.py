@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from roost.cli.base import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
+from roost.cli.base import (
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    fetch,
+    noun,
+    print_list,
+    request,
+    route,
+    whole_id,
+)
 from roost.cli.ui.output import local_time, out, print_json, say
 
 app = noun("List, create and revoke tokens.")
@@ -47,7 +58,7 @@ def revoke(
     token_id: Annotated[str, typer.Argument(metavar="TOKEN")], config: Config = None
 ) -> None:
     """Revoke a token, by its id."""
-    request(config, "DELETE", route("/v1/tokens/{}", token_id))
+    request(config, "DELETE", route("/v1/tokens/{}", whole_id(config, "token", token_id)))
     out("Revoked.")
 
 

@@ -12,6 +12,7 @@ from roost.core.base import Body, CamelRecord
 from roost.core.rows import Page
 from roost.core.run import Patch, Run
 from roost.doors.common import caller_of, run_headers
+from roost.doors.http.queries import StrictRoute
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
 from roost.engine.operation import Operation, operations_of
@@ -19,7 +20,7 @@ from roost.engine.signals import Signals
 
 
 def router(engine: Engine, signals: Signals, features: Iterable[Feature]) -> APIRouter:
-    routes = APIRouter()
+    routes = APIRouter(route_class=StrictRoute)
     for feature in features:
         for operation in operations_of(feature):
             if operation.route:

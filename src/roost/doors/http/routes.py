@@ -22,6 +22,7 @@ from roost.core.run import (
 )
 from roost.doors.common import HEARTBEAT, EventStream, caller_of, run_headers, sse_frame
 from roost.doors.http.errors import refusal
+from roost.doors.http.queries import StrictRoute
 from roost.engine.engine import Engine
 from roost.engine.operation import MAX_INTEGER
 from roost.engine.operations.records import RecordOperations
@@ -44,7 +45,7 @@ class RunBody(RunRequest):
 def router(
     engine: Engine, follower: SessionFollower, records: RecordOperations, metrics: Metrics
 ) -> APIRouter:
-    routes = APIRouter()
+    routes = APIRouter(route_class=StrictRoute)
 
     @routes.post("/v1/agents/{agent_id}/runs", response_model=Run)
     async def start_run(

@@ -58,6 +58,7 @@ class RunOperations(Feature):
         root_run_id: str | None = None,
         sender: str | None = None,
         state: State | None = None,
+        origin: str | None = None,
         search: Words = "",
         limit: Limit = 100,
         cursor: Cursor = None,
@@ -70,6 +71,7 @@ class RunOperations(Feature):
             "root_run_id": root_run_id,
             "sender": sender,
             "state": state,
+            "origin": origin,
         }
         equal = cast(RunFilter, {name: value for name, value in asked.items() if value is not None})
         principal = caller.principal
@@ -112,7 +114,7 @@ class RunOperations(Feature):
 
     @operation("anyone", "POST /v1/runs/{run_id}/cancel", 202)
     async def cancel_run(self, caller: Caller, run_id: str) -> Run:
-        """Cancel a run, and end its processes."""
+        """Cancel a run and its tasks, which may have outlasted it, and end their processes."""
         return await caller.engine.cancel(caller.principal, run_id)
 
     @operation("anyone", "POST /v1/runs/{run_id}/retry", 202)

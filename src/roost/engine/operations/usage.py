@@ -7,8 +7,9 @@ from datetime import date
 from sqlalchemy import Connection
 
 from roost.core.access import Principal
-from roost.core.base import CamelRecord, Json
+from roost.core.base import CamelRecord, Json, omitted
 from roost.core.budget import Usage
+from roost.core.errors import RoostError
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.engine import Caller
@@ -19,11 +20,17 @@ from roost.store import spend
 from roost.store.db.database import Database
 from roost.store.spend import SpendTotals
 
+# What `by` can name, with the column of each.
+KEYS = {"day": "day", "user": "owner", "agent": "agent_id", "model": "model"}
+
 
 class Spend(CamelRecord):
-    day: date
-    agent_id: str
-    model: str
+    day: date | None = omitted()
+    user: str | None = omitted()
+    """Who pays: whoever began the work, or owns the schedule."""
+    agent_id: str | None = omitted()
+    model: str | None = omitted()
+    """A row has those of these four that `by` names."""
     runs: int
     usage: Usage
     cost_usd: float | None
@@ -74,15 +81,26 @@ class UsageOperations(Feature):
         }
 
     @operation("anyone", "GET /v1/usage")
-    async def get_usage(self, caller: Caller, since: date | None = None) -> UsageReport:
-        """Show spend by day, agent and model since a date (default: this month), and budgets."""
-        start, grouped = since or spend.today().replace(day=1), ["day", "agent_id", "model"]
+    async def get_usage(
+        self,
+        caller: Caller,
+        since: date | None = None,
+        until: date | None = None,
+        by: str = "day,agent,model",
+    ) -> UsageReport:
+        """Show spend from `since` through `until` (default: this month), and budgets.
+
+        `by` says what a row stands for: any of day, user, agent and model, with commas between.
+        """
+        start, grouped = since or (until or spend.today()).replace(day=1), _columns(by)
+        if until and until < start:
+            raise RoostError("The last day of the period is before its first.").at("until")
         limits = [limit for limit in self._limits_seen(caller.principal) if limit.period != "run"]
 
         def read(connection: Connection) -> UsageReport:
-            rows = spend.totals(connection, caller.principal, grouped, start)
-            days = [Spend(**row._asdict(), usage=_usage(row), cost_usd=_cost(row)) for row in rows]
-            return UsageReport(spend=days, budgets=list(_statuses(connection, limits)))
+            rows = spend.totals(connection, caller.principal, grouped, start, until)
+            shown = [_spend(row, grouped) for row in rows]
+            return UsageReport(spend=shown, budgets=list(_statuses(connection, limits)))
 
         return await self.database.read(read)
 
@@ -101,6 +119,19 @@ class UsageOperations(Feature):
             yield from budgets.user_limits(self.principals, name)
         for found in administered:
             yield from budgets.agent_limits(found.agent)
+
+
+def _columns(by: str) -> list[str]:
+    names = {name.strip() for name in by.split(",")}
+    if not names <= KEYS.keys():
+        raise RoostError(f"Invalid request: by takes {', '.join(KEYS)}, with commas between")
+    return [column for name, column in KEYS.items() if name in names]
+
+
+def _spend(row: SpendTotals, columns: list[str]) -> Spend:
+    keys = {"user" if name == "owner" else name: getattr(row, name) for name in columns}
+    counts = {"runs": row.runs, "unpriced_calls": row.unpriced_calls}
+    return Spend(**keys, **counts, usage=_usage(row), cost_usd=_cost(row))
 
 
 def _statuses(connection: Connection, limits: list[budgets.BudgetLimit]) -> Iterator[BudgetStatus]:

@@ -6,6 +6,7 @@ import mimetypes
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,10 +15,11 @@ from sqlalchemy import Connection
 from roost.core import traces
 from roost.core.access import EVERYONE, Principal
 from roost.core.base import Json
-from roost.core.errors import NotFound, RoostError
+from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.messages import Block, File, Message, Text
+from roost.core.permissions.policy import is_stricter
 from roost.core.rows import ApprovalRow, RunRow, SessionRow
-from roost.core.run import PRIORITIES, Attachment, RunOptions, RunRequest, too_large
+from roost.core.run import PRIORITIES, UNFINISHED, Attachment, RunOptions, RunRequest, too_large
 from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.access import authorize
@@ -189,6 +191,8 @@ class Submitter:
             awaited=asked.awaited,
         )
         run = runs.add(connection, row)
+        if asked.retry_of:
+            runs.add_retry(connection, asked.retry_of, run_id)
         self.checkpoints.add_message(connection, session.id, run_id, asked.message)
         spend.count_run(connection, run, agent.model or "")
         self.placement.place(connection, run)
@@ -248,13 +252,44 @@ class Submitter:
         if options.approvals != "deny":  # The retry's door says who can be asked, not the first.
             approvals = agent.approvals or ("wait" if attended else None)
             options = options.model_copy(update={"approvals": approvals})
-        return Submission(resolved, sender, message, options, session_id, retry_of=run.id)
+        again = Submission(resolved, sender, message, options, session_id, retry_of=run.id)
+        parent = await self.database.read(lambda c: _sender_of_task(c, sender, run))
+        return _in_place_of(run, parent, again) if parent else again
 
     def _start_of_message(self, asked: Submission) -> str:
         text, enough = (asked.title or asked.message.text).lstrip(), 100 * SUMMARY_CHARACTERS
         redactor = self.catalog.secrets.redactor(asked.resolved.agent.namespace)
         shown = redactor.text(text[:enough], len(text) > enough)
         return shown[:RUN_SUMMARY_CHARACTERS] + ("…" if shown[RUN_SUMMARY_CHARACTERS:] else "")
+
+
+def _sender_of_task(connection: Connection, person: Principal, run: RunRow) -> RunRow | None:
+    """Gives the run that sent this task, if the person may add to its work and its spend."""
+    if run.parent_run_id and run.fingerprint:
+        with suppress(NotFound, Forbidden):
+            return authorize.own_run(connection, person, run.parent_run_id)
+    return None
+
+
+def _in_place_of(task: RunRow, parent: RunRow, again: Submission) -> Submission:
+    """Puts the repeat of a task into that task's tree, where it gives the answer that is owed."""
+    agent, options = again.resolved.agent, again.options
+    if options.permission_mode and is_stricter(agent.permission_mode, options.permission_mode):
+        options = options.model_copy(update={"permission_mode": agent.permission_mode})
+    return replace(
+        again,
+        options=options,
+        parent=parent,
+        origin="task",
+        fingerprint=task.fingerprint,
+        sent_by=task.sender,
+        via=task.via,
+        priority=task.priority,
+        owes_answer=True,
+        # In a shared session it might queue behind the very run that waits for it.
+        awaited=task.awaited and task.state in UNFINISHED and not agent.has_one_session,
+        on_store=lambda connection, _: runs.change(connection, task.id, owes_answer=False),
+    )
 
 
 def _usable_session(asked: Submission, connection: Connection) -> SessionRow | None:

@@ -143,8 +143,9 @@ class Commands:
         return OutgoingMessage(text="\n".join([*lines, *shown.caveats]))
 
     async def cancel(self, caller: Caller, session: Session, words: str) -> OutgoingMessage:
-        """Cancels the session's runs or, given a run's id, that run."""
-        found = await self._unfinished(session)
+        """Cancels the session's runs with all their tasks or, given a run's id, that run."""
+        ended = await self.database.read(lambda c: runs.with_open_tasks(c, session.id))
+        found = [*ended, *await self._unfinished(session)]
         if RUN_ID.fullmatch(words):
             found = [await caller.engine.find(caller.principal, words)]
         # The last first, so that none starts because the one before it has gone.
@@ -173,16 +174,17 @@ class Commands:
         return OutgoingMessage(text=await mcp_chat.reply(self.mcp_sign_ins, caller, words))
 
     async def steer(
-        self, caller: Caller, session: Session, request: RunRequest, key: str | None
-    ) -> None:
+        self, caller: Caller, session: Session, request: RunRequest, attended: bool, key: str | None
+    ) -> RunRow:
         """Stops the turn and runs this next. The caller's own queued messages go behind it."""
         before = await self._unfinished(session)
-        new = await caller.engine.submit(caller, session.agent_id, request, True, key)
+        new = await caller.engine.submit(caller, session.agent_id, request, attended, key)
         ahead = [run for run in before if run.number < new.number]
         for run in ahead[1:]:
             if run.sender == caller.principal.name and await _cancel(caller, [run]):
                 await caller.engine.retry(caller, run.id, None, True)
         await _cancel(caller, ahead[:1])
+        return new
 
     def offered_skills(self, session: Session) -> dict[str, skills.Skill]:
         """Gives the skills that a person may pick. It reads files, so call it in a thread."""

@@ -69,6 +69,10 @@ class Conversation(ABC):
     """The idempotency key of the run that this may start."""
     quote: str = field(default="", kw_only=True)
     """The earlier message that this one replies to."""
+    attended: bool = field(default=True, kw_only=True)
+    """Whether a run that this starts waits for approvals."""
+    run_id: str | None = field(default=None, init=False)
+    """The run that it has started."""
 
     @abstractmethod
     async def _session(self) -> Session | None: ...
@@ -134,7 +138,8 @@ class Conversation(ABC):
             if not words:
                 raise RoostError("Say what to do instead, as in: /steer leave the tests alone")
             request = self._request(session, words, files)
-            await self.commands.steer(self.caller, session, request, self.key)
+            run = await self.commands.steer(self.caller, session, request, self.attended, self.key)
+            self.run_id = run.id
             return []
         reply = await self.commands.run(name, self.caller, session, words)
         return [self._addressed(session, reply)]
@@ -191,7 +196,9 @@ class Conversation(ABC):
         if skill:
             text = await asyncio.to_thread(self.commands.with_skill, session, skill, text)
         request = self._request(session, text, files)
-        await self.caller.engine.submit(self.caller, session.agent_id, request, True, self.key)
+        caller = self.caller
+        run = await caller.engine.submit(caller, session.agent_id, request, self.attended, self.key)
+        self.run_id = run.id
 
     def _request(self, session: Session, text: str, files: Sequence[Attachment]) -> RunRequest:
         if quoted := textwrap.indent(self.quote, "> ", lambda _: True):
@@ -273,13 +280,14 @@ class Chat(Feature):
         text: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS)],
         attachments: Annotated[list[Attachment] | None, Field(max_length=MAX_ATTACHMENTS)] = None,
         idempotency_key: Annotated[str | None, Field(min_length=1, max_length=255)] = None,
+        attended: bool = True,
     ) -> CommandReply:
-        """Run a slash command in a session. The attachments and the key are for its message."""
+        """Run a slash command in a session. The fields after `text` are for its message."""
         await self.sessions.view(caller, session_id)
         if not COMMAND.fullmatch(text.strip()):
             raise RoostError("Invalid request: text must be a slash command, such as /help")
         conversation = _OneRequest(
-            self.commands, self.sessions, caller, idempotency_key, session_id
+            self.commands, self.sessions, caller, idempotency_key, session_id, attended=attended
         )
         replies = await conversation.receive(text, attachments or ())
         return CommandReply(
@@ -289,4 +297,5 @@ class Chat(Feature):
             choices=[choice._asdict() for reply in replies for choice in reply.choices],
             draft=conversation.draft,
             session_id=conversation.session_id,
+            run_id=conversation.run_id,
         )

@@ -3,12 +3,13 @@
 import hashlib
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from roost.core.access import OWNER, THE_OWNER, Principal
-from roost.core.errors import Forbidden, RoostError
+from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.messages import Message, Text, clip
 from roost.core.permissions.policy import is_stricter
 from roost.core.rows import RunRow
@@ -82,7 +83,7 @@ def task(
     """
     agent, message = resolved.agent, Message(role="user", content=[Text(text=text)])
     options = RunOptions(approvals=agent.approvals or "wait")
-    task = Submission(resolved, person, message, options, None, origin="task")
+    task = Submission(resolved, person, message, options, None)
     task = replace(task, priority=PRIORITIES[priority], expires_at=time.time() + ttl_seconds)
     if invocation is None:
         return task
@@ -100,6 +101,7 @@ def task(
         idempotency_key=f"{parent.id}/{invocation.call_id}/{fingerprint}",
         fingerprint=fingerprint,
         parent=parent,
+        origin="task",
         via=via,
         sent_by=turn.agent.principal,
         owes_answer=True,
@@ -165,6 +167,17 @@ def _stays_sandboxed(catalog: Catalog, agent: Agent) -> bool:
     return agent.kind.is_sandboxed(agent) and (not found or _stays_sandboxed(catalog, found.agent))
 
 
+def latest(connection: Connection, task_id: str) -> RunRow:
+    """Gives a task, or the one that a person has put in its place by a retry or a reassignment."""
+    task = runs.find(connection, task_id)
+    for retry_id in reversed(task.retries or []):
+        with suppress(NotFound):  # Its session was deleted.
+            parent_id = runs.find(connection, retry_id).parent_run_id
+            if parent_id and parent_id == task.parent_run_id:
+                return latest(connection, retry_id)
+    return task
+
+
 def take_answers(
     connection: Connection, catalog: Catalog, workspaces: Workspaces, ended: RunRow
 ) -> Iterator[Submission]:
@@ -211,6 +224,7 @@ def _answer(
         RunOptions.model_validate(sender.options),
         sender.session_id,
         parent=sender,
+        origin="task",
         via=sender.via,
         sent_by=f"agent:{task.agent_id}",
         own_key=sender.own_key,

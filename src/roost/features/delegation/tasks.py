@@ -153,22 +153,23 @@ class Delegation(Feature):
             await engine.recover(run.session_id)
             async with invocation.waiting():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(engine.ended(run.id), _wait_seconds(invocation))
+                    await asyncio.wait_for(self._answered(engine, run), _wait_seconds(invocation))
+            run = await self.database.read(partial(rules.latest, task_id=run.id))
             await self.database.write(lambda c: runs.change(c, run.id, awaited=False))
         return await self._task(caller, run.id)
 
     @operation("anyone", reads_only=True)
     async def get_task(self, caller: Caller, task_id: str) -> Task:
         """Show how a task stands, with its answer once it has one."""
-        await self.database.read(lambda c: _own_task(c, caller, task_id))
-        return await self._task(caller, task_id)
+        task = await self.database.read(lambda c: _own_task(c, caller, task_id))
+        return await self._task(caller, task.id)
 
     @operation("anyone")
     async def cancel_task(self, caller: Caller, task_id: str) -> Task:
         """Cancel a task, and all that it has passed on."""
-        await self.database.read(lambda c: _own_task(c, caller, task_id))
-        await caller.engine.cancel(caller.principal, task_id)
-        return await self._task(caller, task_id)
+        task = await self.database.read(lambda c: _own_task(c, caller, task_id))
+        await caller.engine.cancel(caller.principal, task.id)
+        return await self._task(caller, task.id)
 
     @operation("anyone")
     async def send_message(
@@ -214,6 +215,14 @@ class Delegation(Feature):
         said = task if status == "working" else f"{status}: {task}"
         line = " ".join(self.catalog.secrets.redactor(run.namespace).text(said).split())[:200]
         await self.database.write(lambda c: runs.change(c, run.id, reported=line))
+
+    async def _answered(self, engine: Engine, task: RunRow) -> None:
+        """Waits for the end of a task, and of any that takes its place meanwhile."""
+        await engine.ended(task.id)
+        latest = await self.database.read(partial(rules.latest, task_id=task.id))
+        if latest.id != task.id and latest.awaited:
+            await asyncio.shield(engine.recover(latest.session_id))
+            await self._answered(engine, latest)
 
     async def _following(
         self, caller: Caller, asked: Submission, continue_task: str | None, from_task: str | None
@@ -307,7 +316,8 @@ def _own_task(connection: Connection, caller: Caller, task_id: str) -> RunRow:
             return run
         parent = runs.find(connection, run.parent_run_id or "")
         if parent.session_id == caller.invocation.run.session_id:
-            return run
+            latest = rules.latest(connection, run.id)
+            return latest if caller.principal.sees(latest.namespace, latest.session_owner) else run
     raise NotFound("task")
 
 

@@ -5,12 +5,13 @@ import uuid
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import model_validator
 from sqlalchemy import Connection
 
 from roost.core.access import OWNER, Principal
-from roost.core.base import Body, Json
+from roost.core.base import Body, Json, Zone
 from roost.core.errors import Forbidden, NotFound, RoostError
 from roost.core.rows import Page, ScheduleRow, page
 from roost.core.settings.agent import Agent
@@ -23,10 +24,18 @@ from roost.engine.feature import Feature
 from roost.engine.operation import Cursor, Limit, operation
 from roost.engine.signals import Wakeup
 from roost.features.delegation import rules
-from roost.features.schedules import queries
+from roost.features.schedules import history, queries
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.queries import ScheduledRequest, ScheduleFilter, request_of
-from roost.features.schedules.settings import Schedule, ScheduleStatus, Timing, as_time
+from roost.features.schedules.settings import (
+    Cron,
+    Moment,
+    Preview,
+    Schedule,
+    ScheduleStatus,
+    Timing,
+    as_time,
+)
 from roost.identity.key import NodeKey
 from roost.store import audit
 from roost.store.db.database import Database
@@ -34,6 +43,8 @@ from roost.store.db.database import Database
 MAX_OF_USER = 100
 MAX_OF_AGENT = 10
 SHORTEST_SECONDS = 60
+TIMES_SHOWN = 5
+TITLE_CHARACTERS = 60
 TIMING = set(Timing.model_fields)
 
 
@@ -47,9 +58,7 @@ class NewSchedule(Timing, Body):
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        """Raises a `RoostError`, since a caller is told of a `ValueError` by its field."""
-        if (self.cron is None) == (self.run_at is None):
-            raise RoostError("Invalid request: a schedule needs either `cron` or `runAt`")
+        self.check_rule()
         return self
 
 
@@ -74,9 +83,7 @@ class Schedules(Feature):
         me, session_id = caller.principal, asked.session_id
         agent = authorize.agent(self.catalog, me, asked.agent_id, "member").agent
         if session_id is not None:
-            session = await self.database.read(lambda c: authorize.session(c, me, session_id))
-            if session.agent_id != agent.address:
-                raise NotFound("session")
+            await self.database.read(lambda c: self.check_session(c, me, agent, session_id))
         stored = ScheduledRequest(message=asked.message, session_id=session_id, notify=asked.notify)
         return await self.create(me.name, me.name, agent, asked, stored)
 
@@ -95,6 +102,34 @@ class Schedules(Feature):
         """Show a schedule, with its next and its last firing."""
         row = await self.database.read(lambda c: queries.find(c, caller.principal, schedule_id))
         return self.view(row)
+
+    @operation("anyone", "GET /v1/schedules/{schedule_id}/firings")
+    async def list_firings(
+        self, caller: Caller, schedule_id: str, limit: Limit = 100, cursor: Cursor = None
+    ) -> Page[history.PastFiring]:
+        """List a schedule's firings, the newest first, each with its run or why it had none."""
+
+        def read(connection: Connection) -> Page[history.PastFiring]:
+            queries.find(connection, caller.principal, schedule_id)
+            return history.newest(connection, caller.principal, schedule_id, limit, cursor)
+
+        return await self.database.read(read)
+
+    @operation("anyone", "GET /v1/schedule-preview")
+    async def preview_schedule(
+        self,
+        caller: Caller,
+        cron: Cron | None = None,
+        run_at: Moment | None = None,
+        timezone: Zone = "UTC",
+    ) -> Preview:
+        """Say a rule in words, and give its next times. Nothing is stored."""
+        timing = Timing.model_construct(cron=cron, run_at=run_at, timezone=timezone)
+        timing.check_rule()
+        times = [self.wakeup.now()]
+        while len(times) <= TIMES_SHOWN and (due := timing.after(times[-1])):
+            times.append(due)
+        return Preview(words=timing.in_words(), times=list(map(as_time, times[1:])))
 
     @operation("anyone", "DELETE /v1/schedules/{schedule_id}")
     async def delete_schedule(self, caller: Caller, schedule_id: str) -> Json:
@@ -115,6 +150,9 @@ class Schedules(Feature):
             owner=row.owner,
             created_by=row.created_by,
             message=self.catalog.secrets.redactor(row.namespace).text(request.shown),
+            words=Timing.model_construct(**row.timing).in_words(),
+            paused=row.paused_by is not None,
+            paused_by=row.paused_by,
             session_id=request.session_id,
             notify=host,
             permission_mode=request.bounds.mode if request.bounds else None,
@@ -129,31 +167,47 @@ class Schedules(Feature):
     ) -> ScheduleStatus:
         """Stores an authorized schedule. `creator` is `owner`, or an agent that acts for them."""
         self.notifier.check(request.notify)
-        now, by_agent = self.wakeup.now(), creator != owner
-        # A person's "now" may be a moment old. An agent must not chain runs with no pause.
-        leeway = SHORTEST_SECONDS if by_agent else -SHORTEST_SECONDS
-        due = timing.after(now + leeway if timing.run_at else now)
-        if due is None:
-            when = "at least a minute from now" if by_agent else "in the future"
-            raise RoostError(f"`runAt` must be {when}. It is now {as_time(now).isoformat()}.")
-        row = self._new_row(str(uuid.uuid4()), agent, timing, request)
+        due = self.first_time(timing, by_agent=creator != owner)
+        row = self.new_row(str(uuid.uuid4()), agent, timing, request)
         row = row._replace(owner=owner, created_by=creator, next_run_at=due)
 
         def store(connection: Connection) -> None:
-            if queries.count_live(connection, owner=owner) >= MAX_OF_USER:
-                raise _too_many(f"A user may have {MAX_OF_USER} schedules")
-            own: ScheduleFilter = {"owner": owner, "created_by": creator}
-            if by_agent and queries.count_live(connection, **own) >= MAX_OF_AGENT:
-                raise _too_many(f"An agent may keep {MAX_OF_AGENT} schedules for a person")
+            check_room(connection, row)
             rule = timing.model_dump(include=TIMING, exclude_none=True)
-            details = {"agent": agent.address, **rule}
-            audit.add(connection, creator, "create_schedule", row.id, agent.namespace, **details)
+            self.audit(connection, creator, "create_schedule", row, **rule)
             queries.add(connection, row)
 
         stored = self.database.write(store)
         stored.add_done_callback(lambda _: self.wakeup.notify())
         await stored
         return self.view(row)
+
+    def first_time(self, timing: Timing, by_agent: bool = False) -> float:
+        """Gives when a new rule is first due, and refuses one that never is."""
+        now = self.wakeup.now()
+        # A person's "now" may be a moment old. An agent must not chain runs with no pause.
+        leeway = SHORTEST_SECONDS if by_agent else -SHORTEST_SECONDS
+        due = timing.after(now + leeway if timing.run_at else now)
+        if due is None:
+            when = "at least a minute from now" if by_agent else "in the future"
+            there = as_time(now).astimezone(ZoneInfo(timing.timezone))
+            message = f"The time must be {when}. It is now {there.isoformat()}."
+            raise RoostError(message).at("runAt")
+        return due
+
+    def check_session(
+        self, connection: Connection, owner: Principal, agent: Agent, session_id: str
+    ) -> None:
+        if authorize.session(connection, owner, session_id).agent_id != agent.address:
+            raise NotFound("session")
+
+    def audit(
+        self, connection: Connection, actor: str, action: str, row: ScheduleRow, **details: object
+    ) -> None:
+        """Logs an act, with enough to tell which schedule it was once that is gone."""
+        title = " ".join(self.view(row).message.split())[:TITLE_CHARACTERS]
+        details |= {"agent": row.agent_id, "title": title}
+        audit.add(connection, actor, action, row.id, row.namespace, **details)
 
     async def delete(self, principal: Principal, schedule_id: str, only: ScheduleFilter) -> None:
         """Deletes a schedule. `only` has the `owner` and `created_by` that an agent is held to."""
@@ -168,7 +222,7 @@ class Schedules(Feature):
                 message = "This schedule is in the configuration. Remove it there."
                 raise RoostError(message, "in_configuration", 409)
             queries.remove(connection, schedule_id)
-            audit.add(connection, actor, "delete_schedule", schedule_id, row.namespace)
+            self.audit(connection, actor, "delete_schedule", row)
 
         async with self.firing_lock:  # So that nothing fires after the answer.
             await self.database.write(remove)
@@ -201,15 +255,15 @@ class Schedules(Feature):
     ) -> None:
         agent = self.catalog.configured.agents[schedule.agent.removeprefix("default:")].agent
         request = ScheduledRequest(message=schedule.message, notify=schedule.notify)
-        row = self._new_row(schedule.id, agent, schedule, request)._replace(source=source)
+        row = self.new_row(schedule.id, agent, schedule, request)._replace(source=source)
         if known:
             queries.replace(connection, row)
-            if known.timing != row.timing:
+            if known.timing != row.timing and known.paused_by is None:
                 queries.change(connection, row.id, next_run_at=schedule.after(row.created_at))
         elif queries.get(connection, schedule.id) is None:
             queries.add(connection, row._replace(next_run_at=schedule.after(row.created_at)))
 
-    def _new_row(
+    def new_row(
         self, schedule_id: str, agent: Agent, timing: Timing, request: ScheduledRequest
     ) -> ScheduleRow:
         shown = self.catalog.secrets.redactor(agent.namespace).text(request.message)
@@ -233,6 +287,15 @@ def check_maker(catalog: Catalog, person: Principal, address: str, target: Agent
         if maker.root or (maker.may_schedule and may_send):
             return
     raise Forbidden(f"{address} may no longer schedule {target.address}.")
+
+
+def check_room(connection: Connection, row: ScheduleRow) -> None:
+    """Refuses a schedule that would be one live one too many."""
+    if queries.count_live(connection, owner=row.owner) >= MAX_OF_USER:
+        raise _too_many(f"A user may have {MAX_OF_USER} schedules")
+    own: ScheduleFilter = {"owner": row.owner, "created_by": row.created_by or row.owner}
+    if row.created_by != row.owner and queries.count_live(connection, **own) >= MAX_OF_AGENT:
+        raise _too_many(f"An agent may keep {MAX_OF_AGENT} schedules for a person")
 
 
 def check_steers(principal: Principal, row: ScheduleRow) -> None:

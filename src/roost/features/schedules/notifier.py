@@ -36,9 +36,12 @@ class Notifier:
         if notify in CHANNELS:
             if notify not in self.catalog.config.channels.named():
                 advice = f"Add `channels.{notify}` to the configuration."
-                raise RoostError(f"{kind_of(notify).title} is not set up. {advice}")
+                raise RoostError(f"{kind_of(notify).title} is not set up. {advice}").at("notify")
         elif notify is not None:
-            self.outbox.check(notify)
+            try:
+                self.outbox.check(notify)
+            except RoostError as error:
+                raise error.at("notify") from None
 
     def log_problems(self) -> None:
         """Logs each configured schedule that cannot notify, such as for want of a variable."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, delete, exists, func, insert, or_, select, update
 
 from roost.core.access import Principal
 from roost.core.base import Record
@@ -19,7 +19,8 @@ from roost.store.tables.work import runs
 from roost.store.visibility import seen
 
 _IS_WORKING = exists().where(runs.c.id == schedules.c.open_run_id, runs.c.state.in_(UNFINISHED))
-_IS_LIVE = schedules.c.next_run_at.is_not(None) | schedules.c.open_run_id.is_not(None)
+_KEEP_LIVE = ("next_run_at", "open_run_id", "paused_by")
+_IS_LIVE = or_(*(schedules.c[name].is_not(None) for name in _KEEP_LIVE))
 
 
 class ScheduleFilter(TypedDict, total=False):
@@ -52,6 +53,11 @@ def request_of(key: NodeKey, row: ScheduleRow) -> ScheduledRequest:
     return ScheduledRequest.model_validate_json(key.decrypt(row.sealed, f"schedule/{row.id}"))
 
 
+def is_live(row: ScheduleRow) -> bool:
+    """Says whether it has a firing ahead or under way, or is paused."""
+    return any(getattr(row, name) is not None for name in _KEEP_LIVE)
+
+
 def find(connection: Connection, principal: Principal, schedule_id: str) -> ScheduleRow:
     row = get(connection, schedule_id)
     if row is None or not principal.sees(row.namespace, row.owner):
@@ -64,7 +70,7 @@ def add(connection: Connection, schedule: ScheduleRow) -> None:
 
 
 def replace(connection: Connection, schedule: ScheduleRow) -> None:
-    """Stores what the configuration says of a schedule, and leaves its past firings alone."""
+    """Stores a schedule's new settings, and leaves its past firings alone."""
     query = update(schedules).filter_by(id=schedule.id)
     query = query.values(namespace=schedule.namespace, agent_id=schedule.agent_id)
     query = query.values(timing=schedule.timing, sealed=schedule.sealed, source=schedule.source)
@@ -97,7 +103,7 @@ def configured(connection: Connection) -> Sequence[ScheduleRow]:
 
 
 def count_live(connection: Connection, **equal: Unpack[ScheduleFilter]) -> int:
-    """Counts the schedules that were created by a call, and have a firing ahead or under way."""
+    """Counts the schedules that were created by a call, and are live."""
     query = select(func.count()).select_from(schedules).filter_by(source=None, **equal)
     return connection.execute(query.where(_IS_LIVE)).scalar_one()
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,13 +19,13 @@ from roost.engine.agents.catalog import Catalog
 from roost.engine.engine import Caller, Engine
 from roost.engine.feature import Feature, RunEnd
 from roost.engine.operation import operation
-from roost.engine.runs.submit import from_request
+from roost.engine.runs.submit import Submission, from_request
 from roost.engine.signals import RETRY_SECONDS, Wakeup
 from roost.features.outbox.sender import Outbox
-from roost.features.schedules import queries
+from roost.features.schedules import history, queries, reasons
 from roost.features.schedules.definitions import check_maker, check_steers
 from roost.features.schedules.notifier import Notifier
-from roost.features.schedules.settings import Firing, Outcome, Timing, as_time
+from roost.features.schedules.settings import Firing, Timing, as_time
 from roost.identity.key import NodeKey
 from roost.store import people, runs, sessions
 from roost.store.db.database import Database
@@ -34,9 +33,10 @@ from roost.store.tables.people import users
 
 logger = logging.getLogger(__name__)
 KEPT_SECONDS = 7 * 86400
+CHANGED = "schedule_changed"
 # These leave a firing due, to be tried again.
-TRANSIENT = ("queue_full", "shutting_down", "storage_unavailable")
-STILL_RUNNING = "The run of the last firing has not ended."
+TRANSIENT = ("queue_full", "shutting_down", "storage_unavailable", CHANGED)
+DELETED = "The run's session was deleted before its end was noted."
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Scheduler(Feature):
 
     @operation("anyone", "POST /v1/schedules/{schedule_id}/run", 202)
     async def run_schedule(self, caller: Caller, schedule_id: str) -> Run:
-        """Fire a schedule now, as its owner. Its own times stay."""
+        """Fire a schedule now, as its owner. Its own times stay, and so does a pause."""
         async with self.firing_lock:
             found = await self.database.read(
                 lambda c: queries.find(c, caller.principal, schedule_id)
@@ -90,10 +90,11 @@ class Scheduler(Feature):
             if row is None:
                 raise NotFound("schedule")
             if row.open_run_id:
-                raise RoostError(f"{STILL_RUNNING} Wait, or cancel it.", "still_running", 409)
+                why = await self._why_busy(caller.engine, row.open_run_id)
+                raise RoostError(f"{why} Wait, or cancel it.", "still_running", 409)
             run = await self._start(caller.engine, row, f"schedule/{row.id}/{uuid.uuid4()}")
             firing = Firing(at=as_time(self.wakeup.now()), outcome="started", run_id=run.id)
-            await self.database.write(lambda c: self._record(c, row, firing))
+            await self.database.write(lambda c: self._record(c, row, firing, caller.principal.name))
         self.wakeup.notify()
         self.outbox.wake()
         return await caller.engine.get(run.id)
@@ -107,7 +108,8 @@ class Scheduler(Feature):
         at, key = as_time(row.next_run_at), f"schedule/{row.id}/{row.next_run_at}"
         run = await self.database.read(lambda c: runs.with_key(c, row.owner, key))
         if row.open_run_id and not run:
-            firing = Firing(at=at, outcome="skipped", error=STILL_RUNNING, code="still_running")
+            why = await self._why_busy(engine, row.open_run_id)
+            firing = Firing(at=at, outcome="skipped", error=why, code="still_running")
         else:
             try:
                 run = run or await self._start(engine, row, key)
@@ -122,8 +124,12 @@ class Scheduler(Feature):
 
         def advance(connection: Connection) -> None:
             stored = queries.get(connection, row.id)
-            if stored is None or stored.next_run_at != row.next_run_at:
-                return  # Another replica has deleted it, or has fired it.
+            if stored is None:
+                return
+            if stored.next_run_at != row.next_run_at:  # Another replica has changed or fired it.
+                if firing.run_id and not history.has_run(connection, row.id, firing.run_id):
+                    self._record(connection, row, firing)
+                return
             owner = people.get(connection, users, row.owner)
             is_gone = owner is None or owner.removed
             queries.change(connection, row.id, next_run_at=None if is_gone else following)
@@ -133,21 +139,36 @@ class Scheduler(Feature):
         await self.database.write(advance)
         self.wakeup.notify()  # The run may have ended before it was recorded.
 
+    async def _why_busy(self, engine: Engine, run_id: str) -> str:
+        run = await engine.get(run_id)
+        found = self.catalog.get(run.agent_id)
+        return reasons.still_running(run, bool(found and engine.is_offline(found.agent)))
+
     async def _start(self, engine: Engine, row: ScheduleRow, key: str) -> RunRow:
+        try:
+            return await engine.accept(await self._submission(row, key))
+        except RoostError as error:
+            raise reasons.explained(error, row) from None
+
+    async def _submission(self, row: ScheduleRow, key: str) -> Submission:
         stored, owner = queries.request_of(self.key, row), await self.principals.of_user(row.owner)
+        if not owner.has("member", row.namespace):
+            raise reasons.lost_role(row)
         resolved = authorize.agent(self.catalog, owner, row.agent_id, "member")
         request = RunRequest(message=stored.message, session_id=stored.session_id)
         if session_id := stored.session_id:
             target = await self.database.read(lambda c: sessions.find(c, session_id))
             owner = owner.acting_in(target.owner)
 
-        def check_exists(connection: Connection) -> None:
-            # The lock does not keep another replica from deleting it.
-            if queries.get(connection, row.id) is None:
+        def check_unchanged(connection: Connection) -> None:
+            # The lock does not keep another replica from deleting, pausing or editing it.
+            if (now := queries.get(connection, row.id)) is None:
                 raise NotFound("schedule")
+            if (now.sealed, now.paused_by) != (row.sealed, row.paused_by):
+                raise RoostError("The schedule has just been changed. Try again.", CHANGED, 409)
 
         asked, origin = from_request(resolved, owner, request, True, key), f"schedule:{row.id}"
-        asked = replace(asked, precondition=check_exists, unattended=True, origin=origin)
+        asked = replace(asked, precondition=check_unchanged, unattended=True, origin=origin)
         asked = replace(asked, on_store=partial(self.notifier.watch, stored.notify))
         if limits := stored.bounds:
             check_maker(self.catalog, owner, limits.maker, resolved.agent)
@@ -159,9 +180,12 @@ class Scheduler(Feature):
                 update={"permission_mode": mode, "budget": limits.budget}
             )
             asked = replace(asked, options=options, sent_by=row.created_by, via=limits.via)
-        return await engine.accept(asked)
+        return asked
 
-    def _record(self, connection: Connection, row: ScheduleRow, firing: Firing) -> None:
+    def _record(
+        self, connection: Connection, row: ScheduleRow, firing: Firing, by: str | None = None
+    ) -> None:
+        history.add(connection, row.id, firing, by)
         shown = firing.model_dump(mode="json")
         queries.change(connection, row.id, last_firing=shown, fired_at=self.wakeup.now())
         if firing.run_id:
@@ -175,19 +199,21 @@ class Scheduler(Feature):
         row = queries.get(connection, schedule_id)
         if row is None or row.open_run_id is None:
             return row
-        with suppress(NotFound):  # Its session was deleted.
+        at, run = as_time(row.open_due_at or 0), None
+        try:
             found = runs.find(connection, row.open_run_id)
+        except NotFound:
+            why = {"error": DELETED, "code": "session_not_found"}
+            firing = Firing(at=at, outcome="failed", run_id=row.open_run_id, **why)
+        else:
             if found.state in UNFINISHED:
                 return row
             run = runs.view(connection, found)
-            outcome: Outcome = "completed" if run.state == "completed" else "failed"
-            code = run.code or (None if outcome == "completed" else run.state)
-            firing = Firing(
-                at=row.open_due_at, outcome=outcome, run_id=run.run_id, error=run.error, code=code
-            )
-            queries.change(connection, row.id, last_firing=firing.model_dump(mode="json"))
-            # Someone who has lost their role in the namespace is not sent what the run said.
-            may_see = row.owner == OWNER or row.namespace in people.roles_of(connection, row.owner)
-            self.notifier.tell(connection, row, firing, run if may_see else None)
-        queries.change(connection, row.id, open_run_id=None)
+            firing = reasons.of_run(at, run)
+        history.end(connection, row.id, firing)
+        shown = firing.model_dump(mode="json")
+        queries.change(connection, row.id, last_firing=shown, open_run_id=None)
+        # Someone who has lost their role in the namespace is not sent what the run said.
+        may_see = row.owner == OWNER or row.namespace in people.roles_of(connection, row.owner)
+        self.notifier.tell(connection, row, firing, run if may_see else None)
         return queries.get(connection, row.id)

@@ -9,6 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from roost.core.base import CamelRecord, Settings, Zone
+from roost.core.errors import RoostError
 from roost.core.settings.channels import CHANNELS
 from roost.core.settings.provider import is_http_url
 from roost.core.settings.triggers import Id, Prompt
@@ -39,10 +40,14 @@ def _is_a_time(moment: str) -> str:
     raise ValueError("must be a date and time, such as 2030-01-31T09:00 or 2030-01-31T08:00Z")
 
 
+Cron = Annotated[str, AfterValidator(_is_cron)]
+Moment = Annotated[str, AfterValidator(_is_a_time)]
+
+
 class Timing(Settings):
-    cron: Annotated[str, AfterValidator(_is_cron)] | None = None
+    cron: Cron | None = None
     """Repeatedly: minute, hour, day of month, month and day of week, such as 30 9 * * MON-FRI."""
-    run_at: Annotated[str, AfterValidator(_is_a_time)] | None = None
+    run_at: Moment | None = None
     """Once, such as 2030-01-31T09:00. With no offset it is in `timezone`."""
     timezone: Zone = "UTC"
     """An IANA name, such as Europe/Berlin."""
@@ -53,17 +58,31 @@ class Timing(Settings):
             raise ValueError("needs either `cron` or `runAt`")
         return self
 
+    def check_rule(self) -> None:
+        """Raises a `RoostError`, since a caller is told of a `ValueError` by its field."""
+        if (self.cron is None) == (self.run_at is None):
+            raise RoostError("Invalid request: a schedule needs either `cron` or `runAt`")
+
+    def in_words(self) -> str:
+        """Says when it is due, by the clock of its own time zone."""
+        if self.cron:
+            return CronSim(self.cron, datetime(2000, 1, 1)).explain()
+        moment = self._moment().astimezone(ZoneInfo(self.timezone))
+        return f"Once, at {moment:%H:%M} on {moment:%B} {moment.day}, {moment.year}"
+
     def after(self, now: float) -> float | None:
         """Gives when it is next due, in seconds since the epoch, or None if it never is."""
-        zone = ZoneInfo(self.timezone)
         moments: Iterable[datetime]
         if self.cron:
-            moments = CronSim(self.cron, datetime.fromtimestamp(now, zone))
+            moments = CronSim(self.cron, datetime.fromtimestamp(now, ZoneInfo(self.timezone)))
         else:
-            moment = datetime.fromisoformat(self.run_at or "")
-            moments = [moment if moment.tzinfo else moment.replace(tzinfo=zone)]
+            moments = [self._moment()]
         # In an hour that repeats, cronsim starts with times in its first pass, which are over.
         return next((at for one in moments if (at := one.timestamp()) > now), None)
+
+    def _moment(self) -> datetime:
+        moment = datetime.fromisoformat(self.run_at or "")
+        return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.timezone))
 
 
 class Schedule(Timing):
@@ -105,6 +124,10 @@ class ScheduleStatus(CamelRecord):
     cron: str | None
     run_at: str | None
     timezone: str
+    words: str
+    """The rule, such as: At 09:00 on Monday through Friday."""
+    paused: bool
+    paused_by: str | None
     session_id: str | None
     notify: str | None
     """The host alone, since such a URL is often a credential."""
@@ -113,6 +136,12 @@ class ScheduleStatus(CamelRecord):
     next_run_at: datetime | None
     last_firing: Firing | None
     created_at: datetime
+
+
+class Preview(CamelRecord):
+    words: str
+    times: list[datetime]
+    """The next five, or as many as there are."""
 
 
 def as_time(seconds: float) -> datetime:

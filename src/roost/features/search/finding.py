@@ -18,6 +18,7 @@ from roost.features.search.index import label
 from roost.features.search.matching import Hit, Query
 from roost.features.search.said import said_in
 from roost.features.search.words import Term, matches
+from roost.store.runs import conditions
 from roost.store.sessions import DELETED
 from roost.store.tables.search import title_words
 from roost.store.tables.work import runs, sessions
@@ -36,7 +37,7 @@ def query_of(principal: Principal, terms: Sequence[Term], equal: RunFilter) -> Q
         labels.append([label("agent", equal["agent_id"])])
     if "session_id" in equal:
         labels.append([label("session", equal["session_id"])])
-    filters = [runs.c[name] == value for name, value in equal.items()]
+    filters = conditions(equal)
     return Query(terms, labels, [seen_runs(principal), *filters])
 
 

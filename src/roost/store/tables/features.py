@@ -5,6 +5,7 @@ from sqlalchemy import JSON, Column, ForeignKey, Index
 from roost.core.rows import (
     CompletionRow,
     DeliveryRow,
+    FiringRow,
     McpTokenRow,
     OutboxRow,
     PushRow,
@@ -20,6 +21,13 @@ schedules = table_of(
     Index("schedules_by_time", "next_run_at"),
     Index("schedules_by_run", "open_run_id"),
     Index("schedules_by_owner", "owner"),
+)
+
+firings = table_of(
+    "firings",
+    FiringRow,
+    Column("schedule_id", part_of("schedules.id"), nullable=False),
+    Index("firings_by_schedule", "schedule_id", "number"),
 )
 
 # These outlive their runs, since a signature is good for ever.

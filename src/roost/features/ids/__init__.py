@@ -1,0 +1,1 @@
+"""Finds an id by its start."""
