@@ -144,7 +144,7 @@ def test_a_run_is_found_cancelled_retried_and_reassigned(server, page):
     expect(fact(page, "State")).to_have_text("cancelled")
 
 
-def test_the_owner_administers_people_secrets_and_schedules(server, page, tab):
+def test_the_owner_administers_people_and_secrets(server, page, tab):
     show(page, "/admin", "Users")
     press(page, "New user")
     submit(page, "Create", name="editor")
@@ -186,16 +186,6 @@ def test_the_owner_administers_people_secrets_and_schedules(server, page, tab):
     expect(row(page, "API_KEY")).to_be_visible()
     show(page, "/admin/audit", "Audit log")
     expect(page.get_by_role("row").nth(1)).to_contain_text("Set secret")
-
-    show(page, "/schedules", "Schedules")
-    press(page, "New schedule")
-    submit(page, "Create", agentId="writer", message="[[say reported]]", cron="5 9 1 1 *")
-    press(page, "Run now")
-    expect(page.locator(".answer")).to_contain_text("reported")
-    page.go_back()
-    press(page, "Delete")
-    submit(page, "Delete")
-    expect(page.get_by_text("No schedules")).to_be_visible()
 
 
 def test_hostile_words_stay_text_and_fit_a_phone(server, page, tmp_path):

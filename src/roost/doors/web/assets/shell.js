@@ -21,6 +21,7 @@ const PLACES = [
   { label: "Runs", path: "/runs", icon: "runs", key: "r", group: "Activity" },
   { label: "Sessions", path: "/sessions", icon: "sessions", key: "s" },
   { label: "Messages", path: "/messages", icon: "messages", key: "m" },
+  { label: "Cost", path: "/cost", icon: "cost", key: "t" },
   { label: "Schedules", path: "/schedules", icon: "schedules", key: "h", group: "Manage" },
   { label: "Memories", path: "/memories", icon: "memories", key: "e" },
   { label: "Packages", path: "/packages", icon: "packages", key: "p", isFor: isOwner },

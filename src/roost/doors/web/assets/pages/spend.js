@@ -31,11 +31,11 @@ export function shares(rows, key) {
   return used.map((share, index) => ({ ...share, colour: `var(--series-${index < COLOURS && share.usd ? index : "rest"})` }));
 }
 
-/** A bar for each day, stacked by agent, under the line of `dayLimit`. */
-export function dailyChart(rows, span, dayLimit) {
+/** A bar for each day, stacked by agent, under the line of `dayLimit`. The last is `ago` days back. */
+export function dailyChart(rows, span, dayLimit, ago = 0) {
   const [byDay, agents] = [Map.groupBy(rows, (row) => row.day), shares(rows, "agentId")];
   const days = Array.from({ length: span }, (_, index) => {
-    const day = daysAgo(span - 1 - index);
+    const day = daysAgo(ago + span - 1 - index);
     const own = byDay.get(day) ?? [];
     const parts = agents.map((agent) => ({ ...agent, ...total(own.filter((row) => row.agentId === agent.name)) }));
     return { day, ...total(own), parts: parts.filter(({ usd, unpriced }) => usd || unpriced) };

@@ -3,6 +3,7 @@
 import admin from "./admin.js";
 import approvals from "./approvals.js";
 import chat from "./chat.js";
+import cost from "./cost.js";
 import mcp from "./mcp.js";
 import memories from "./memories.js";
 import messages from "./messages.js";
@@ -11,6 +12,7 @@ import packages from "./packages.js";
 import review from "./review.js";
 import run from "./run.js";
 import runs from "./runs.js";
+import schedule from "./schedule.js";
 import schedules from "./schedules.js";
 import session from "./session.js";
 import sessions from "./sessions.js";
@@ -28,7 +30,9 @@ export const ROUTES = {
   "/sessions/:id/review": review,
   "/memories": memories,
   "/messages": messages,
+  "/cost": cost,
   "/schedules": schedules,
+  "/schedules/:id": schedule,
   "/packages": packages,
   "/packages/:name": packages,
   "/mcp": mcp,

@@ -49,7 +49,7 @@ export default async function overview({ query, me, signal }) {
   const loadSpend = async (signal) => {
     // At least 31 days, to have the whole month.
     const [usage, delegations] = await Promise.all([
-      get("v1/usage", { since: daysAgo(Math.max(span, 31) - 1) }, signal), get("v1/delegations", { since: daysAgo(span - 1) }, signal)]);
+      get("v1/usage", { since: daysAgo(Math.max(span, 31) - 1), by: "day,user,agent,model" }, signal), get("v1/delegations", { since: daysAgo(span - 1) }, signal)]);
     return { usage, delegations };
   };
   const [reload] = await Promise.all([watch(loadStatus, update, signal), watch(loadSpend, update, signal)]);
@@ -69,19 +69,20 @@ function dayLimit(budgets, me) {
 function tiles({ agents, waiting, today, month }) {
   const having = (presence) => agents.filter((agent) => agent.presence === presence).length;
   const tile = (label, value, note, href, tone) => h(href ? "a.tile" : "div.tile", { href, class: tone }, h("span.muted", label), h("strong", value), h("small", note));
-  const spent = (label, sum) => tile(label, amount({ ...sum, unpriced: sum.usd ? 0 : sum.unpriced }),
-    [plural(sum.runs, "run"), sum.unpriced > 0 && `, ${plural(sum.unpriced, "unpriced call")}`]);
+  const spent = (label, sum, period) => tile(label, amount({ ...sum, unpriced: sum.usd ? 0 : sum.unpriced }),
+    [plural(sum.runs, "run"), sum.unpriced > 0 && `, ${plural(sum.unpriced, "unpriced call")}`], `#/cost?period=${period}`);
   return h("div.tiles",
     tile("Agents at work", having("working"), `${agents.length - having("offline")} of ${agents.length} online`, "#/runs?state=running"),
     tile("Approvals", waiting, waiting === "0" ? "Nothing waits" : "Waiting for a decision", "#/approvals", waiting !== "0" && "warn"),
-    spent("Spent today", today),
-    spent("Spent this month", month));
+    spent("Spent today", today, "today"),
+    spent("Spent this month", month, "month"));
 }
 
 function breakdown({ rows, budgets }) {
-  const [agents, models] = [shares(rows, "agentId"), shares(rows, "model")];
+  const [people, agents, models] = ["user", "agentId", "model"].map((key) => shares(rows, key));
   return h("div.cards.thirds",
     card("Budgets", null, budgets.length ? budgetBars(budgets) : hint("No daily or monthly budget to show.")),
+    people.length > 1 && card("Spend by person", null, shareBars(people)),
     card("Spend by agent", null, agents.length ? shareBars(agents, true) : hint("Nothing yet.")),
     card("Spend by model", null, models.length ? shareBars(models) : hint("Nothing yet.")));
 }

@@ -4,6 +4,7 @@ import { count, plural, shortId } from "../lib/format.js";
 import { ask, field, select } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, copyButton, facts, notice, page, section, status, table, time } from "../lib/ui.js";
+import { originOf } from "../pages/origin.js";
 import { cost, has, isUnfinished, namespaceOf, usable, who, worked } from "../pages/parts.js";
 import { timeline } from "../pages/timeline.js";
 import { region, watch } from "../pages/watch.js";
@@ -51,8 +52,8 @@ export default async function run({ params: { id }, me, signal }) {
     ]),
   };
   const reload = await watch(load, ({ found, tree, hasMore, session }) => {
-    const { runId, agentId, sender, state } = found;
-    show.buttons({ runId, agentId, sender, state });
+    const { runId, agentId, sender, state, summary, openTasks } = found;
+    show.buttons({ runId, agentId, sender, state, summary, hasOpenTasks: openTasks > 0 });
     show.head({ ...found, work: session.work });
     workflow.update(found, events.values());
     show.answer([state === "completed" ? "Answer" : "Last said", found.text]);
@@ -72,8 +73,11 @@ function mayChange({ agentId, sender }, me) {
 function actions(run, me, reload) {
   const act = (verb, body) => post(path`v1/runs/${run.runId}/${verb}`, body);
   const open = ({ runId }) => go(path`/runs/${runId}`);
-  const cancel = () => ask("Cancel this run?", { submit: "Cancel the run", dismiss: "Let it go on", kind: "danger", onsubmit: () => act("cancel").then(reload) },
-    h("p.muted", "Its processes end, and so do the tasks that it has sent."));
+  const [question, submit, effect] = isUnfinished(run)
+    ? [`Cancel this run of ${run.agentId}?`, "Cancel the run", "Its processes end, and so do the tasks that it has sent."]
+    : [`Cancel the tasks of ${run.agentId}?`, "Cancel the tasks", "The run itself has ended. All that still runs below it stops."];
+  const cancel = () => ask(question, { submit, dismiss: "Let it go on", kind: "danger", onsubmit: () => act("cancel").then(reload) },
+    h("p.truncate", run.summary), h("p.muted", effect));
   const reassign = async () => {
     const others = usable(await get("v1/agents"), me).filter((id) => id !== run.agentId);
     if (!others.length) throw new Error("There is no other agent that you may give work to.");
@@ -84,7 +88,7 @@ function actions(run, me, reload) {
     button("Reassign", { onclick: reassign }),
     // Each keeps its own place, so that a run which ends cannot put Retry under the pointer.
     button("Retry", { once: true, disabled: isUnfinished(run), onclick: () => act("retry").then(open) }),
-    button("Cancel", { kind: "danger", disabled: !isUnfinished(run), onclick: cancel }),
+    button("Cancel", { kind: "danger", disabled: !isUnfinished(run) && !run.hasOpenTasks, onclick: cancel }),
   ];
 }
 
@@ -95,12 +99,14 @@ function summary(run) {
     h("h2.headline", run.summary),
     run.error && notice(run.state === "failed" ? "danger" : "", run.error, " ", h("code.faint", run.code)),
     run.approvals.length > 0 && !run.steps.length && notice("warn", `It waits for a decision on ${run.approvals.map(({ toolName }) => toolName).join(", ")}. `, h("a", { href: "#/approvals" }, "Open the approvals")),
+    !isUnfinished(run) && run.openTasks > 0 && notice("", `It has ended, with ${plural(run.openTasks, "task")} still under way.`),
     run.denied.length > 0 && notice("warn", `${plural(run.denied.length, "call")} refused: ${[...new Set(run.denied.map(({ toolName }) => toolName))].join(", ")}.`),
     h("div.card.run-facts", facts([
       ["State", status(run.state)],
       ["Agent", who(run.agentId)],
       ["Taken over by", run.fallbackAgentId && who(run.fallbackAgentId)],
       ["From", who(run.sender)],
+      ["Origin", originOf(run)],
       ["Started", time(run.createdAt)],
       ["Worked", worked(run)],
       ["Cost", cost(run)],
@@ -109,6 +115,7 @@ function summary(run) {
       ["Landed on", run.landed && h("code", run.landed.branch)],
       ["Session", link("sessions", run.sessionId)],
       ["Retry of", link("runs", run.retryOf)],
+      ["Retried as", run.retries.length > 0 && h("span.row", run.retries.map((id) => link("runs", id)))],
       ["Receipt", run.receipt && h("span.copyable", h("code", shortId(run.receipt)), copyButton(run.receipt, "Copy the receipt"))],
     ])),
   ];

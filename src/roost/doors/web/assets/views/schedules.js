@@ -1,70 +1,46 @@
-import { get, path, post, remove } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { ask, confirm, field, input, select, textarea } from "../lib/forms.js";
+import { get, path, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { go, href } from "../lib/router.js";
-import { badge, button, empty, page, status, table, time } from "../lib/ui.js";
-import { has, namespaceOf, usable, vacant, who } from "../pages/parts.js";
+import { plain } from "../lib/text.js";
+import { badge, button, empty, page, table } from "../lib/ui.js";
+import { usable, vacant, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
-
-const WEEK = ["Sundays", "Mondays", "Tuesdays", "Wednesdays", "Thursdays", "Fridays", "Saturdays"];
-const DAYS = new Map([
-  ["*", "Daily"], ["MON-FRI", "Weekdays"], ["1-5", "Weekdays"],
-  ...WEEK.flatMap((name, number) => [[String(number), name], [name.slice(0, 3).toUpperCase(), name]]),
-]);
+import { createSchedule } from "../schedules/form.js";
+import { askToDelete, inWords, isConfigured, maySteer, next, outcome, setPaused } from "../schedules/parts.js";
 
 export default async function schedules({ me, signal }) {
   const agents = usable(await get("v1/agents", {}, signal), me);
-  const add = () => agents.length > 0 && button("New schedule", { icon: "plus", kind: "primary", onclick: () => create(agents, list.reload) });
+  const create = async () => {
+    const made = await createSchedule(agents, me);
+    if (made && !signal.aborted) go(path`/schedules/${made.scheduleId}`);
+  };
+  const add = agents.length > 0 && button("New schedule", { icon: "plus", kind: "primary", onclick: create });
   const draw = (items) => (items.length
-    ? table(columns(me, () => list.reload()), items)
+    ? table(columns(me, () => list.reload()), items, { href: (one) => href`/schedules/${one.scheduleId}` })
     : empty("schedules", "No schedules", "A schedule sends an agent a message at set times, once or again and again."));
   const list = await watchList("v1/schedules", {}, draw, signal);
-  return page({ title: "Schedules", actions: add() }, list.element);
+  return page({ title: "Schedules", actions: add }, list.element);
 }
 
 function columns(me, reload) {
   const fire = async ({ scheduleId }) => go(path`/runs/${(await post(path`v1/schedules/${scheduleId}/run`)).runId}`);
-  const drop = ({ scheduleId }) => confirm("Delete this schedule?", "It fires no more. A run that it has started goes on.", "Delete", () => remove(path`v1/schedules/${scheduleId}`).then(reload));
-  const small = (label, icon, one, act) => button(label, { icon, kind: "ghost small", bare: true, once: act === fire, "data-key": `${label} ${one.scheduleId}`, onclick: () => act(one) });
-  const actions = (one) => has(me, "member", namespaceOf(one.agentId))
-    && [small("Run now", "play", one, fire), one.createdBy ? small("Delete", "trash", one, drop) : vacant()];
+  const actions = (one) => {
+    const small = (label, icon, key, options) => button(label, { icon, kind: "ghost small", bare: true, "data-key": `${key} ${one.scheduleId}`, ...options });
+    const toggle = { once: true, onclick: () => setPaused(one, !one.paused).then(reload) };
+    return maySteer(me, one) && [
+      small("Run now", "runs", "run", { once: true, onclick: () => fire(one) }),
+      one.paused ? small("Resume", "play", "pause", toggle) : one.nextRunAt ? small("Pause", "pause", "pause", toggle) : vacant(),
+      isConfigured(one) ? vacant() : small("Delete", "trash", "delete", { onclick: () => askToDelete(one, reload) }),
+    ];
+  };
+  const message = (one) => [h("span", plain(one.message)), one.lastFiring?.error && h("small.reason", one.lastFiring.error)];
   return [
-    { title: "Message", class: "grow", cell: (one) => [h("span", { title: one.message }, one.message), h("small.underneath", `${one.agentId} · ${rule(one)}`)] },
+    { title: "Message", class: "grow", cell: message },
     { title: "Agent", class: "wide name", cell: (one) => who(one.agentId) },
-    { title: "When", class: "wide", cell: (one) => [h("span", { title: one.cron }, rule(one)), h("small", ` ${one.timezone}`)] },
+    { title: "When", class: "wide", cell: (one) => h("span.rule-words", { title: inWords(one, me) }, inWords(one, me)) },
     { title: "Made by", class: "wide muted", cell: (one) => one.createdBy ?? badge("Configuration") },
-    { title: "Last", class: "wide", cell: ({ lastFiring }) => firing(lastFiring) },
-    { title: "Next", class: "muted", cell: (one) => time(one.nextRunAt) },
+    { title: "Last", class: "wide", cell: (one) => outcome(one.lastFiring) },
+    { title: "Next", class: "wide muted", cell: next },
     { title: "", class: "actions", cell: actions },
   ];
-}
-
-/** The commonest rules in words, and any other as it was written. */
-function rule({ cron, runAt }) {
-  if (!cron) return `Once, ${runAt.replace("T", " ")}`;
-  const [, minute, hour, weekday] = cron.toUpperCase().match(/^(\d+) (\d+) \* \* (\S+)$/) ?? [];
-  return DAYS.has(weekday) ? `${DAYS.get(weekday)} at ${hour}:${minute.padStart(2, "0")}` : cron;
-}
-
-function firing(last) {
-  if (!last) return h("span.faint", "Never");
-  const shown = h("span", { title: last.error }, status(last.outcome));
-  return last.runId ? h("a.plain", { href: href`/runs/${last.runId}` }, shown) : shown;
-}
-
-function create(agents, reload) {
-  const rules = {
-    Repeatedly: field("Cron", input("cron", { required: true, class: "mono", value: "0 9 * * MON-FRI" }), "Minute, hour, day of month, month and day of week."),
-    Once: field("Date and time", input("runAt", { required: true, type: "datetime-local" })),
-  };
-  const rule = h("div", rules.Repeatedly);
-  const onsubmit = ({ notify, ...rest }) => post("v1/schedules", { ...rest, notify: notify || null }).then(reload);
-  return ask("New schedule", { submit: "Create", onsubmit },
-    field("Agent", select("agentId", agents)),
-    field("Message", textarea("message", { required: true, rows: 3 })),
-    h("div.pair",
-      field("Runs", select(null, Object.keys(rules), { onchange: ({ target }) => fill(rule, rules[target.value]) })),
-      field("Time zone", input("timezone", { required: true, value: Intl.DateTimeFormat().resolvedOptions().timeZone }))),
-    rule,
-    field("Notify", input("notify", { placeholder: "Optional" }), ["Results and failures go there: a URL, or a channel such as ", h("code", "telegram"), "."]));
 }
