@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.channels import LONG_ID, STATUS_MARKS, Place
+from support.channels_all import on_one_service
 from support.model import call
 from support.server import until
 
@@ -56,7 +57,16 @@ def test_tables_and_code_lose_nothing(person):
     assert "```" not in shown
 
 
-def test_each_thread_is_a_session_with_its_own_clone(server, person):
+def test_each_thread_is_a_session(person):
+    first = person.new_session("a").thread
+    assert person.ask("[[count]]", "count=1")["thread"] == first != ""
+    assert person.new_session("a").ask("[[count]]", "count=1")["thread"] == person.thread != first
+    person.thread = first
+    assert person.ask("[[count]]", "count=2")["thread"] == first
+
+
+@on_one_service
+def test_each_session_has_its_own_clone(server, person):
     threads = []
     for _ in range(2):
         person.press(person.ask("/new", "Which agent?"), "boxed")
@@ -102,6 +112,7 @@ def test_an_approval_shows_all_of_a_change_and_its_button_allows_it(server, pers
     assert (server.folder / "work/long.txt").read_text() == content
 
 
+@on_one_service
 def test_always_grants_the_rule_that_the_prompt_shows(person):
     person.say("".join(call("Bash", command=each) for each in ("ls", "ls -a", "ls; rm x")))
     person.press(person.sees("allows Bash(ls:*) in this session"), "Always allow")
@@ -126,6 +137,7 @@ def test_questions_are_answered_by_buttons_or_by_text(person):
     assert "Teal" in person.ask("Teal", "result: ")["text"]
 
 
+@on_one_service
 def test_the_users_reach_holds_for_each_message_and_button(server, service):
     server.user("alice", default="member")
     alice, theirs = service.person().pair(server, "alice"), server.run("a", "private")
@@ -163,6 +175,7 @@ def test_a_double_tap_on_a_button_acts_once(server, person):
     assert len(server.get("/v1/sessions")) == before + 1
 
 
+@on_one_service
 def test_steering_goes_ahead_of_the_queue(person):
     person.ask(HOLD, "asks to use Bash")
     for word in ("one", "two"):
@@ -213,6 +226,7 @@ def test_an_agent_sends_what_is_in_its_workspace_and_never_a_token(server, servi
     assert not [secret for secret in service.secrets if secret.encode() in log["file"]]
 
 
+@on_one_service
 def test_a_tasks_approval_and_its_late_answer_come_to_the_thread(person):
     person.new_session("a")
     task = call("Bash", command="true") + "[[say finished]]"

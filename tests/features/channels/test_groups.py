@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from support.channels import LONG_ID
+from support.channels_all import on_one_service
 from support.model import call
 from support.server import until
 
@@ -164,6 +165,7 @@ def test_a_members_schedule_and_files_come_to_the_thread(server, service, member
     )
 
 
+@on_one_service
 def test_a_workflow_brings_its_steps_question_and_its_change_to_approve(member):
     ann = member()
     meet("fix", ann)

@@ -20,7 +20,7 @@ from aiogram.exceptions import (
     TelegramUnauthorizedError,
 )
 from aiogram.methods import TelegramMethod
-from aiohttp import ClientError
+from aiohttp import ClientError, TraceConfig, TraceRequestRedirectParams
 
 from roost.core.base import Json
 from roost.features.channels.channel import BadCredentials, Refused, ThreadGone, Unreachable
@@ -66,12 +66,20 @@ class _BotSession(AiohttpSession):
 
     async def create_session(self) -> Session:
         if self._http is None or self._http.closed:
-            self._http = open_session()
+            tracing = TraceConfig()
+            tracing.on_request_redirect.append(_refuse_redirect)
+            self._http = open_session(trace_configs=[tracing])
         return self._http
 
     async def close(self) -> None:
         if self._http:
             await self._http.close()
+
+
+async def _refuse_redirect(_: Session, __: object, event: TraceRequestRedirectParams) -> None:
+    """Keeps the token, which is in each path, from another host. aiogram has no setting for it."""
+    event.response.close()
+    raise Unreachable("`channels.telegram.apiUrl` answers with a redirect, which is not followed.")
 
 
 def make_bot(settings: Telegram) -> Bot:
