@@ -114,6 +114,7 @@ class SignIns(Feature):
 
     async def log_in(self, address: str, user: str, password: str) -> NewToken:
         """Gives a token for a password. `address` is the caller's, for the rate limit."""
+        user = user.strip().lower()  # A phone types a capital first, and a space after.
         _count_guess(self._guesses_from_address, address)
         row = await self.database.read(lambda c: people.get(c, users, user))
         hashed = row.password if row else None

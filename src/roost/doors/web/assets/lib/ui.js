@@ -64,7 +64,7 @@ export function status(name) {
 /** An agent's or a person's initial, on a colour that comes from the name. */
 export function avatar(name) {
   const hue = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0) * 137) % 359, 0);
-  return h("span.avatar", { style: { "--hue": hue }, "aria-hidden": "true" }, [...name.split(":").at(-1)][0]);
+  return h("span.avatar", { style: { "--hue": hue }, "aria-hidden": "true", "data-initial": [...name.split(":").at(-1)][0] });
 }
 
 /** The shell keeps these up to date. */
