@@ -22,7 +22,8 @@ def server(tmp_path_factory, scripted_model):
 def tab(browser, server):
     visitor = Visitor(browser)
     visitor.tolerate("status of 400")
-    yield visitor, visitor(server, "/messages", timezone_id="Asia/Tokyo", locale="en-US")
+    server.request("PUT", "/v1/users/owner/timezone", {"timezone": "Asia/Tokyo"})
+    yield visitor, visitor(server, "/messages")
     visitor.close()
 
 
@@ -46,8 +47,10 @@ def fact(page, label):
     return page.locator(f".facts dt:text-is('{label}') + dd")
 
 
+@pytest.mark.firefox
 def test_a_schedule_is_made_run_paused_edited_and_deleted_on_a_phone(server, page):
     page.set_viewport_size(PHONE["viewport"])
+    before = server.get("/v1/schedules")
     show(page, "/schedules")
     button(page, "New schedule").click()
     form = page.get_by_role("dialog")
@@ -67,7 +70,7 @@ def test_a_schedule_is_made_run_paused_edited_and_deleted_on_a_phone(server, pag
     expect(page.locator(".firings li")).to_contain_text(["All is well"])
     button(page, "Pause").click()
     expect(button(page, "Resume")).to_be_visible()
-    [made, _] = server.get("/v1/schedules")
+    [made] = [one for one in server.get("/v1/schedules") if one not in before]
 
     # What someone else has changed meanwhile stays.
     button(page, "Edit").click()
@@ -87,8 +90,8 @@ def test_a_schedule_is_made_run_paused_edited_and_deleted_on_a_phone(server, pag
     fact(page, "Origin").get_by_role("link").click()
     button(page, "Delete").click()
     button(page.get_by_role("dialog", name="Delete “Weekly report”?"), "Delete").click()
-    expect(page.locator("tbody tr")).to_have_count(1)
-    assert [one["scheduleId"] for one in server.get("/v1/schedules")] == ["nightly"]
+    expect(page.locator("tbody tr")).to_have_count(len(before))
+    assert server.get("/v1/schedules") == before
 
 
 def test_each_role_is_offered_what_it_may_do_with_a_schedule(server, tab, page):

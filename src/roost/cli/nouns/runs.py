@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -198,10 +199,11 @@ def _repeat(config: Path | None, path: str, body: Item, as_json: bool) -> None:
 
 def _row(run: Item) -> list[object]:
     started, cost = output.local_time(run["createdAt"]), output.money(run["costUsd"])
-    # A schedule's whole id would push the reason off the screen.
+    # Whole ids would push the reason off the screen.
     origin = run["origin"] and re.sub(r"^(schedule:\w{8})-[0-9a-f-]{27}$", r"\1", run["origin"])
     about = _why(run) or run["summary"]
-    return [run["runId"], run["agentId"], run["state"], started, cost, origin, about]
+    run_id = run["runId"][:8] if sys.stdout.isatty() else run["runId"]
+    return [run_id, run["agentId"], run["state"], started, cost, origin, about]
 
 
 def _why(run: Item) -> str | None:

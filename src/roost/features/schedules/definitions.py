@@ -190,9 +190,9 @@ class Schedules(Feature):
         due = timing.after(now + leeway if timing.run_at else now)
         if due is None:
             when = "at least a minute from now" if by_agent else "in the future"
-            there = as_time(now).astimezone(ZoneInfo(timing.timezone))
-            message = f"The time must be {when}. It is now {there.isoformat()}."
-            raise RoostError(message).at("runAt")
+            there = f"{as_time(now).astimezone(ZoneInfo(timing.timezone)):%H:%M}"
+            it_is = f"{as_time(now).isoformat()}, or {there} in {timing.timezone}"
+            raise RoostError(f"The time must be {when}. It is now {it_is}.").at("runAt")
         return due
 
     def check_session(

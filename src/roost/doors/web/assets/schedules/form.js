@@ -11,7 +11,7 @@ import { ruleFields } from "./rule.js";
 export function createSchedule(agents, me) {
   const rule = ruleFields({}, me);
   const onsubmit = ({ agentId, message, notify }) => post("v1/schedules", { agentId, message, notify: notify.trim() || null, ...rule.value() });
-  return ask("New schedule", { submit: "Create", onsubmit }, fields({}, agents, rule));
+  return ask({ title: "New schedule", wide: true }, { submit: "Create", onsubmit }, fields({}, agents, rule));
 }
 
 /** Sends only what was changed, since the rest may be hidden in part, or edited elsewhere meanwhile. */
@@ -29,7 +29,7 @@ export async function editSchedule(schedule, me) {
     for (const name of ["sessionId", "notify"]) if (name in changed) changed[name] = changed[name].trim() || null;
     return patch(path`v1/schedules/${schedule.scheduleId}`, { ...changed, ...(timing && rule.value()) });
   };
-  return ask("Edit the schedule", { submit: "Save", onsubmit }, controls);
+  return ask({ title: "Edit the schedule", wide: true }, { submit: "Save", onsubmit }, controls);
 }
 
 function fields({ agentId, message, sessionId, notify }, agents, rule) {

@@ -24,9 +24,6 @@ export function titleOf(schedule) {
   return letters.slice(0, TITLE_CHARACTERS).join("") + (letters.length > TITLE_CHARACTERS ? "…" : "");
 }
 
-/** The rule, with its time zone where that is not the person's. */
-export const inWords = ({ words, timezone }, me) => (timezone === zoneOf(me) ? words : `${words} (${timezone})`);
-
 export function next({ paused, nextRunAt }) {
   if (paused) return status("paused");
   return nextRunAt ? time(nextRunAt) : h("span.faint", "Over");

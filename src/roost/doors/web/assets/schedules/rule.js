@@ -9,7 +9,7 @@ const TYPING_MS = 200;
 const WEEK = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 // By the last three fields of the cron rule.
 const DAYS = new Map([
-  ["* * *", "Every day"], ["* * MON-FRI", "Every weekday"],
+  ["* * *", "Every day"], ["* * MON-FRI", "Weekdays"],
   ...WEEK.map((day) => [`* * ${day.slice(0, 3).toUpperCase()}`, `Every ${day}`]),
   ["1 * *", "First of the month"], ["L * *", "Last of the month"],
 ]);

@@ -5,7 +5,7 @@ import { ask, field, select } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, copyButton, facts, notice, page, section, status, table, time } from "../lib/ui.js";
 import { originOf } from "../pages/origin.js";
-import { cost, has, isUnfinished, namespaceOf, usable, who, worked } from "../pages/parts.js";
+import { cost, isUnfinished, mayChangeRun, usable, who, worked } from "../pages/parts.js";
 import { timeline } from "../pages/timeline.js";
 import { region, watch } from "../pages/watch.js";
 import { reviewLink } from "../review/link.js";
@@ -42,7 +42,7 @@ export default async function run({ params: { id }, me, signal }) {
     return reload();
   };
   const show = {
-    buttons: region(buttons, (found) => mayChange(found, me) && actions(found, me, () => reload())),
+    buttons: region(buttons, (found) => mayChangeRun(found, me) && actions(found, me, () => reload())),
     head: region(head, summary),
     answer: region(answer, ([label, text]) => text && h("div.card.answer", h("small", label), new Markdown().set(text).element)),
     family: region(family, (tree) => tree.length > 1 && section(tree.some((run) => run.steps.length) ? "Runs" : "Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
@@ -62,12 +62,6 @@ export default async function run({ params: { id }, me, signal }) {
   }, signal);
   await drawn();
   return page({ title: shortId(id), crumbs: [["Runs", "#/runs"]], actions: buttons }, h("div.stack", head, workflow.element, answer), family, section("Timeline", {}, steps));
-}
-
-/** A member sees other people's runs in a shared session, and may not change those. */
-function mayChange({ agentId, sender }, me) {
-  const isAnothers = sender !== me.name && !sender.includes(":");
-  return has(me, isAnothers ? "admin" : "member", namespaceOf(agentId));
 }
 
 function actions(run, me, reload) {

@@ -6,7 +6,7 @@ import { badge, button, empty, page, table } from "../lib/ui.js";
 import { usable, vacant, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
 import { createSchedule } from "../schedules/form.js";
-import { askToDelete, inWords, isConfigured, maySteer, next, outcome, setPaused } from "../schedules/parts.js";
+import { askToDelete, isConfigured, maySteer, next, outcome, setPaused, zoneOf } from "../schedules/parts.js";
 
 export default async function schedules({ me, signal }) {
   const agents = usable(await get("v1/agents", {}, signal), me);
@@ -34,10 +34,11 @@ function columns(me, reload) {
     ];
   };
   const message = (one) => [h("span", plain(one.message)), one.lastFiring?.error && h("small.reason", one.lastFiring.error)];
+  const when = ({ words, timezone }) => h("span.rule-words", { title: words }, words, " ", timezone !== zoneOf(me) && h("small", timezone));
   return [
     { title: "Message", class: "grow", cell: message },
     { title: "Agent", class: "wide name", cell: (one) => who(one.agentId) },
-    { title: "When", class: "wide", cell: (one) => h("span.rule-words", { title: inWords(one, me) }, inWords(one, me)) },
+    { title: "When", class: "wide", cell: when },
     { title: "Made by", class: "wide muted", cell: (one) => one.createdBy ?? badge("Configuration") },
     { title: "Last", class: "wide", cell: (one) => outcome(one.lastFiring) },
     { title: "Next", class: "wide muted", cell: next },
