@@ -33,7 +33,7 @@ class ThreadedStandIn(StandIn):
         return self._wait(self._serve(app))
 
     def close(self):
-        self._wait(self._runner.cleanup())
+        self._wait(self._stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -47,6 +47,13 @@ class ThreadedStandIn(StandIn):
             await web.SockSite(self._runner, listener).start()
             urls.append(f"http://127.0.0.1:{listener.getsockname()[1]}")
         return urls
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        left = asyncio.all_tasks() - {asyncio.current_task()}  # Of clients that hung up just now.
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
 
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
