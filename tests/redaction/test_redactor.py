@@ -44,9 +44,21 @@ def test_a_private_key_goes_however_its_lines_are_dressed(text):
         assert not [line for line in KEY_LINES if line[:8] in shown]
 
 
+def test_the_last_line_of_a_key_goes_and_the_code_after_it_stays():
+    text = f'"-----BEGIN PRIVATE KEY-----" +\n"{BODY}\\r\\n" +\n"{BODY[:24].lower()}";\n'
+    text += "await removeAllTheCustomersNow()"
+    shown = Redactor().text(text)
+    assert shown.count(MASK) == 2 and shown.endswith(f'{MASK}";\nawait removeAllTheCustomersNow()')
+
+
 def test_a_key_block_cannot_hide_a_command_and_ordinary_words_stay():
     for text in (
         "-----BEGIN PRIVATE KEY-----\nrm notes.txt\n-----END PRIVATE KEY-----",
+        "echo -----BEGIN PRIVATE KEY-----; rm -r /home/ann/projects/shop/src/main/java/Cart2",
+        'if line == "-----BEGIN PRIVATE KEY-----":\n    removeAllTheCustomersNow()',
+        f"+-----BEGIN PRIVATE KEY-----\ndiff --git a/b b/b\n+run('{BODY}')",
+        "flask-admin-list-of-all-the-orders .sk-toggleable__label-arrow #sk-container-id-1-heading",
+        "highs_solver.options.time_limit linuxapp-settings-v2 iVBORw0AKIAAAAAAAAAAAAAAAAAAg",
         "the task-scheduler-for-all-of-the-jobs, roost_home, ASIA and a plum",
     ):
         assert Redactor([SECRET]).text(text) == text

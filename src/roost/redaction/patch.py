@@ -1,7 +1,4 @@
-"""Redacts a patch, and keeps its files, its lines and their marks.
-
-As plain text, the start of a key block in one file would hide names and code in the next ones.
-"""
+"""Redacts a patch, and keeps its files, its lines and their marks."""
 
 import re
 

@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     body: re.Pattern[str]
     least: int
     starts_word: bool = False
-    """The prefix also ends ordinary words, as sk- does in task-."""
+    """The prefix also turns up inside ordinary text, as sk- does in task-, and AKIA in base64."""
 
 
 _PLAIN = re.compile(r"[A-Za-z0-9]*")
@@ -40,14 +40,16 @@ SHAPES = {
         ("AIza GOCSPX- glpat- pypi-AgE", Shape(_URL_SAFE, 20)),
         ("xai- gsk_ hf_ npm_", Shape(_PLAIN, 30)),
         ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ ya29.", Shape(_DOTTED, 20)),
-        ("AKIA ASIA", Shape(re.compile(r"[A-Z0-9]*"), 16)),
+        ("AKIA ASIA", Shape(re.compile(r"[A-Z0-9]*"), 16, starts_word=True)),
         ("xoxb- xoxp- xoxa- xoxr- xoxs- xoxe- xapp-", Shape(_URL_SAFE, 10)),
         ("sk_live_ rk_live_ whsec_", Shape(_PLAIN, 20)),
     ]
     for prefix in prefixes.split()
 }
 # JSON inside text spells a line end with a letter.
-WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\n)")
+WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\n)|(?<=%[0-9A-F]{2})")
+# No token is made of short lowercase words, as flask-admin-list-of-all-the-orders is.
+WORDS = re.compile(r"[a-z]{0,16}\d{0,2}(?:[_.-][a-z]{0,16}\d{0,2})*+")
 
 # Only the long runs of base64 in a key block go, so that one cannot hide a command from whoever
 # approves it, and so that line numbers or quotes around the lines make no difference.
@@ -56,6 +58,11 @@ KEY_HEADER = re.compile(r"BEGIN [A-Z0-9 ]{0,20}\Z")
 KEY_END = "-----END"
 KEY_LINES = re.compile(r"[A-Za-z0-9+/=]{20,}(?:(?:\r?\n|\\n)[A-Za-z0-9+/=]{20,})*")
 KEY_CHARACTERS = 16_384
+# In a patch, a block that is left open ends with its file.
+KEY_BLOCK_END = re.compile(rf"{KEY_END}|\ndiff --git ")
+# A key's line has about 26 capitals, and a long name or path has few.
+KEY_CAPITALS = 10
+BETWEEN_KEY_LINES = re.compile(r"(?:\\[rn]|[^A-Za-z])*+")
 
 
 # What tools and runtimes write where they cut text. After some, the text goes on in mid-word.
@@ -149,16 +156,16 @@ class Redactor:
                     undecided.append((at, at + VISIBLE))
             if token := _token(text, at, read):
                 (body, end), least = token
-                if end - body >= least:
+                if end - body >= least and not WORDS.fullmatch(text, body, end):
                     spans.append((body, end))
                 if end == len(text):
                     undecided.append((at, body))
             is_key = at >= key_end and anchor[0] in KEY_STARTS
             if is_key and (header := KEY_HEADER.search(text, max(0, at - 26), at)):
                 limit = anchor.end() + KEY_CHARACTERS
-                closed = text.find(KEY_END, anchor.end(), limit)
-                key_end = closed if closed >= 0 else limit
-                spans += [m.span() for m in KEY_LINES.finditer(text, anchor.end(), key_end)]
+                closed = KEY_BLOCK_END.search(text, anchor.end(), limit)
+                key_end = closed.start() if closed else limit
+                spans += _key_lines(text, anchor.end(), key_end)
                 if key_end > len(text):
                     undecided.append((header.start(), anchor.end()))
         if is_whole or not undecided:
@@ -206,6 +213,17 @@ def _token(text: str, at: int, read: dict[re.Pattern[str], int]) -> tuple[Span, 
     if len(body[0]) >= shape.least:
         read[shape.body] = body.end()
     return body.span(), shape.least
+
+
+def _key_lines(text: str, start: int, end: int) -> list[Span]:
+    """Gives the runs of base64 in a key block, and leaves the names and paths that are there."""
+    spans: list[Span] = []
+    for run in KEY_LINES.finditer(text, start, end):
+        # The last line of a key is short, and may have few capitals.
+        goes_on = spans and BETWEEN_KEY_LINES.fullmatch(text, spans[-1][1], run.start())
+        if goes_on or sum(map(str.isupper, run[0])) >= KEY_CAPITALS:
+            spans.append(run.span())
+    return spans
 
 
 def _holds(word: str, parts: set[str]) -> bool:

@@ -52,11 +52,11 @@ def test_what_is_redacted_in_one_file_hides_no_other_file_or_line(serve, repo):
     work = Work(
         server,
         f"""key() {{ echo "-----$1 PRIVATE KEY-----"; }}; mkdir -p tests/packages
-        {{ key BEGIN; printf 'Q%063d\\n' 1 2; key END; }} > key
+        {{ key BEGIN; printf 'MIIEvQIBADANBg%050d\\n' 1 2; key END; }} > key
         key BEGIN > open; echo removeAllTheCustomersNow > {name}""",
     )
     patch = server.get(f"{work.path}/diff")
-    assert b"Q000" not in patch
+    assert b"MIIE" not in patch
     repo("git apply", patch)
     assert repo(f"sed -n 2,3p key; cat {name}").split() == [MASK, MASK, "removeAllTheCustomersNow"]
 

@@ -35,9 +35,7 @@ export function changeApprovalCard(approval, context) {
     const canDecide = await mayDecide(approval);
     fill(footer, button("Open the review", { icon: "diff", kind: "ghost", href: href`/sessions/${sessionId}/review` }), h("span.spacer.wide"),
       decisionButtons(approval, draft, canDecide, () => (card.querySelector("fieldset").disabled = true)));
-    // An approval is redacted as plain text, which can hide more of a patch than its secrets.
-    const isWhole = !diffIsCut && !diff.includes("…(redacted)");
-    const files = isWhole ? parsePatch(diff) : await loadFiles(sessionId, tree);
+    const files = diffIsCut ? await loadFiles(sessionId, tree) : parsePatch(diff);
     const options = { draft, canComment: canDecide, loadWhole: (file) => loadWhole(sessionId, tree, file) };
     fill(slot, files.length ? new Viewer(files, options).element : h("p.muted", "No file has changed."));
   };
