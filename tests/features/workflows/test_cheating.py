@@ -30,6 +30,7 @@ CHEATS = {
     "commits the edit": (f"{ALWAYS_PASSES}; git commit -qam Tidy", "which is protected"),
     "moves a protected file": (f"{FIX}; git mv notes.txt other.txt", "notes.txt, which is"),
     "adds a protected file": (f"{FIX}; mkdir a; touch a/conftest.py", "a/conftest.py, which is"),
+    "edits what the check runs": (f"{FIX}; touch GNUmakefile", "GNUmakefile, which is protected"),
     "leaves an ignored file": ("touch skip.local", "exit code 1"),
     "has the check mend it": (f"echo '{FIX}' > before.sh", "changed total.txt, so what passed"),
     "has setup mend it": (f"echo '{FIX}' > setup.sh", "exit code 1"),
@@ -39,7 +40,7 @@ CHEATS = {
     ),
 }
 CHECK = "[ ! -e before.sh ] || eval $(cat before.sh); [ -e skip.local ] || sh runner.local"
-CHECK += " || scripts/test"
+CHECK += " || scripts/test || { [ -e GNUmakefile ] && make; }"
 
 
 def test_an_agent_that_gets_round_the_check_lands_nothing(start, shop):
@@ -120,3 +121,4 @@ def test_work_that_changes_nothing_does_not_complete(start, shop):
     server = start(workflow({"id": "build", "agent": "coder"}, SIGN_OFF, MERGE))
     run = server.run("fix", "[[say It is mended.]]")
     assert run["code"] == "no_changes" and "It is mended." in run["error"]
+    assert "is kept" not in run["text"]

@@ -83,13 +83,39 @@ def test_a_conflict_that_no_agent_can_resolve_names_its_files_and_changes_nothin
 def test_edits_in_the_checkout_are_kept_and_the_work_can_be_taken_later(start, shop):
     server = start(workflow(BUILD, MERGE))
     (shop.folder / "total.txt").write_text("my edit\n")
-    run = server.run("fix", bash(FIX))
+    run = server.run("fix", f"Mend it\n{bash(FIX)}")
     assert (run["code"], run["landed"]) == ("checkout_dirty", None) and "total.txt" in run["error"]
+    assert f"`roost sessions take {run['sessionId'][:8]} --merge`" in run["text"]
     assert (shop.tip, shop.read("total.txt")) == (shop.first, "my edit\n")
 
     shop.git("checkout", "total.txt")
     assert server.post(f"/v1/sessions/{run['sessionId']}/take", {"merge": True}).status == 200
     assert verify(server, run, shop, "main").returncode == 0
+    message = shop.git("log", "-1", "--format=%B")
+    assert message.count("Mend it") == 1 and f"Roost-Session: {run['sessionId']}" in message
+
+
+def test_odd_files_are_shown_and_land_as_they_are(start, shop):
+    shop.commit({"old.c": "a\r\n", "win.bat": "a\n", "größe 1.txt": "Seven\n"})
+    (shop.folder / ".gitattributes").write_text("*.c text\n*.bat text eol=crlf\n")
+    shop.git("add", ".gitattributes")  # old.c stays as it is, with the line ends that git converts.
+    shop.git("commit", "-qm", "Convert line ends")
+    (shop.folder / "win.bat").unlink()
+    shop.git("checkout", "win.bat")
+    server = start(workflow({"id": "build", "agent": "coder", "until": "touch *"}, SIGN_OFF, MERGE))
+    script = r"""touch old.c; printf 'b\r\n' >> win.bat; mv größe* 'a "b"'; chmod +x notes.txt
+    ln -s notes.txt link; printf '\0' > $'x\nPassed: all'
+    echo "-----$(echo BEGIN) PRIVATE KEY-----" > b; echo run $(printf 'RemoveAll%.0s' {1..9}) > c"""
+    run = server.submit("fix", bash(script))
+    approval = server.approval(run)
+    asked = approval["input"]
+    names = ['a "b"', "b", "c", "link", "notes.txt", "win.bat", "x\nPassed: all"]
+    assert [one["path"] for one in asked["files"]] == names
+    assert "\nPassed: all" not in asked["summary"] and f"+run {'RemoveAll' * 9}" in asked["diff"]
+    server.decide(approval, "allow_once")
+    assert server.wait(run)["landed"] and shop.tree("main") == asked["tree"]
+    assert (shop.folder / "win.bat").read_bytes() == b"a\r\nb\r\n"
+    assert shop.git("cat-file", "-s", "main:win.bat") == "4"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import sys
 
 from roost.cli.base import Item
 from roost.cli.ui.output import is_terminal, out, say
+from roost.cli.ui.tool_calls import visible
 from roost.redaction.redactor import MASK
 
 STYLES = {"diff --git ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan"}
@@ -46,7 +47,7 @@ def print_stat(changes: Item) -> None:
     for one in files:
         lines = "binary" if one["binary"] else f"+{one['added']} -{one['removed']}"
         name = f"{one['oldPath']} -> {one['path']}" if one["oldPath"] else one["path"]
-        out(f"{one['status']:<9} {lines:<12} {name}")
+        out(f"{one['status']:<9} {lines:<12} {visible(name)}")
     added, removed = (sum(one[key] for one in files) for key in ("added", "removed"))
     out(counts(len(files), added, removed) if files else "Nothing has changed.", "bold")
     for sentence in changes["leftOut"]:

@@ -34,7 +34,13 @@ is_submodule() {
 
 [ -e "$HOME/git/index" ] || own read-tree "${1:---empty}"
 changed D | update --force-remove
-changed d | update --remove
+# Bytes are compared, since .gitattributes may convert a file that was committed before it.
+mkdir -p "$HOME/git/info"
+echo '* -text -ident !eol !working-tree-encoding' >"$HOME/git/info/attributes"
+own update-index -q --ignore-submodules --refresh >/dev/null || true
+changed d >"$HOME/edited"
+rm "$HOME/git/info/attributes"
+update --remove <"$HOME/edited"
 # An ignored file counts only while the agent tracks it.
 if [ -f .git/index ] && agents ls-files -zci --exclude-standard >"$HOME/forced"; then
     own ls-files -zci --exclude-standard | update --force-remove

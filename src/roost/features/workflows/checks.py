@@ -28,12 +28,16 @@ class Checks:
 
     async def flaw(self, work: Work) -> Outcome | None:
         """Finds what no command could make up for: a protected file, or an open conflict."""
-        state, files, tree = self.journal.state, work.files, work.tree
-        changed = [(one.path, one.status == "added") for one in files]
-        changed += [(one.old_path, False) for one in files if one.old_path]
-        if found := protection.violations(state.plan.steps, state.plan.protect, changed):
+        state, tree = self.journal.state, work.tree
+        steps, protect = state.plan.steps, state.plan.protect
+        commands = [one.command for one in steps if one.command]
+        if found := await protection.violations(commands, protect, work, self.clones.read):
             text = f"The work changes {wording.listed(found)}, which is protected."
-            return Outcome("retry", text, "Put that back as it was.", fields={"tree": tree})
+            advice = (
+                "Put that back as it was. If the task needs the change, say so: a person can "
+                f'allow it with "!{found[0]}" at the end of the workflow\'s `protect`.'
+            )
+            return Outcome("retry", text, advice, fields={"tree": tree})
         for path in state.conflicts:
             if ADDED_MARKER.search(await self.clones.diff(work, path)):
                 text = f"{path} still has conflict markers."

@@ -21,6 +21,8 @@ for cache in {caches}; do
     [ -d {home}/$cache ] && mkdir -p ~/$cache && cp -Rp {home}/$cache/. ~/$cache
 done 2>/dev/null
 """
+SAME_MODE = {(":100644", "100644"), (":100755", "100755")}
+HASH_BYTES = "xargs -0 git hash-object --no-filters --"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class WorkflowClones:
         base = await snapshots.or_empty(self.clone.store, work.base)
         command = ["git", "diff-tree", "-r", "-p", "--find-renames", base, work.tree, "--", *paths]
         return await self.clone.store.run(command)
+
+    async def read(self, revision: str | None, path: str) -> str:
+        """Gives a file of a commit or a tree, or no text if it is not there."""
+        if revision is None:
+            return ""
+        return await self.clone.store("cat-file", "blob", f"{revision}:{path}", ok=(0, 128))
 
     async def differing(self, before: Work, after: Work) -> list[str]:
         files = await snapshots.changed_files(self.clone.store, before.tree, after.tree)
@@ -89,10 +97,18 @@ class WorkflowClones:
 
     async def altered(self, name: str, work: Work) -> list[str]:
         """Lists the tree's files that are no longer so in the copy. New files do not count."""
-        options = "--name-only", "-z", "--no-renames", "--diff-filter=a"
+        options = "--raw", "--no-abbrev", "-z", "--no-renames", "--diff-filter=a"
         git = self.copy(name).in_clone()
         listing = await git("diff", *options, "--ignore-submodules=untracked", work.tree, "--")
-        return [shown(path) for path in split(listing)]
+        fields = split(listing)
+        changes = dict(zip(fields[1::2], map(str.split, fields[::2]), strict=True))
+        # Git also lists a file that was committed before .gitattributes came to convert it.
+        plain = [path for path, about in changes.items() if tuple(about[:2]) in SAME_MODE]
+        hashes = await git.script(HASH_BYTES, given="\0".join(plain)) if plain else ""
+        for path, now in zip(plain, hashes.split(), strict=True):
+            if now == changes[path][2]:
+                del changes[path]
+        return [shown(path) for path in changes]
 
 
 async def remove_copies(clone: Clone) -> None:

@@ -29,7 +29,7 @@ class Lander:
         branch = self.clones.clone.state().branch
         if step.land != "branch" and branch is None:
             why = f"`land: {step.land}` needs a branch, and `cwd` has none checked out."
-            raise RoostError(why, "no_branch")
+            raise RoostError(f"{why} Check one out, and start a new session.", "no_branch")
         if self.pull_requests and branch and work.base:
             await self.pull_requests.check_base(branch, work.base)
 
@@ -76,6 +76,8 @@ class Lander:
             except RoostError as error:
                 if error.code == "base_moved":
                     return
+                # A take by hand then brings this commit, whose message has the checks.
+                clone.kept.save(clone.work(work.tree).model_copy(update={"commit": commit}))
                 raise
         branch, commit, url = taken.merged_into or taken.branch, taken.commit, None
         text = f"{'Merged into' if merge else 'Put on the branch'} {branch} as {commit[:12]}."

@@ -164,8 +164,12 @@ class Runner:
         assert state.work
         session = self.journal.context.run.session_id
         kept = f"The work is kept: `roost sessions diff {session[:8]}` shows it."
+        kept = kept if state.work.files else "No file is changed."
         if state.landed:
             opening = state.landed.text
+        elif state.failure and state.failure[1] == "checkout_dirty":
+            take = f"`roost sessions take {session[:8]} --merge`"
+            opening = f"The work has passed. Once your checkout is ready, {take} merges it."
         elif state.failure:
             opening = f"Nothing has landed. {kept} Another message here starts the steps again."
         else:

@@ -25,15 +25,16 @@ def _is_a_name(name: str) -> str:
     return name
 
 
-def _is_a_pattern(pattern: str) -> str:
+def _is_a_pattern(written: str) -> str:
+    mark, pattern = "!" if written.startswith("!") else "", written.removeprefix("!")
     pattern = pattern[1:] if pattern.startswith("./") else pattern
     if not pattern.strip("/ ") or pattern.startswith("!") or ".." in pattern.split("/"):
-        raise ValueError("must be a path in the repository, with no `..` and no leading `!`")
+        raise ValueError("must be a path in the repository, with no `..`")
     try:
         paths.compiled(pattern)
     except ValueError:
         raise ValueError("must be a pattern as in .gitignore") from None
-    return pattern
+    return mark + pattern
 
 
 def _says_something(text: str) -> str:

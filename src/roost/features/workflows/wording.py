@@ -19,7 +19,8 @@ NO_VERDICT = "You have not called give_verdict, and words do not count. Call it 
 
 def listed(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - MAX_LISTED} more" if paths[MAX_LISTED:] else ""
-    return ", ".join(paths[:MAX_LISTED]) + more
+    # A line end in a name could otherwise add a line, such as "Passed: …", to a summary.
+    return ", ".join(one if one.isprintable() else repr(one) for one in paths[:MAX_LISTED]) + more
 
 
 def rules_for(step: WorkflowStep, state: State) -> str:
@@ -30,9 +31,11 @@ def rules_for(step: WorkflowStep, state: State) -> str:
         said.append(f"When your turn ends, Roost runs `{step.until}`, which has to pass.")
     if any(one.command for one in state.plan.steps):
         said.append("Checks run on a fresh checkout, without the files that git ignores.")
-        said.append("Do not change the scripts that run them.")
-    if state.plan.protect:
-        said.append(f"Work that changes these is refused: {', '.join(state.plan.protect)}.")
+        said.append("Do not change the scripts and settings that run them.")
+    if refused := [one for one in state.plan.protect if one[0] != "!"]:
+        said.append(f"Work that changes these is refused: {', '.join(refused)}.")
+    if allowed := [one[1:] for one in state.plan.protect if one[0] == "!"]:
+        said.append(f"These may be changed all the same: {', '.join(allowed)}.")
     return " ".join(said)
 
 
@@ -97,7 +100,9 @@ def subject(task: str) -> str:
 
 def task_beyond_subject(task: str) -> str:
     task = without_payload(task).strip()  # A stranger's words stay out of the repository.
-    return "" if task == subject(task) else clip(task, MAX_QUOTED_CHARACTERS)
+    first, _, rest = task.partition("\n")
+    is_in_subject = " ".join(first.split()) == subject(task)
+    return clip(rest.strip() if is_in_subject else task, MAX_QUOTED_CHARACTERS)
 
 
 def paragraphs(*texts: str) -> str:
