@@ -114,7 +114,8 @@ class Handler(BaseHTTPRequestHandler):
     def handle_any(self):
         self.body = self.read_body()
         self.offered = self.headers.get("Authorization", "").partition(" ")[2]
-        self.note(method=self.command, path=self.path, signed=bool(self.offered))
+        about = {"version": self.headers.get("X-GitHub-Api-Version"), "at": time.time()}
+        self.note(method=self.command, path=self.path, signed=bool(self.offered), **about)
         path, _, query = self.path.partition("?")
         if path == "/blob":
             self.reply(200, b"first line\n" + b"." * 100_000 + b"\nFAILED test_till", "text/plain")
@@ -181,6 +182,10 @@ class Handler(BaseHTTPRequestHandler):
     def api(self, name, rest):
         if (permissions := self.permissions(self.offered, name)) is None:
             self.reply(401, {"message": "Bad credentials"})
+        elif (planned := Path("refusals")).exists() and (left := json.loads(planned.read_text())):
+            status, message, headers = left.pop(0)
+            planned.write_text(json.dumps(left))
+            self.reply(status, {"message": message}, **headers)
         elif self.command != "GET" and permissions.get("pull_requests") != "write":
             self.reply(403, {"message": "Resource not accessible by integration"})
         elif rest == "/pulls" and self.command == "POST" and b'"head"' in self.body:

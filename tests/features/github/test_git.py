@@ -315,7 +315,8 @@ def test_a_jobs_log_is_fetched_without_the_token_and_cut_in_the_middle(server, g
     assert "[80,028 characters left out. For them, call again with offset 10000]" in log
     rest = use(server, "keeper", "github", path=path, offset=100_000)["output"]
     assert rest == "." * 11 + "\nFAILED test_till"
-    assert github.heard()[-1] == {"method": "GET", "path": "/blob?sig=SIGNED", "signed": False}
+    fetched = github.heard()[-1]
+    assert (fetched["path"], fetched["signed"]) == ("/blob?sig=SIGNED", False)
 
 
 def test_no_other_redirect_is_followed_and_an_error_is_told(server, github):

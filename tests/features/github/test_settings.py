@@ -24,6 +24,8 @@ def test_the_api_is_githubs_unless_another_site_is_named(configure):
     assert configure(github=app)["keeper"].github.api_url == "https://api.github.com"
     found = configure(github=app | {"url": "https://git.example.com/"})["keeper"]
     assert found.github.api_url == "https://git.example.com/api/v3"
+    tenant = configure(github=app | {"url": "https://acme.ghe.com"})["keeper"]
+    assert tenant.github.api_url == "https://api.acme.ghe.com"
     assert "PRIVATE KEY" not in repr(found)
 
 

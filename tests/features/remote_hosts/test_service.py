@@ -56,7 +56,7 @@ def test_the_unit_for_the_server_spares_its_host_and_holds_no_key(folder):
     assert "systemctl --user enable --now roost-serve" in said
     unit = Path.home() / ".config/systemd/user/roost-serve.service"
     lines = unit.read_text().splitlines()
-    assert "KillMode=process" in lines
+    assert {"KillMode=process", "OOMPolicy=continue"} <= set(lines)
     start = next(line for line in lines if line.startswith("ExecStart="))
     assert start.endswith(
         r"""50%% \"off\" $$HOME 'x' `id` <é&> \\/agents.yaml" "--port=3100" """[:-1]

@@ -89,6 +89,7 @@ def _systemd(service: Service) -> tuple[Path, str, list[str]]:
     # The server's local host lives on through a restart, and with it the coding agents. A host
     # ends its own agents, and exits with 3 when it is not to come back.
     own = "KillMode=process" if service.is_server else "KillMode=mixed\nRestartPreventExitStatus=3"
+    # Without OOMPolicy, one agent that is killed for its memory would stop the whole unit.
     # The closing slash keeps a space or a backslash at the end of the name.
     text = f"""\
 [Unit]
@@ -100,6 +101,7 @@ ExecStart={" ".join(map(word, service.command))}
 WorkingDirectory={str(Path.cwd()).rstrip("/").replace("%", "%%")}/
 Restart=on-failure
 RestartSec=5
+OOMPolicy=continue
 {own}
 
 [Install]

@@ -35,17 +35,22 @@ def ready(written: GitHub | None, folder: Path, scope: Scope) -> GitHub:
     if not (app_id := str(github.app_id).strip()):
         raise Unavailable("`github.appId` is empty. Copy it from the App's settings.")
     url = _address(github.url, "url")
-    usual = "https://api.github.com" if url == "https://github.com" else f"{url}/api/v3"
     if urlsplit(url).path:
         raise Unavailable("`github.url` must have no path, as in https://github.com.")
     settings = {
         "app_id": app_id,
         "url": url,
-        "api_url": _address(github.api_url or usual, "apiUrl"),
+        "api_url": _address(github.api_url or _api_of(url), "apiUrl"),
         "private_key": _checked(_read(path) if path else github.private_key or ""),
         "private_key_file": None,
     }
     return github.model_copy(update=settings)
+
+
+def _api_of(url: str) -> str:
+    host = urlsplit(url).netloc.lower()
+    is_cloud = host == "github.com" or host.endswith(".ghe.com")
+    return f"https://api.{host}" if is_cloud else f"{url}/api/v3"
 
 
 def _address(written: str, key: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -13,10 +14,14 @@ from yarl import URL
 from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.lenient_json import as_object, as_text
+from roost.features.github.limits import limit_for
 from roost.features.github.settings import GitHub
 from roost.network.errors import reason
 from roost.network.sessions import open_session
 
+# The newer 2026-03-10 is missing from older Enterprise Servers.
+API_VERSION = "2022-11-28"
+ATTEMPTS = 3
 FRESH_SECONDS = 300
 REQUEST_SECONDS = 60
 MAX_ANSWER_BYTES = 16 << 20
@@ -38,6 +43,7 @@ class GitHubResponse(NamedTuple):
     location: str
     body: bytes
     next_page: str
+    headers: Mapping[str, str]
 
     @property
     def fields(self) -> Json:
@@ -82,9 +88,23 @@ def failed(why: str) -> RoostError:
 async def request(
     method: str, url: str, token: str | None, body: Json | None = None
 ) -> GitHubResponse:
-    """Sends a request to `url` as it is written, and follows no redirect."""
+    """Sends a request to `url` as it is written, within the rate limits. It follows no redirect."""
+    if token is None:  # A signed address, which is not the API's.
+        return await _send(method, url, token, body)
+    limit = limit_for(url)
+    for _attempt in range(ATTEMPTS):
+        await limit.wait()
+        answer = await _send(method, url, token, body)
+        message = as_text(answer.fields.get("message")) if answer.status == 403 else ""
+        if not limit.note(answer.status, answer.headers, message):
+            return answer
+    raise limit.failure()
+
+
+async def _send(method: str, url: str, token: str | None, body: Json | None) -> GitHubResponse:
     headers = {"Accept": "application/vnd.github+json", "User-Agent": "Roost"}
-    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    if token:
+        headers |= {"Authorization": f"Bearer {token}", "X-GitHub-Api-Version": API_VERSION}
     timeout, data = aiohttp.ClientTimeout(REQUEST_SECONDS), bytearray()
     try:
         async with (
@@ -103,7 +123,7 @@ async def request(
     is_json = got.content_type.endswith("json")
     following = str(got.links["next"]["url"]) if "next" in got.links else ""
     return GitHubResponse(
-        got.status, is_json, got.headers.get("Location", ""), bytes(data), following
+        got.status, is_json, got.headers.get("Location", ""), bytes(data), following, got.headers
     )
 
 

@@ -30,7 +30,7 @@ class GitHub(Settings):
     url: str = "https://github.com"
     """Where git finds the repositories."""
     api_url: str | None = None
-    """Default: https://api.github.com, or /api/v3 under another `url`."""
+    """Default: api. before github.com or NAME.ghe.com, and /api/v3 under another `url`."""
 
     @model_validator(mode="after")
     def _has_one_key(self) -> Self:
