@@ -60,6 +60,13 @@ def first_change(root: Path, pinned: str) -> str | None:
     return f"{root / min(unseen)} was removed" if unseen else None
 
 
+def folder_digest(folder: Path) -> str:
+    """Hashes the names and the content of all that a folder holds."""
+    paths = sorted(folder.rglob("*"))
+    hashes = [(str(one.relative_to(folder)), _hash(one, one.lstat())) for one in paths]
+    return digest(json.dumps(hashes).encode())
+
+
 def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
 

@@ -10,7 +10,7 @@ from roost.config.home import roost_home
 from roost.config.loading.variables import NAME
 from roost.core.errors import RoostError
 from roost.core.settings.packages import Trust, is_community
-from roost.packages.install import commit
+from roost.packages.install import commit, consent
 from roost.packages.install.sources import Candidate, Sources
 from roost.packages.lockfile import find, installed
 from roost.packages.manifest import Manifest
@@ -74,9 +74,9 @@ def inspect(name: str, config: Path | None, as_json: bool) -> None:
         print_json(found)
         return
     print_fields(
-        _about(package.manifest, package.source, package.trust)
+        consent.about(package.manifest, package.source, package.trust)
         | {"Hash": package.content_hash, "Files": found["problem"] or "as installed"}
-        | _asks(package.manifest)
+        | consent.asks(package.manifest)
         | {"Secrets": ", ".join(f"{key} from {one}" for key, one in package.secrets.items())}
         | {
             "Unasked": ", ".join(found["preApprovedActions"]),
@@ -99,22 +99,13 @@ def _offer(
 ) -> bool:
     manifest, name = package.manifest, package.manifest.package_id
     old = installed(home).get(name)
-    secrets = {variable: variable for variable in manifest.variables}
-    # A binding stays with the source that it was given to, and is shown for consent again.
-    if old and _origin(old.source) == _origin(package.source):
-        secrets |= {key: one for key, one in old.secrets.items() if key in secrets}
+    secrets = consent.bindings(package, old)
     secrets = {key: one for key, one in (secrets | chosen).items() if one}
     wording = {
         key: f"{key} from the secret {one}" + ("" if manifest.variables[key] else " (optional)")
         for key, one in secrets.items()
     }
-    print_fields(
-        _about(manifest, package.source, package.trust)
-        | {"Replaces": old and f"{old.manifest.version} ({old.trust}) from {old.source}"}
-        | _asks(manifest)
-        | {"Installs": ", ".join(filter(None, [*package.needs.python, package.needs.npm]))}
-        | {"Secrets": ", ".join(wording.values())}
-    )
+    print_fields(consent.facts(package, old) | {"Secrets": ", ".join(wording.values())})
     if not yes:
         if not _agrees(f"Install {name}?"):
             return False
@@ -125,49 +116,6 @@ def _offer(
         if required and variable not in secrets:
             say(f"It requires {variable}, which it will not get.", "yellow")
     return True
-
-
-def _origin(source: str) -> str:
-    """Gives a source without its commit or version."""
-    return re.sub(r"@([0-9a-f]{40,64}|\d+\.\S+(?= in ))", "", source)
-
-
-def _about(manifest: Manifest, source: str, trust: Trust) -> dict[str, object]:
-    where = "runs only in the sandbox" if is_community(trust) else "may run on this machine as you"
-    return {
-        "Package": f"{manifest.package_id} {manifest.version} ({manifest.kind})",
-        "Summary": manifest.summary,
-        "Publisher": manifest.publisher and f"{manifest.publisher} (by its own word)",
-        "Source": source,
-        "Trust": f"{trust}: {where}",
-    }
-
-
-def _asks(manifest: Manifest) -> dict[str, object]:
-    permissions, server, connector = manifest.permissions, manifest.mcp_server, manifest.connector
-    domains = [*permissions.network.allowed_domains, *(server.allowed_domains if server else [])]
-    asks: dict[str, object] = {
-        "Network": permissions.network.level + (f" ({', '.join(domains)})" if domains else ""),
-        "File access": permissions.filesystem.level,
-        "Programs": permissions.code_execution.level,
-        "Data": permissions.data_access.level,
-        "Connector": connector and " ".join([connector.provider, *connector.scopes]),
-        "Server": server and " ".join(server.command),
-    }
-    if not (agent := manifest.agent):
-        return asks | {"Tools": ", ".join(tool.name for tool in manifest.capabilities.tools)}
-    is_open = agent.tool_access.allowed_packages is None and not agent.orchestration
-    model = f"up to {agent.llm_access.max_calls} calls" if agent.llm_access.enabled else None
-    return asks | {
-        "Calls": "any installed package" if is_open else ", ".join(manifest.needs) or "no package",
-        "Unasked": ", ".join(agent.pre_approved_actions),
-        "Model": model or ("required" if agent.llm.required else None),
-        "State": "asked for, but not kept" if agent.state.persistence != "none" else None,
-        "Limits": (
-            f"{agent.limits.max_iterations} iterations, {agent.limits.max_tool_calls} tool calls, "
-            f"{agent.limits.max_runtime_seconds} s"
-        ),
-    }
 
 
 def _bindings(options: list[str], manifest: Manifest) -> dict[str, str]:

@@ -19,6 +19,7 @@ from roost.engine.runs.tools import AgentTool, Invocation
 from roost.features.packages.runtime import PackageRuntime
 from roost.packages.guard.rules import Rates
 from roost.packages.inspection import in_full, summary
+from roost.packages.install import consent
 from roost.packages.lockfile import Installed, find, installed
 from roost.packages.run.environment import PackageEnvironment, PackageEnvironments
 from roost.packages.run.process import started
@@ -48,7 +49,12 @@ class Packages(Feature):
     async def inspect_package(self, caller: Caller, package: str) -> Json:
         """Show a package's trust, permissions and risk, and what policy would decide."""
         home, config = self._catalog.home, self._catalog.config
-        return await asyncio.to_thread(in_full, find(home, package), config, installed(home))
+        found, others = find(home, package), installed(home)
+        agents = [one.agent for one in self._catalog.configured.agents.values()]
+        users = [agent.address for agent in agents if package in (agent.package, *agent.packs)]
+        users += [one.name for one in others.values() if package in one.manifest.needs]
+        more = {"usedBy": users, "update": consent.newest(found)}
+        return await asyncio.to_thread(in_full, found, config, others) | more
 
     def runtimes(self) -> list[EngineRuntime]:
         return [self._runtime]

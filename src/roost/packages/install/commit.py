@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.packages import is_community
 from roost.packages import integrity, lockfile
 from roost.packages.install import dependencies
@@ -39,7 +40,10 @@ def locked(home: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[P
 
 
 def install(
-    home: Path, candidate: Candidate, bound: dict[str, str], config: Path | None = None
+    home: Path,
+    candidate: Candidate,
+    bound: dict[str, str],
+    config: Path | ResolvedConfig | None = None,
 ) -> Installed:
     """Installs a candidate, whose folder it moves. Call it under `locked`."""
     manifest = candidate.manifest

@@ -52,7 +52,9 @@ def read_needs(manifest: Manifest, source: Source, folder: Path) -> Needs:
     return needs
 
 
-def build(home: Path, needs: Needs, env: Path, confined: bool, config: Path | None) -> None:
+def build(
+    home: Path, needs: Needs, env: Path, confined: bool, config: Path | ResolvedConfig | None
+) -> None:
     """Installs what a package needs. Its own code is not built, but goes on `sys.path` as it is."""
     if not needs.python and not needs.npm:
         return
@@ -158,10 +160,12 @@ def _server(server: PackageMcpServer, source: Source) -> Needs:
     return Needs(command=command)
 
 
-def _settings(config: Path | None) -> ResolvedConfig:
+def _settings(config: Path | ResolvedConfig | None) -> ResolvedConfig:
     """Loads only a named configuration: the working folder may be the package's, with its own."""
     from roost.config.loading.load import load
 
+    if isinstance(config, ResolvedConfig):
+        return config
     return load(config) if config else ResolvedConfig(Config(agents=[Agent(id="none")]), {})
 
 
