@@ -27,7 +27,10 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} deep, or an alias refers to itself."
 
 def read(path: Path) -> tuple[Any, Source]:
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
+        return parse(path, file.read(MAX_BYTES + 1))
+
+
+def parse(path: Path, content: bytes) -> tuple[Any, Source]:
     if len(content) > MAX_BYTES:
         raise _error(path, 1, "larger than 1 MiB. Move long prompts to `systemPromptFile`.")
     yaml = YAML(typ="safe", pure=True)

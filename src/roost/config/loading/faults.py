@@ -21,6 +21,14 @@ class ConfigProblem(NamedTuple):
     text: str
 
 
+class InvalidSettings(ConfigError):
+    """Holds the problems that its message lists, for a form that shows each beside its field."""
+
+    def __init__(self, message: str, problems: list[ConfigProblem]) -> None:
+        super().__init__(message)
+        self.problems = problems
+
+
 class Unavailable(Exception):
     """Says that this machine lacks something that one agent needs. The other agents still load."""
 
@@ -37,7 +45,7 @@ class Source:
         report = [self._describe(fault) for fault in ordered[:MAX_REPORTED]]
         if len(ordered) > MAX_REPORTED:
             report.append(f"... and {len(ordered) - MAX_REPORTED} more.")
-        return ConfigError("\n".join(report))
+        return InvalidSettings("\n".join(report), ordered)
 
     def error_at(self, keys: KeyPath, text: str) -> ConfigError:
         return self.error([ConfigProblem(keys, text)])

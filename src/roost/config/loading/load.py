@@ -41,6 +41,13 @@ def load(path: Path | None = None) -> ResolvedConfig:
         raise Source(error.filename or path).error_at((), why) from None
 
 
+def load_edited(path: Path, content: bytes) -> ResolvedConfig:
+    """Gives what a YAML file would load as, if it held this. Raises `ConfigError`."""
+    changed_files.check(path, content)
+    data, source = document.parse(path, content)
+    return _resolve(validate(data, source), source, {path: content})
+
+
 def unconfigured() -> ResolvedConfig:
     """Gives what a node needs to read its stored state, made without any file."""
     config = Config(agents=[Agent(id=STARTER_ID, runtime="inbox")])

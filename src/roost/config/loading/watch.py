@@ -53,7 +53,17 @@ async def watch(
             refuse("\n".join(broken))
         else:
             current = fresh
-            apply(replace(fresh, notes=[*fresh.notes, *_restart_notes(started_with, fresh.config)]))
+            notes = [*fresh.notes, *_restart_notes(started_with, fresh.config)]
+            apply(replace(fresh, notes=notes, was_found=needs_trust))
+
+
+def has_yaml(loaded: ResolvedConfig) -> bool:
+    return loaded.path is not None and loaded.path.suffix != ".py"
+
+
+def is_current(loaded: ResolvedConfig) -> bool:
+    """Says whether its files are still as they were read."""
+    return _stamps(loaded.stamps) == loaded.stamps
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:

@@ -1,6 +1,7 @@
 """Holds the configuration that is in force, with its secrets, and finds its agents."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -50,6 +51,9 @@ class Catalog:
     def __post_init__(self) -> None:
         self.configured = self.loaded
         """It is replaced on a reload. A run keeps what it started with, but for its policy."""
+        self.loaded_at = time.time()
+        self.problems: list[str] = []
+        """Why the file on disk is not the one that is loaded."""
         self.secrets = Secrets()
         self.definitions: Definitions = {}
         self.adopted = asyncio.Event()
@@ -99,8 +103,14 @@ class Catalog:
         return agent_did(self._key, agent)
 
     async def load(self, loaded: ResolvedConfig) -> None:
-        self.loaded = loaded
+        self.loaded, self.loaded_at, self.problems = loaded, time.time(), []
         await asyncio.shield(self._refresh())
+        self._note_change()
+
+    def refuse(self, problems: list[str]) -> None:
+        """Notes why an edit of the file was not loaded."""
+        self.problems = problems
+        self._note_change()
 
     async def adopt(self, loaded: ResolvedConfig) -> None:
         await self.load(loaded)
@@ -128,6 +138,11 @@ class Catalog:
             self.secrets.values = await self._database.read(lambda c: secrets.values(c, self._key))
             self.definitions = await self._database.read(lambda c: agents.definitions(c, self._key))
             self.configured = self._prepare(await asyncio.to_thread(self._compose))
+
+    def _note_change(self) -> None:
+        """Tells open pages of a change that no write to the database goes with."""
+        if self._database.on_change:
+            self._database.on_change()
 
     def _compose(self) -> ResolvedConfig:
         resolved = with_defined(self.with_secrets(self.loaded), self.definitions)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roost.config.data.prices import price
-from roost.config.loading.watch import watch
+from roost.config.loading.watch import is_current, watch
 from roost.core.budget import Usage
 from roost.core.errors import RoostError
 from roost.core.settings.config import ResolvedConfig
@@ -30,12 +30,19 @@ class ConfigLoader:
 
     async def follow_edits(self) -> None:
         """Reloads after each good edit, until cancelled."""
-        await watch(self.catalog.loaded, self._start_reload, _refuse, self.catalog.with_secrets)
+        catalog = self.catalog
+        await watch(catalog.loaded, self._start_reload, self._refuse, catalog.with_secrets)
+
+    def _refuse(self, why: str) -> None:
+        logger.error("The edit was not loaded, and the old configuration stays.\n%s", why)
+        self.catalog.refuse(why.splitlines())
 
     def _start_reload(self, resolved: ResolvedConfig) -> None:
         self._reloading = asyncio.create_task(self._reload(resolved))
 
     async def _reload(self, edited: ResolvedConfig) -> None:
+        if is_current(self.catalog.loaded) and not is_current(edited):
+            return  # The page has written and loaded a newer one meanwhile.
         await self.load(edited)
         for feature in self.features:
             await feature.configured()
@@ -58,7 +65,3 @@ async def warm_up(catalog: Catalog, models: ModelClient) -> None:
                 await models.prepare(found.endpoint, found.agent.model)
             except RoostError as error:
                 logger.warning("The model of %s is not ready: %s", found.agent.id, error)
-
-
-def _refuse(why: str) -> None:
-    logger.error("The edit was not loaded, and the old configuration stays.\n%s", why)

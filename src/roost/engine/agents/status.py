@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from roost.config.loading.watch import has_yaml
 from roost.core.access import Principal
 from roost.core.base import CamelRecord, Json
 from roost.core.settings.config import ResolvedAgent
@@ -14,6 +15,7 @@ from roost.store import runs
 from roost.store.db.database import Database
 
 Status = Literal["idle", "working", "waiting", "offline"]
+Source = Literal["file", "python", "starter", "stored", "package", "host"]
 
 
 class AgentStatus(CamelRecord):
@@ -34,6 +36,8 @@ class AgentStatus(CamelRecord):
     root: bool
     host: str | None = None
     """The joined host that it lives on."""
+    source: Source
+    """Where it is defined."""
     sandboxed: bool
     caveats: list[str]
     """Which of Roost's protections do not hold for this agent, besides the sandbox."""
@@ -68,10 +72,23 @@ class AgentStatuses(Feature):
             shared_session=agent.has_one_session,
             root=agent.root,
             host=agent.host_name or None,
+            source=self.source_of(found),
             sandboxed=has_sandbox(self.catalog.config, agent),
             caveats=agent.kind.caveats(found) + sandbox_caveats(self.catalog.resolved, agent),
             tool_count=len(agent.allowed_tools),
         )
+
+    def source_of(self, found: ResolvedAgent) -> Source:
+        loaded = self.catalog.loaded
+        if found.is_defined:
+            return "stored"
+        if found.agent.host_name:
+            return "host"
+        if found.is_unlisted:
+            return "package"
+        if loaded.is_starter:
+            return "starter"
+        return "file" if has_yaml(loaded) else "python"
 
     async def of_agents(
         self, engine: Engine, principal: Principal, agents: list[ResolvedAgent]
