@@ -2,14 +2,17 @@
 
 import time
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Row, func, insert, null, select
 
 from roost.core.access import Principal
 from roost.core.base import CamelRecord, Json
 from roost.core.rows import Page, page
 from roost.redaction.redactor import for_log
+from roost.store.tables.features import schedules
 from roost.store.tables.people import audit
+from roost.store.tables.work import LISTED_SESSION, runs, sessions
 
 
 class AuditEntry(CamelRecord):
@@ -19,6 +22,10 @@ class AuditEntry(CamelRecord):
     subject: str
     namespace: str | None
     details: Json
+    title: str | None = None
+    """What people call the subject, where that is an id."""
+    exists: bool = False
+    """Whether a subject that is a session, a run or a schedule is still there."""
 
 
 def add(
@@ -44,4 +51,28 @@ def newest(
     if cursor:
         query = query.where(audit.c.number < cursor)
     rows = connection.execute(query).all()
-    return page(rows, limit, lambda r: AuditEntry.model_validate(r._mapping), lambda r: r.number)
+    titles = _titles(connection, {row.subject for row in rows})
+
+    def entry(row: Row[Any]) -> AuditEntry:
+        title = titles.get(row.subject) or row.details.get("title") or _gone(row.details)
+        found = {"title": title, "exists": row.subject in titles}
+        return AuditEntry.model_validate({**row._mapping, **found})
+
+    return page(rows, limit, entry, lambda row: row.number)
+
+
+def _titles(connection: Connection, ids: set[str]) -> dict[str, str | None]:
+    """Finds the subjects that still exist. Titles are not logged, so they go when those do."""
+    title = func.coalesce(sessions.c.title, sessions.c.summary)
+    queries = (
+        select(sessions.c.id, title).where(sessions.c.id.in_(ids), LISTED_SESSION),
+        select(runs.c.id, runs.c.summary).where(runs.c.id.in_(ids)),
+        select(schedules.c.id, null()).where(schedules.c.id.in_(ids)),
+    )
+    return {id: title for query in queries for id, title in connection.execute(query)}
+
+
+def _gone(details: Json) -> str | None:
+    if "owner" in details and "agent" in details:
+        return f"A session of {details['owner']} with {details['agent']}"
+    return f"A note of {details['agentId']}" if "agentId" in details else None

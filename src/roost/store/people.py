@@ -35,6 +35,13 @@ def ensure(connection: Connection, table: Table, names: Iterable[str]) -> None:
             connection.execute(insert(table).values(values))
 
 
+def ensure_namespaces(connection: Connection, names: Sequence[str]) -> None:
+    """Stores namespaces, and brings back any of them that was removed."""
+    ensure(connection, namespaces, names)
+    removed = update(namespaces).where(namespaces.c.removed, namespaces.c.name.in_(names))
+    connection.execute(removed.values(removed=False))
+
+
 def change(connection: Connection, table: Table, name: str, **values: Unpack[NamedChanges]) -> None:
     connection.execute(update(table).filter_by(name=name).values(values))
 

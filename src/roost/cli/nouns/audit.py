@@ -9,9 +9,10 @@ app = noun("List administrative acts.")
 @app.command("list")
 def list_acts(limit: Limit = 30, config: Config = None, as_json: AsJson = False) -> None:
     """List administrative acts, the newest first."""
-    header = ("TIME", "ACTOR", "ACTION", "NAMESPACE", "SUBJECT")
+    header = ("TIME", "ACTOR", "ACTION", "NAMESPACE", "SUBJECT", "TITLE")
     print_list(fetch(config, "/v1/audit", limit), as_json, "Nothing yet.", header, _row)
 
 
 def _row(act: Item) -> list[object]:
-    return [local_time(act["at"]), act["actor"], act["action"], act["namespace"], act["subject"]]
+    keys = ("actor", "action", "namespace", "subject", "title")
+    return [local_time(act["at"]), *(act[key] for key in keys)]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from roost.cli.asking import Yes, add_or_replace
 from roost.cli.base import AsJson, Config, noun, print_list, request, route
 from roost.cli.ui.output import say
 from roost.core.errors import RoostError
@@ -27,7 +28,11 @@ def list_secrets(
 
 @app.command("set", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def set_secret(
-    context: typer.Context, name: Name, namespace: Namespace = "default", config: Config = None
+    context: typer.Context,
+    name: Name,
+    namespace: Namespace = "default",
+    yes: Yes = False,
+    config: Config = None,
 ) -> None:
     """Store a secret. Its value comes from a hidden prompt, or from standard input."""
     if context.args or not name.isidentifier():  # The usual error would print the value.
@@ -36,7 +41,7 @@ def set_secret(
             "other users can see a command's arguments."
         )
     path = route("/v1/namespaces/{}/secrets/{}", namespace, name)
-    request(config, "PUT", path, {"value": _read_value(name)})
+    add_or_replace(config, "PUT", path, {"value": _read_value(name)}, "Replace it?", yes)
     say(f"Stored. Settings can name it as ${{secret:{name}}}.")
 
 

@@ -50,7 +50,7 @@ class Principals:
 
         def ensure(connection: Connection) -> None:
             people.ensure(connection, users, [OWNER])
-            people.ensure(connection, namespaces, sorted(names))
+            people.ensure_namespaces(connection, sorted(names))
 
         await self.change(ensure)
 

@@ -83,7 +83,7 @@ class Credentials(Feature):
             row = row._replace(user=user, host=host)
             tokens.add(connection, row)
             audit.add(
-                connection, caller.principal.name, "create_token", holder, joins, tokenId=row.id
+                connection, caller.principal.name, "create_token", holder, joins, **_facts(row)
             )
             return NewToken.of(row, token=token)
 
@@ -100,7 +100,12 @@ class Credentials(Feature):
                 raise NotFound("token")
             tokens.remove(connection, token_id)
             holder = token.user or token.host or ""
-            audit.add(connection, principal.name, "revoke_token", holder, tokenId=token_id)
+            audit.add(connection, principal.name, "revoke_token", holder, **_facts(token))
 
         await self.principals.change(revoke)
         return {"ok": True}
+
+
+def _facts(token: TokenRow) -> Json:
+    """Gives what tells a token from others in the audit log."""
+    return {"tokenId": token.id, "label": token.label or None, "host": token.host}

@@ -78,7 +78,8 @@ class PeopleOperations(Feature):
         def create(connection: Connection) -> UserAccount:
             # A removed user's name stays taken, or a newcomer would inherit their sessions.
             if name == EVERYONE or people.get(connection, users, name):
-                raise RoostError(f"The name {name} is taken. Choose another.", "name_taken", 409)
+                why = f"The name {name} is taken. Choose another."
+                raise RoostError(why, "name_taken", 409).at("name")
             people.ensure(connection, users, [name])
             return _set(connection, caller, "create_user", name, {"budget": _stored(budget)})
 
@@ -145,15 +146,20 @@ class PeopleOperations(Feature):
 
     @operation("owner", "POST /v1/namespaces", 201)
     async def create_namespace(
-        self, caller: Caller, name: Slug, budget: Budget | None = None
+        self, caller: Caller, name: Slug, budget: Budget | None = None, replace: bool = True
     ) -> Namespace:
-        """Create a namespace. One that exists, as those named in the configuration do, is kept."""
+        """Create a namespace. One that exists is kept, and one that was removed comes back.
+
+        With `replace` false, both are refused.
+        """
         if name == SYSTEM:
             message = f"{SYSTEM} is the root agents' namespace. Choose another."
-            raise RoostError(message, "name_taken", 409)
+            raise RoostError(message, "name_taken", 409).at("name")
 
         def create(connection: Connection) -> Namespace:
-            people.ensure(connection, namespaces, [name])
+            if not replace and (row := people.get(connection, namespaces, name)):
+                raise _namespace_exists(row)
+            people.ensure_namespaces(connection, [name])
             if budget:
                 people.change(connection, namespaces, name, budget=_stored(budget))
             actor = caller.principal.name
@@ -177,12 +183,20 @@ class PeopleOperations(Feature):
         return await self.principals.change(change)
 
     @operation("admin", "PUT /v1/namespaces/{namespace}/members/{user}")
-    async def set_member(self, caller: Caller, namespace: str, user: str, role: Role) -> Namespace:
-        """Give a user a role in a namespace. A viewer's unfinished runs there are cancelled."""
+    async def set_member(
+        self, caller: Caller, namespace: str, user: str, role: Role, replace: bool = True
+    ) -> Namespace:
+        """Give a user a role in a namespace. A viewer's unfinished runs there are cancelled.
+
+        With `replace` false, a user who has a role there is refused.
+        """
         if user == OWNER:
-            raise RoostError("The owner reaches every namespace, and needs no role.")
+            raise RoostError("The owner reaches every namespace, and needs no role.").at("user")
 
         def change(connection: Connection) -> Namespace:
+            if not replace and (held := people.roles_of(connection, user).get(namespace)):
+                why = f"{user} is in {namespace} already, with the role {held}."
+                raise RoostError(why, "name_taken", 409).at("user")
             people.set_role(connection, namespace, people.find(connection, users, user).name, role)
             audit.add(connection, caller.principal.name, "set_member", user, namespace, role=role)
             return _namespace(connection, people.find(connection, namespaces, namespace))
@@ -204,6 +218,13 @@ class PeopleOperations(Feature):
         await self.principals.change(remove)
         await caller.engine.cancel_all(owner=user, namespace=namespace)
         return {"ok": True}
+
+
+def _namespace_exists(row: NamedRow) -> RoostError:
+    if not row.removed:
+        return RoostError(f"The namespace {row.name} exists already.", "name_taken", 409).at("name")
+    why = f"The namespace {row.name} was removed. Brought back, it shows its old sessions, notes"
+    return RoostError(f"{why} and audit log to its new admins.", "name_removed", 409).at("name")
 
 
 def _stored(budget: Budget | None) -> Json | None:

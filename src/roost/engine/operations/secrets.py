@@ -38,17 +38,27 @@ class SecretOperations(Feature):
         return await self.database.read(lambda c: secrets.listed(c, namespace))
 
     @operation("admin", "PUT /v1/namespaces/{namespace}/secrets/{name}")
-    async def set_secret(self, caller: Caller, namespace: str, name: Name, value: str) -> Secret:
-        """Store a secret, which settings name as ${secret:NAME}. It cannot be read back."""
+    async def set_secret(
+        self, caller: Caller, namespace: str, name: Name, value: str, replace: bool = True
+    ) -> Secret:
+        """Store a secret, which settings name as ${secret:NAME}. It cannot be read back.
+
+        With `replace` false, a name that exists is refused.
+        """
         self._may_change(caller, namespace, name)
         value = value.strip()
         if not SHORTEST_SECRET <= len(value) <= MAX_CHARACTERS or "\0" in value:
             raise RoostError(
                 f"A secret is text of {SHORTEST_SECRET} to {MAX_CHARACTERS:,} characters, with no "
                 "NUL. A shorter one could not be told from ordinary text, and so not be redacted."
-            )
+            ).at("value")
 
         def store(connection: Connection) -> Secret:
+            if not replace and any(
+                one.name == name for one in secrets.listed(connection, namespace)
+            ):
+                message = f"The namespace {namespace} has a secret named {name} already."
+                raise RoostError(message, "name_taken", 409).at("name")
             secret = secrets.put(connection, self.key, namespace, name, value)
             if len(secrets.listed(connection, namespace)) > MAX_SECRETS:
                 message = f"A namespace holds {MAX_SECRETS} secrets at most. Remove one."

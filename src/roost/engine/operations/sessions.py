@@ -115,7 +115,10 @@ class SessionOperations(Feature):
             sessions.mark_deleted(connection, session, discard)
             if not (principal.is_owner and principal.kind == "user"):
                 kept_records.begin(connection, session, principal.name)
-            actor, details = principal.name, {"discard": True} if discard else {}
+            # Not its title: what was said must go with the session.
+            actor = principal.name
+            details: Json = {"agent": session.agent_id, "owner": session.owner}
+            details |= {"discard": True} if discard else {}
             audit.add(connection, actor, "delete_session", session_id, session.namespace, **details)
 
         session = await self.database.read(find)
