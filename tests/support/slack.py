@@ -63,6 +63,14 @@ class Slack(ThreadedStandIn):
         return self._post(person, place.chat, place.thread, message)
 
     @in_loop
+    def post_unheard(self, person, place, **message):
+        """Sends a message, `age` seconds ago, that Slack has given up on delivering."""
+        self.workspace.loses_events = True
+        sent = self._post(person, place.chat, place.thread, message)
+        self.workspace.loses_events = False
+        return sent
+
+    @in_loop
     def command(self, person, chat, text):
         """Types /roost and this text."""
         return self._command(person, chat, text)

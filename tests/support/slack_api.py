@@ -33,6 +33,7 @@ METHODS = {
     "chat.delete": (BOT_TOKEN, "chat:write", 50, 100),
     "chat.postMessage": (BOT_TOKEN, "chat:write", 60, 30),
     "chat.update": (BOT_TOKEN, "chat:write", 50, 100),
+    "conversations.history": (BOT_TOKEN, None, 50, 100),
     "conversations.open": (BOT_TOKEN, "im:write", 50, 100),
     "conversations.replies": (BOT_TOKEN, None, 50, 100),
     "files.completeUploadExternal": (BOT_TOKEN, "files:write", 100, 200),
@@ -65,6 +66,7 @@ class Workspace:
         self.broken, self.faults, self.held = set(), [], {}
         self.sockets, self.deaf, self.tickets = [], set(), set()
         self.waiting, self.unacknowledged, self.replies = [], {}, []
+        self.locked, self.loses_events = set(), False
         self._allowances = {}
 
     def app(self):
@@ -75,12 +77,12 @@ class Workspace:
         app.router.add_get("/files-pri/{file}", self._give_file)
         return app
 
-    def stamp(self):
-        return f"1700000000.{next(self.numbers):06}"
+    def stamp(self, age=0):
+        return f"{int(time.time()) - age}.{next(self.numbers):06}"
 
-    def add_message(self, channel, thread, **message):
+    def add_message(self, channel, thread, age=0, **message):
         """Keeps a message and reports it. Under a message that is gone, it goes to the channel."""
-        message |= {"type": "message", "ts": self.stamp()}
+        message |= {"type": "message", "ts": self.stamp(age)}
         if root := self.channels[channel].get(thread):
             message |= {"thread_ts": root.get("thread_ts", thread), "parent_user_id": root["user"]}
         self.channels[channel][message["ts"]] = message
@@ -113,7 +115,7 @@ class Workspace:
             {"type": "event_callback", "event_id": f"Ev{next(self.numbers)}", "event": one}
             for one in events
         ]
-        for payload in payloads:
+        for payload in [] if self.loses_events else payloads:  # As after its last retry.
             self.deliver("events_api", payload, is_counted=message.get("user") not in (BOT, None))
         return payloads
 
@@ -262,14 +264,26 @@ class Workspace:
             raise Refusal("user_not_found")
         return {"channel": {"id": direct_channel(given["users"])}}
 
+    def conversations_history(self, given):
+        self._need_scope(KINDS[given["channel"][0]][2])
+        messages = self.channels[given["channel"]].values()
+        latest = {one["thread_ts"]: one["ts"] for one in messages if "thread_ts" in one}
+        found = [dict(one) for one in reversed(messages) if "thread_ts" not in one]
+        for one in found:
+            if one["ts"] in latest:
+                one |= {"thread_ts": one["ts"], "latest_reply": latest[one["ts"]]}
+        return {"messages": found[: min(int(given.get("limit", 100)), 999)]}
+
     def conversations_replies(self, given):
         self._need_scope(KINDS[given["channel"][0]][2])
         messages, thread = self.channels[given["channel"]], given["ts"]
         if thread not in messages:
             raise Refusal("thread_not_found")
         replies = [one for one in messages.values() if one.get("thread_ts") == thread]
-        earlier = [one for one in replies if one["ts"] < given.get("latest", "2")]
-        return {"messages": [messages[thread], *earlier][: int(given.get("limit", 1000))]}
+        oldest, latest = given.get("oldest", "0"), given.get("latest", "9")
+        within = [one for one in replies if oldest < one["ts"] < latest]
+        first = messages[thread] | ({"thread_ts": thread} if replies else {})
+        return {"messages": [first, *within][: int(given.get("limit", 1000))]}
 
     def chat_postMessage(self, given):
         content = _content(given, parse=given.get("parse", "none"))
@@ -326,6 +340,8 @@ class Workspace:
         return web.Response(body=data, content_type=file.get("mimetype"))
 
     def _add_own(self, channel, thread, **content):
+        if thread in self.locked:
+            raise Refusal("restricted_action_thread_locked")
         return self.add_message(channel, thread, user=BOT, bot_id="B0BOT", **content)
 
     def _own(self, given, error):

@@ -50,7 +50,7 @@ def test_a_run_outlasts_a_stream_and_a_token(service, person):
     service.tenant.later += 3 * HOUR
     person.press(asked, "Allow")
     person.sees("at last")
-    person.sees("· · ·")
+    assert not person.sees("✅ Done in 0:")["buttons"]
 
 
 def test_five_messages_a_second_lose_nothing(service, person, monkeypatch):

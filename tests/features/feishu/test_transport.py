@@ -150,6 +150,9 @@ async def test_a_group_without_threads_gets_a_reply_and_a_recalled_thread_is_gon
     at = Address(group, feishu.say(feishu.new_person(), Place(group), "hello").thread, True)
     assert feishu.tenant.messages[await send(channel, at, "a")]["parent_id"] == at.thread
     assert await channel.has_thread(at)
+    feishu.refuse(group, "deleted", Refusal(231003, "The message is not found, maybe deleted."))
+    with pytest.raises(ThreadGone):
+        await send(channel, at, "deleted")
     feishu.tenant.messages[at.thread]["deleted"] = True
     assert not await channel.has_thread(at)
     with pytest.raises(ThreadGone):

@@ -11,7 +11,9 @@ from roost.features.channels.channel import (
     Content,
     Refused,
     RemoteFile,
+    ThreadGone,
     Unreachable,
+    Upload,
 )
 from roost.features.slack import connection
 from roost.features.slack.channel import SlackChannel
@@ -141,6 +143,16 @@ async def test_refused_formatting_goes_as_plain_text_with_its_buttons(slack, cha
     await send(channel, Address(person.id), "**a** [b](https://b.example)", [Button("Yes", "y")])
     (message,) = person.messages
     assert (message["text"], list(message["buttons"])) == ("a b (https://b.example)", ["Yes"])
+
+
+async def test_a_locked_thread_counts_as_gone_for_messages_and_files(slack, channel):
+    group = slack.new_group()
+    at = Address(group, slack.post(slack.new_person(), Place(group), text="Hi").thread, True)
+    slack.workspace.locked.add(at.thread)
+    with pytest.raises(ThreadGone):
+        await send(channel, at, "a")
+    with pytest.raises(ThreadGone):
+        await channel.upload(at, Upload("a.txt", b"a"), "key")
 
 
 async def test_a_limit_on_edits_holds_every_edit_and_no_post(slack, channel):

@@ -135,6 +135,9 @@ def test_a_group_without_topics_is_one_session_also_under_a_new_id(telegram, per
     moved = person.within(telegram.new_group(topics=False))
     push(member, migrate_to_chat_id=int(moved.chat))
     moved.ask("[[count]]", "count=3", mention=True)
+    question = call("AskUserQuestion", question="Name?")
+    asked = moved.ask(question, "Your reply to this is the answer", mention=True)
+    assert "Teal" in moved.ask("Teal", "result: ", reply_to=asked)["text"]
     anonymous = {"from": {"id": 1087968824, "is_bot": True, "first_name": "Group"}}
     push(moved, text="@roost_bot hello", sender_chat={"id": int(moved.chat)}, **anonymous)
     moved.sees("only for people who are paired")

@@ -46,7 +46,7 @@ class Refused(Exception):
 
 
 class ThreadGone(Refused):
-    """Says that the thread does not exist. The core then writes to its chat."""
+    """Says that the thread is gone, or takes no messages. The core then writes to its chat."""
 
 
 class Address(NamedTuple):
@@ -92,6 +92,8 @@ class Incoming(Record):
     """The words of the message that it replies to."""
     quoted_message: str = ""
     """The message that it quotes, where only `Channel.with_quote` can tell its words."""
+    is_late: bool = False
+    """It is from `Channel.missed`, and too old to act on without asking."""
     button: str = ""
     """For a press: the button's `data`."""
     button_message: str = ""
@@ -135,6 +137,8 @@ class Limits(NamedTuple):
     group_edit_seconds: float
     edits_per_minute: int = 0
     """Of all chats together, where the service has such a limit."""
+    can_delete: bool = True
+    """A message can be taken away with no notice left. If not, a status ends as the outcome."""
 
 
 class Listener(Protocol):
@@ -186,9 +190,9 @@ class Channel(ABC, Generic[Part]):
     async def edit(self, at: Address, message: str, part: Part, buttons: Sequence[Button]) -> None:
         """Replaces a message's body and buttons. It is no error if nothing changes."""
 
-    @abstractmethod
     async def delete(self, at: Address, message: str) -> None:
-        """Takes a status message away. Where that would leave a notice, it may shrink it."""
+        """Takes a status message away. A channel needs it only with `Limits.can_delete`."""
+        raise Refused("its messages are not deleted")
 
     @abstractmethod
     async def upload(self, to: Address, file: Upload, key: str) -> None:
@@ -217,6 +221,10 @@ class Channel(ABC, Generic[Part]):
     async def thread_before(self, incoming: Incoming) -> str:
         """Gives what was said in a message's thread before it, for a session that begins there."""
         return ""
+
+    async def missed(self, chat: Address, since: float) -> list[Incoming]:
+        """Gives a chat's messages since a time, in order, where the service soon stops retrying."""
+        return []
 
     @abstractmethod
     async def check(self) -> "Checked":

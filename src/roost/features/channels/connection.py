@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -12,7 +13,7 @@ from roost.core.base import CamelRecord
 from roost.core.errors import RoostError
 from roost.engine.signals import wait_for_event
 from roost.features.channels import events, notes, places
-from roost.features.channels.channel import BadCredentials, Incoming, Refused, Unreachable
+from roost.features.channels.channel import Address, BadCredentials, Incoming, Refused, Unreachable
 from roost.features.channels.parts import Parts, pause
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,9 @@ QUIET_SECONDS = 600
 # A connection that ends sooner counts as a failure, so that a flapping one is not retried at once.
 STEADY_SECONDS = 5
 BAD_CREDENTIALS_SECONDS = 60
+# A connection may have been deaf for a while before it was noticed.
+OVERLAP_SECONDS = 600
+HEARD_KEPT_SECONDS = 365 * notes.DAY
 
 
 class ChannelStatus(CamelRecord):
@@ -48,12 +52,14 @@ class ChannelConnection:
         self._kind = self._parts.kind
         self._status = ChannelStatus(name=self._kind.name, title=self._kind.title)
         self._has_changed = asyncio.Event()
+        self._is_connected = asyncio.Event()
         self._logged_at: dict[str, float] = {}
 
     def connected(self, bot_name: str) -> None:
         if self._status.problem or self._status.bot != bot_name:
             logger.info("On %s as %s", self._kind.title, bot_name)
         self._change(state="connected", bot=bot_name, problem=None)
+        self._is_connected.set()
 
     async def receive(self, incoming: Incoming) -> None:
         parts = self._parts
@@ -70,7 +76,7 @@ class ChannelConnection:
         while True:
             started, retry_after = time.monotonic(), 0.0
             try:
-                await self._parts.channel.listen(self)
+                await self._listen()
                 self._change(state="connecting")
             except BadCredentials as error:
                 retry_after = BAD_CREDENTIALS_SECONDS
@@ -97,6 +103,45 @@ class ChannelConnection:
             self._has_changed.clear()
             await self._parts.database.write(store)
             await wait_for_event(self._has_changed, RENEW_SECONDS)
+
+    async def _listen(self) -> None:
+        self._is_connected.clear()
+        keeping_up = asyncio.create_task(self._keep_up())
+        try:
+            await self._parts.channel.listen(self)
+        finally:
+            keeping_up.cancel()
+            await asyncio.wait([keeping_up])
+
+    async def _keep_up(self) -> None:
+        """Fetches what came while there was no connection, and then notes how long this lasts."""
+        database, name = self._parts.database, f"heard/{self._kind.name}"
+        await self._is_connected.wait()
+        heard_until = time.time()
+        try:
+            if before := await database.read(lambda c: notes.get(c, name)):
+                for chat in await database.read(lambda c: events.known_chats(c, self._kind.name)):
+                    for incoming in await self._missed(chat.address, float(before)):
+                        await self.receive(incoming)
+            while True:
+                # The time is one round old, as a machine that wakes may hold a dead connection.
+                value, heard_until = str(heard_until), time.time()
+                store = partial(notes.put, name=name, value=value, seconds=HEARD_KEPT_SECONDS)
+                await database.write(store)
+                await asyncio.sleep(RENEW_SECONDS)
+        except Exception as error:  # The next connection starts from the time that is stored.
+            title, is_bug = self._kind.title, not isinstance(error, RoostError)
+            logger.warning("%s's missed messages have to wait: %s", title, error, exc_info=is_bug)
+
+    async def _missed(self, chat: Address, heard_until: float) -> list[Incoming]:
+        failures = 0
+        while True:
+            try:
+                return await self._parts.channel.missed(chat, heard_until - OVERLAP_SECONDS)
+            except Refused:  # The bot may have left that chat.
+                return []
+            except Unreachable as error:
+                await pause(failures := failures + 1, error.retry_after)
 
     def _fail(self, state: str, problem: str) -> None:
         """Logs a problem once, however often it comes back."""

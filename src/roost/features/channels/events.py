@@ -8,10 +8,10 @@ from sqlalchemy import Connection, delete, insert, select
 from roost.core.rows import IncomingRow
 from roost.features.channels import notes
 from roost.features.channels.channel import Incoming
-from roost.features.channels.places import Place
+from roost.features.channels.places import Place, is_on
 from roost.identity.key import NodeKey
 from roost.store.db.statements import fetch_first, values_of
-from roost.store.tables.chats import chat_events
+from roost.store.tables.chats import chat_events, chat_sessions, pairings
 
 # No service delivers anything again after more than a day.
 REMEMBERED_SECONDS = 2 * notes.DAY
@@ -39,6 +39,16 @@ def decrypt(key: NodeKey, row: IncomingRow) -> Incoming:
 def waiting_queues(connection: Connection, channel: str) -> Sequence[str]:
     query = select(chat_events.c.queue).where(chat_events.c.queue.startswith(f"{channel}:"))
     return connection.scalars(query.distinct()).all()
+
+
+def known_chats(connection: Connection, channel: str) -> list[Place]:
+    """Gives the direct chats of those who are paired, and the groups that have a session."""
+    people = select(pairings.c.account).where(pairings.c.user.is_not(None))
+    people = people.where(pairings.c.account.startswith(f"{channel}:"))
+    groups = select(chat_sessions.c.chat).filter_by(account=None).distinct()
+    groups = groups.where(is_on(chat_sessions, channel))
+    found = [Place(account) for account in connection.scalars(people)]
+    return found + [Place(chat, is_group=True) for chat in connection.scalars(groups)]
 
 
 def oldest(connection: Connection, queue: str) -> IncomingRow | None:

@@ -124,6 +124,10 @@ class Handler:
     ) -> list[OutgoingMessage]:
         if incoming.button:
             return await self._press(conversation, incoming.button)
+        if incoming.is_late:
+            what = f"“{incoming.text[:80]}”" if incoming.text else "a message"
+            advice = "Send it again if you still want it."
+            raise RoostError(f"Roost was away when you sent {what}, so nothing was done. {advice}")
         if incoming.unreadable:
             can = "It takes text, pictures, PDFs and text files."
             raise RoostError(f"Roost cannot read {incoming.unreadable}, so nothing was sent. {can}")

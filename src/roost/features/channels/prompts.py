@@ -116,7 +116,9 @@ def _asking(parts: Parts, prompt: Prompt, ticked: int) -> OutgoingMessage:
     asks = f"❓ {prompt.performer} asks" + (f" {prompt.owner}" if is_group else "")
     picks = [("Allow", "once"), ("Refuse", "deny")]
     if approval.kind == "question":
-        heading = f"{asks}. Your next message is the answer."
+        # Outside a group's threads, only a reply or a mention reaches the bot.
+        how = "Your reply to this" if is_group and not prompt.place.thread else "Your next message"
+        heading = f"{asks}. {how} is the answer."
         picks = [*_answers(parts, prompt, ticked), ("Skip", "deny")]
     elif approval.tool_name == APPROVE_CHANGE:
         heading = f"{asks} to approve a change"

@@ -1,6 +1,7 @@
 """Shows one run in one chat: a status message while it works, then its answer."""
 
 import asyncio
+import math
 import re
 import time
 from contextlib import aclosing, suppress
@@ -126,7 +127,7 @@ class TurnView:
         heading = "❓ Waiting for you" if state == "waiting" else "⏳ Working"
         seconds = int(time.monotonic() - self._started) if self._started else 0
         if state == "running" and (seconds := seconds - seconds % CLOCK_SECONDS):
-            heading += f", {seconds // 60}:{seconds % 60:02}"
+            heading += f", {_clock(seconds)}"
         words = _end_of(self._saying.strip() or "".join(self._said[-1:]).strip())
         doing = " ".join(self._doing.replace("`", "'").split())[:200]
         return "\n\n".join(filter(None, [heading, words, doing and f"▸ `{doing}`"]))
@@ -154,8 +155,9 @@ class TurnView:
                 messages.append(OutgoingMessage(text=heading))
             messages += [OutgoingMessage(text=text, is_markdown=True) for text in self._answer()]
             messages += [OutgoingMessage(text=notes)] if (notes := self._notes(run)) else []
-        # Last, so that a limit on deleting never holds the answer back.
-        messages += [OutgoingMessage(replaces=status)] if status else []
+        if status:  # Last, so that a limit on deleting never holds the answer back.
+            outcome = "" if self._parts.channel.limits.can_delete else _outcome(run)
+            messages.append(OutgoingMessage(text=outcome, replaces=status))
         for message in messages:
             enqueue(connection, self._parts.key, place, message)
 
@@ -172,6 +174,16 @@ class TurnView:
         elif not self._said:
             notes.append("The run ended with nothing said.")
         return "\n".join(notes)
+
+
+def _outcome(run: Run | None) -> str:
+    if run and run.state == "completed":
+        return f"✅ Done in {_clock(math.ceil(run.duration_ms / 1000))}"
+    return run.state.capitalize() if run else "Ended"
+
+
+def _clock(seconds: int) -> str:
+    return f"{seconds // 60}:{seconds % 60:02}"
 
 
 def _end_of(markdown: str) -> str:

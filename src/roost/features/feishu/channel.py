@@ -33,14 +33,13 @@ MESSAGES = "im/v1/messages"
 MESSAGE = "im/v1/messages/{}"
 MARKUP_ERRORS = (230001, 230025, 230099)
 # The thread's first message is recalled, deleted, hidden from the bot or about to destroy itself.
-THREAD_ERRORS = (230011, 230019, 230050, 230110, 230111)
+THREAD_ERRORS = (230011, 230019, 230050, 230110, 230111, 231003)
 # The group, or that message, can have no thread.
 NO_THREADS = (230071, 230072)
 MAX_PICTURE_BYTES = 10 * 2**20
 MAX_THREAD_MESSAGES = 50
 # Without this, Feishu gives "upgrade your client" in place of a card's words.
 WHOLE_CARDS = {"card_msg_content_type": "user_card_content"}
-ENDED = Part("", "· · ·")
 
 
 class FeishuChannel(Channel[Part]):
@@ -52,6 +51,7 @@ class FeishuChannel(Channel[Part]):
         edit_seconds=2,
         group_edit_seconds=2,
         edits_per_minute=800,  # Of Feishu's 1,000, some are for approvals.
+        can_delete=False,  # A recall would leave a notice after every answer.
     )
 
     def __init__(self, settings: Feishu) -> None:
@@ -79,10 +79,6 @@ class FeishuChannel(Channel[Part]):
             )
 
         await _write(replace, part, buttons, at)
-
-    async def delete(self, at: Address, message: str) -> None:
-        """Shrinks it, since a recall would leave a notice in the chat after every answer."""
-        await self.edit(at, message, ENDED, [])
 
     async def upload(self, to: Address, file: Upload, key: str) -> None:
         kind, content = await self._store(file)
@@ -147,15 +143,20 @@ class FeishuChannel(Channel[Part]):
         if not to.thread:
             body["receive_id"], id_type = to.chat, "chat_id" if to.is_group else "open_id"
             return await self._api.call("POST", MESSAGES, body, receive_id_type=id_type)
-        reply = partial(self._api.call, "POST", route(MESSAGE + "/reply", to.thread))
         try:
-            return await reply(body | {"reply_in_thread": True})
+            return await self._reply(to.thread, body | {"reply_in_thread": True})
+        except FeishuRefused as refusal:
+            if refusal.code not in NO_THREADS:
+                raise
+        return await self._reply(to.thread, body)
+
+    async def _reply(self, message: str, body: Json) -> Json:
+        try:
+            return await self._api.call("POST", route(MESSAGE + "/reply", message), body)
         except FeishuRefused as refusal:
             if refusal.code in THREAD_ERRORS:
                 raise ThreadGone(str(refusal)) from None
-            if refusal.code not in NO_THREADS:
-                raise
-        return await reply(body)
+            raise
 
     async def _store(self, file: Upload) -> tuple[str, Json]:
         """Uploads a file. Gives the type and the content of the message that shows it."""

@@ -1,9 +1,11 @@
 """Talks to Slack: it hears over Socket Mode, and writes through the Web API."""
 
+import asyncio
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +21,7 @@ from roost.features.channels.channel import (
     Listener,
     RemoteFile,
     ThreadGone,
+    Unreachable,
     Upload,
 )
 from roost.features.slack import blocks, events
@@ -33,8 +36,15 @@ MARKUP_ERRORS = (
     *("invalid_blocks", "invalid_blocks_format", "invalid_attachments"),
     *("msg_blocks_too_long", "msg_too_long"),
 )
-THREAD_ERRORS = ("thread_not_found", "invalid_thread_ts", "cannot_reply_to_message")
+THREAD_ERRORS = (
+    *("thread_not_found", "invalid_thread_ts", "cannot_reply_to_message"),
+    *("restricted_action_thread_locked", "restricted_action_non_threadable_channel"),
+)
+UNREADABLE = (LookupError, TypeError, ValueError, AttributeError)
 MAX_THREAD_MESSAGES = 200
+MAX_MISSED_MESSAGES = 500
+# Slack tries a message again for about so long. Whoever wrote an older one may have moved on.
+RETRY_SECONDS = 360
 # A slash command also arrives from a channel that the bot cannot write to.
 INVITE = "If no answer comes, invite Roost to this channel."
 
@@ -55,11 +65,13 @@ class SlackChannel(Channel[Part]):
         self._socket = Socket(self._api, settings.app_token)
         self._app_token = settings.app_token
         self._direct_channels: dict[str, str] = {}
+        self._bot_user = ""
 
     async def listen(self, listener: Listener) -> None:
         bot = await self._api.call("auth.test")
+        self._bot_user = bot["user_id"]
         connected = partial(listener.connected, f"@{bot['user']}")
-        await self._socket.listen(connected, partial(self._handle, listener, bot["user_id"]))
+        await self._socket.listen(connected, partial(self._handle, listener))
 
     def render(self, content: Content) -> list[Part]:
         return blocks.render(content)
@@ -70,12 +82,8 @@ class SlackChannel(Channel[Part]):
         started = time.monotonic()
         # A preview would have Slack fetch any address that a model writes.
         options = {"unfurl_links": False, "unfurl_media": False, "thread_ts": to.thread}
-        try:
+        with _in_thread():
             message = await self._write("chat.postMessage", to, part, buttons, **options)
-        except SlackRefused as refusal:
-            if refusal.code in THREAD_ERRORS:
-                raise ThreadGone(refusal.code) from None
-            raise
         if not to.is_group:  # Slack reports the bot's own message too.
             self._socket.expect_event(started)
         return message
@@ -92,12 +100,13 @@ class SlackChannel(Channel[Part]):
             "files.getUploadURLExternal", filename=file.name, length=len(file.data)
         )
         await api.put_file(slot["upload_url"], file.data)
-        await api.call(
-            "files.completeUploadExternal",
-            files=json.dumps([{"id": slot["file_id"], "title": file.name}]),
-            channel_id=channel,
-            thread_ts=to.thread,
-        )
+        with _in_thread():
+            await api.call(
+                "files.completeUploadExternal",
+                files=json.dumps([{"id": slot["file_id"], "title": file.name}]),
+                channel_id=channel,
+                thread_ts=to.thread,
+            )
 
     async def download(self, file: RemoteFile, max_bytes: int) -> bytes:
         found = (await self._api.call("files.info", file=file.id))["file"]
@@ -124,16 +133,35 @@ class SlackChannel(Channel[Part]):
         messages = await self._thread(incoming.address, latest=asked_at, limit=MAX_THREAD_MESSAGES)
         return events.transcript([message for message in messages if message["ts"] < asked_at])
 
+    async def missed(self, chat: Address, since: float) -> list[Incoming]:
+        channel = await self._channel(chat)
+        # Older messages too, since only a thread's first one says that it has new replies.
+        history = await self._api.call(
+            "conversations.history", channel=channel, limit=MAX_MISSED_MESSAGES
+        )
+        messages = {message["ts"]: message for message in history["messages"]}
+        for first in history["messages"]:
+            if float(first.get("latest_reply", 0)) > since:
+                replies = await self._replies_since(chat._replace(thread=first["ts"]), since)
+                messages |= {reply["ts"]: reply for reply in replies}
+        found = []
+        for stamp in sorted(stamp for stamp in messages if float(stamp) > since):
+            with suppress(*UNREADABLE):
+                if incoming := events.from_history(messages[stamp], channel, self._bot_user):
+                    is_late = time.time() - float(stamp) > RETRY_SECONDS
+                    found.append(incoming.model_copy(update={"is_late": is_late}))
+        return found
+
     async def check(self) -> Checked:
         return await check_app(self._api, self._socket, self._app_token)
 
     async def close(self) -> None:
         await self._api.close()
 
-    async def _handle(self, listener: Listener, bot: str, envelope: Json) -> Json | None:
+    async def _handle(self, listener: Listener, envelope: Json) -> Json | None:
         try:
-            incoming = self._read(envelope["type"], envelope["payload"], bot)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            incoming = self._read(envelope["type"], envelope["payload"])
+        except UNREADABLE as error:
             # It is acknowledged all the same, since it would be no clearer the next time.
             logger.warning("Slack sent something unreadable (%s)", type(error).__name__)
             return None
@@ -143,12 +171,12 @@ class SlackChannel(Channel[Part]):
         may_be_absent = envelope["type"] == "slash_commands" and incoming.address.is_group
         return {"text": INVITE} if may_be_absent else None
 
-    def _read(self, kind: str, payload: Json, bot: str) -> Incoming | None:
+    def _read(self, kind: str, payload: Json) -> Incoming | None:
         if kind == "interactive":
             return events.from_press(payload)
         if kind == "slash_commands":
             return events.from_command(payload)
-        incoming = events.from_message(payload["event"], bot)
+        incoming = events.from_message(payload["event"], self._bot_user)
         if incoming and not incoming.address.is_group:
             self._direct_channels[incoming.sender] = payload["event"]["channel"]
         return incoming
@@ -165,6 +193,16 @@ class SlackChannel(Channel[Part]):
         call = partial(self._api.call, "conversations.replies", ts=at.thread, **options)
         return list((await call(channel=await self._channel(at)))["messages"])
 
+    async def _replies_since(self, at: Address, since: float) -> list[Json]:
+        """Waits out a rate limit here, since starting a busy chat again would meet it again."""
+        while True:
+            try:
+                return await self._thread(at, oldest=f"{since:.6f}", limit=MAX_MISSED_MESSAGES)
+            except Unreachable as error:
+                if not error.retry_after:
+                    raise
+                await asyncio.sleep(error.retry_after)
+
     async def _write(
         self, method: str, at: Address, part: Part, buttons: Sequence[Button], **options: Any
     ) -> str:
@@ -179,3 +217,14 @@ class SlackChannel(Channel[Part]):
             logger.warning("Slack refused a message's formatting (%s)", refusal.code)
             written = await call(blocks=[*part.unformatted().blocks, *actions], **options)
         return str(written["ts"])
+
+
+@contextmanager
+def _in_thread() -> Iterator[None]:
+    """Raises `ThreadGone` if it is the thread that Slack refuses."""
+    try:
+        yield
+    except SlackRefused as refusal:
+        if refusal.code in THREAD_ERRORS:
+            raise ThreadGone(refusal.code) from None
+        raise

@@ -51,6 +51,12 @@ def from_message(event: Json, bot: str) -> Incoming | None:
     )
 
 
+def from_history(message: Json, channel: str, bot: str) -> Incoming | None:
+    """Reads a stored message as its event was, before it had any edits or replies."""
+    thread = "" if message.get("thread_ts") == message["ts"] else message.get("thread_ts", "")
+    return from_message(message | {"channel": channel, "thread_ts": thread, "edited": None}, bot)
+
+
 def from_press(payload: Json) -> Incoming | None:
     if payload.get("type") != "block_actions":
         return None
