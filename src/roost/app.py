@@ -143,6 +143,10 @@ class Node:
             raise RoostError("Roost is not started. Use it in `async with`.", "not_started", 503)
         return self._engine
 
+    async def outdated(self) -> RoostError:
+        """Waits until a newer release has migrated the database. The node then does no more."""
+        return await self._coordinator.outdated()
+
     def feature(self, kind: type[F]) -> F:
         """Gives the started node's feature of that class."""
         return next(one for one in self._features if isinstance(one, kind))
@@ -247,14 +251,19 @@ class Node:
         if not config.database:
             parts = for_runs(Placement())
             return Engine(database, catalog, signals, queue, writer, *parts, self._features)
-        from roost.cluster import engine, placement, poll_loop
+        from roost.cluster import engine, heartbeat, jobs, membership, placement, poll_loop
 
         placing = placement.ClusterPlacement(catalog, queue, pg_notify, member)
         common = database, catalog, pg_notify, queue, writer, *for_runs(placing)
         inbox = self.feature(InboxOperations)
-        own = member, placing, cluster_links, calls
-        loop = poll_loop.PollLoop(database, catalog, key, queue, local_hosts, inbox.inboxes, *own)
-        return engine.ClusterEngine(*common, self._features, *own, loop, inbox)
+        members, procrastinate = membership.Membership(member, placing), jobs.Jobs(config.database)
+        stack.push_async_callback(procrastinate.close)
+        await procrastinate.open()
+        beat = heartbeat.Heartbeat(database, catalog, key, member, members, procrastinate)
+        polled = member, placing, members, beat, procrastinate, cluster_links, calls
+        loop = poll_loop.PollLoop(database, queue, local_hosts, inbox.inboxes, *polled)
+        own = member, placing, cluster_links, calls, loop, inbox
+        return engine.ClusterEngine(*common, self._features, *own)
 
     def _make_features(
         self,
@@ -280,7 +289,7 @@ class Node:
         sessions = SessionOperations(
             database, catalog, principals, signals, git, eraser, search, on_host
         )
-        outbox = Outbox(database, catalog, key, signals, clock)
+        outbox = Outbox(database, catalog, key, signals, self._coordinator, clock)
         notifier, firing = Notifier(catalog, key, outbox), asyncio.Lock()
         due = Wakeup(signals, "Schedules", clock)
         schedules = Schedules(database, catalog, key, notifier, due, firing, self._is_server)

@@ -12,6 +12,7 @@ PRICES = {"m": {"input": 0, "output": 1000}}  # A call's estimate is half a doll
 AGENTS = [
     {"id": "a", "delegates": "*", **OPEN},
     {"id": "b", "delegates": "*", **OPEN},
+    {"id": "shared", "delegates": "*", "sharedSession": True, **OPEN},
     {"id": "asks"},
     {"id": "metered", "runtime": "command", "command": sys.executable, **OPEN},
     {"id": "payer", "provider": "priced", "model": "m", "budget": {"dayUsd": 0.7}},
@@ -24,19 +25,19 @@ WITHOUT_MODEL = [
 
 
 @contextmanager
-def started(folder, postgres, model, takeover):
-    """Two replicas with two slots each."""
+def started(folder, postgres, model, takeover, replicas=2, queued=6):
+    """Replicas with two slots each."""
     config = model.config(
         *AGENTS,
         providers={"priced": model.provider(prices=PRICES)},
         runtimes={"fake": fake_agent.launch()},
-        server={"maxRunning": 2, "maxQueued": 6},
+        server={"maxRunning": 2, "maxQueued": queued},
         privateAddresses=["127.0.0.1"],
     )
     config["agents"] += WITHOUT_MODEL
     cluster = Cluster(folder, postgres.create(), takeover)
     try:
-        cluster.start(config)
+        cluster.start(config, replicas)
         yield cluster
     finally:
         cluster.close()
@@ -56,6 +57,14 @@ def hasty(tmp_path_factory, postgres, scripted_model):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def trio(tmp_path_factory, postgres, scripted_model):
+    folder = tmp_path_factory.mktemp("trio")
+    with started(folder, postgres, scripted_model, 600, replicas=3, queued=1000) as cluster:
+        yield cluster
+        assert "Traceback" not in "".join(replica.output for replica in cluster.replicas)
+
+
 @pytest.fixture
 def cluster(patient):
     return patient
@@ -71,7 +80,8 @@ def pair(cluster):
     yield cluster.serving()
     for (run_id,) in cluster.sql("SELECT id FROM runs WHERE receipt IS NULL"):
         cluster.serving()[0].cancel({"runId": run_id})
-    until(lambda: not cluster.sql("SELECT 1 FROM procrastinate_jobs"))
+    until(lambda: not cluster.sql("SELECT 1 FROM runs WHERE receipt IS NULL"))
+    until(lambda: not cluster.sql("SELECT 1 FROM procrastinate_jobs WHERE task_name = 'session'"))
     assert "Traceback" not in "".join(replica.output for replica in cluster.replicas)
 
 

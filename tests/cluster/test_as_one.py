@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from support.cluster import name_of
 from support.receiver import Receiver
 from support.server import until
 from support.telegram import Telegram
@@ -79,6 +80,24 @@ def test_a_replica_that_does_not_share_what_it_must_is_refused(
     assert refused.returncode
     assert advice in " ".join(refused.stderr.split())
     assert cluster.serving() == pair
+
+
+def test_replicas_notice_an_edit_that_has_reached_only_one_of_them(cluster, pair, tmp_path):
+    one, other = pair
+    config, shared = json.loads((one.folder / "agents.yaml").read_text()), other.folder
+    assert other.stop() == 0
+    other.folder = tmp_path
+    other.configure(config)
+    try:
+        other.start().configure(config | {"budget": {"dayUsd": 1}})
+        for replica, stranger in ((one, other), (other, one)):
+            said = f"The replica {name_of(stranger)} has another configuration, in `budget`."
+            until(lambda: said in replica.output)  # noqa: B023
+        other.configure(config)
+        until(lambda: all("the same configuration again" in each.output for each in pair))
+    finally:
+        other.stop()
+        other.folder = shared
 
 
 def test_an_edit_turns_telegram_on_at_the_leader_alone_and_then_at_its_successor(cluster, pair):

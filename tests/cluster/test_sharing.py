@@ -31,6 +31,16 @@ def fill(replica, gate):
     return gates, runs
 
 
+def send_to(holder, sender, gate, task):
+    """Starts a run whose task queues in a session that `holder` has, and so is performed there."""
+    holder.submit("shared", (ahead := gate()).call)
+    ahead.reached()
+    root = sender.submit("a", call("send_task", alias="shared", task=task))
+    [child] = until(lambda: sender.get(f"/v1/runs?parentRunId={root['runId']}"))
+    ahead.open()
+    return root, child
+
+
 def test_a_run_streams_from_a_replica_that_does_not_hold_it(cluster, pair):
     one, other = pair
     run = one.submit("a", "[[stream 100 5]]")
@@ -94,13 +104,11 @@ def test_a_childs_approval_reaches_the_roots_stream_and_waiting_holds_no_slot(cl
     one, other = pair
     one.submit("a", (held := gate()).call)
     held.reached()
-    to_asks = call("send_task", alias="asks", task=TOUCH)
-    root = one.submit("a", call("send_task", alias="b", task=to_asks))
+    root, middle = send_to(other, one, gate, call("send_task", alias="asks", task=TOUCH))
     stream = one.follow(root)
     heard = [next(stream)]
     while heard[-1].event != "approval":
         heard.append(next(stream))
-    middle = one.get(f"/v1/runs?parentRunId={root['runId']}")[0]
     assert [cluster.holder(run) for run in (root, middle)] == [one, other]
     # Three runs wait, and of the four slots three are free.
     gates = [gate() for _ in range(3)]
@@ -120,11 +128,8 @@ def test_a_childs_approval_reaches_the_roots_stream_and_waiting_holds_no_slot(cl
 
 def test_a_cancel_and_a_late_answer_cross_replicas(cluster, pair, gate):
     one, other = pair
-    one.submit("a", (filler := gate()).call)
-    filler.reached()
-    root = one.submit("a", call("send_task", alias="b", task=(held := gate()).call))
+    root, child = send_to(other, one, gate, (held := gate()).call)
     pid = held.reached()
-    [child] = one.get(f"/v1/runs?parentRunId={root['runId']}")
     assert cluster.holder(child) is other
     assert one.cancel(root).body["state"] == "cancelled"
     assert state(one, child) == "cancelled"
@@ -134,7 +139,6 @@ def test_a_cancel_and_a_late_answer_cross_replicas(cluster, pair, gate):
     held.open()
     woken = until(lambda: one.get(f"/v1/runs?sessionId={root['sessionId']}")[:-1])
     assert [other.wait(run)["state"] for run in woken] == ["completed"]
-    filler.open()
 
 
 def test_a_session_returns_to_its_warm_process_but_not_to_a_stale_one(cluster, pair, gate):

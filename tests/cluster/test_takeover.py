@@ -2,12 +2,16 @@
 
 import itertools
 import json
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from support.cluster import frozen
 from support.fake_agent import script
 from support.model import call
+from support.receiver import Receiver
 from support.server import assert_whole, is_alive, notices, tool_results, until
 
 SPEND = """
@@ -68,6 +72,27 @@ def test_a_frozen_replica_that_thaws_writes_nothing_and_starts_no_tool(cluster, 
     assert [one.events(run) for run in runs] == logs
     assert (len(first.starts), len(second.starts)) == (1, 1)
     assert len(notices(logs[1], "resumed")) == 1
+
+
+def test_a_leader_that_thaws_does_not_send_what_its_successor_has_sent(cluster, pair):
+    leader, other = pair
+
+    def is_connecting():
+        sockets = psutil.Process(leader.process.pid).net_connections()
+        return any(one.status == psutil.CONN_SYN_SENT for one in sockets)
+
+    with closing(Receiver()) as receiver:
+        now = datetime.now(UTC).isoformat()
+        asked = {"agentId": "b", "message": "hi", "runAt": now, "notify": receiver.url}
+        with ExitStack() as freeze:
+            with receiver.stalled():
+                assert other.post("/v1/schedules", asked).status == 201
+                until(is_connecting)
+                freeze.enter_context(frozen(leader))
+            until(lambda: receiver.posts and not cluster.sql("SELECT 1 FROM outbox"))
+            until(lambda: not is_connecting())
+        until(lambda: cluster.serving() == [other, leader])
+        assert len(receiver.posts) == 1
 
 
 def test_a_coding_agent_goes_on_elsewhere_and_its_stale_process_is_ended(cluster, pair):

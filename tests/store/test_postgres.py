@@ -1,23 +1,29 @@
 """What only PostgreSQL can get wrong: shared writes, lost connections and frozen replicas."""
 
 import asyncio
+import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import psycopg
 import pytest
-from sqlalchemy import insert, select, text, update
+from sqlalchemy import bindparam, insert, select, text, update
 
 from roost import RoostError
+from roost.store.db.backend import Unmet
 from roost.store.db.database import retry_on_outage
 from roost.store.db.opening import open_database
 from roost.store.db.postgres import WRITE_LOCK
+from roost.store.db.statements import lock, require, write
 from roost.store.tables.base import facts
 from support.hosts import Relay
 from support.postgres import PASSWORD, execute
 from support.server import until
+
+ADD = insert(facts)
 
 
 @pytest.fixture
@@ -68,34 +74,114 @@ async def test_a_read_sees_one_moment_and_a_failed_job_spares_its_group(replica,
     assert await database.read(look_twice) == (2, 2)
 
 
-async def test_a_job_that_locks_its_own_rows_passes_another_write_unless_they_meet(replica):
+async def test_a_job_passes_another_unless_they_share_a_lock_or_one_is_exclusive(
+    replica, postgres_url
+):
     one, other = replica(), replica()
     await one.write(count)
-    holds, release, tries = threading.Event(), threading.Event(), []
+    holds, release = threading.Event(), threading.Event()
+
+    def count_under(name, connection):
+        lock(connection, name)
+        return count(connection)
 
     def hold(connection):
-        count(connection)
+        lock(connection, "n")
+        counted(connection)
         holds.set()
         release.wait()
+        return count(connection)
 
-    def lock(name):
-        query = select(facts.c.value).filter_by(name=name).with_for_update(read=True, nowait=True)
-        return other.write(lambda c: tries.append(name) or c.scalar(query), exclusive=False)
+    def waiting():
+        return len(execute(postgres_url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
 
-    held = one.write(hold)
+    held = one.write(hold, exclusive=False)
     try:
         await asyncio.to_thread(holds.wait)
-        assert await lock("key") == "k"
-        meeting = lock("n")
-        await asyncio.to_thread(until, lambda: "n" in tries)
+        assert await other.write(partial(count_under, "another"), exclusive=False) == 2
+        behind = [other.write(partial(count_under, "n"), exclusive=False), other.write(count)]
+        await asyncio.to_thread(until, lambda: waiting() == 2)
     finally:
         release.set()
-    await held
-    assert await meeting == "2"
+    assert (await held, sorted(await asyncio.gather(*behind))) == (3, [4, 5])
 
 
+async def test_jobs_that_deadlock_are_both_done_once(replica):
+    database, both = replica(), threading.Barrier(2)
+
+    def crossing(first, second):
+        tries = []
+
+        def job(connection):
+            lock(connection, first)
+            counted(connection)
+            if not tries:
+                tries.append(both.wait())
+            lock(connection, second)
+            return count(connection)
+
+        return database.write(job, exclusive=False)
+
+    assert sorted(await asyncio.gather(crossing("a", "b"), crossing("b", "a"))) == [1, 2]
+
+
+async def test_a_requirement_that_is_not_met_takes_back_what_was_sent_with_it(replica):
+    database = replica()
+    exists = select(facts).where(facts.c.name == bindparam("wanted"))
+
+    def add_if(wanted, connection):
+        write(connection, ADD, {"name": "n", "value": "1"})
+        require(connection, "that fact", exists, {"wanted": wanted})
+
+    with pytest.raises(Unmet, match="that fact"):
+        await database.write(partial(add_if, "none"), exclusive=False)
+    assert await database.read(counted) is None
+    await database.write(partial(add_if, "key"), exclusive=False)
+    assert await database.read(counted) == 1
+
+
+async def test_a_whole_transaction_that_arrives_after_it_was_given_up_is_refused(
+    replica, postgres, postgres_url
+):
+    late, is_armed = [], False
+
+    class Delays(socket.socket):
+        def sendall(self, data):
+            nonlocal is_armed
+            if not is_armed:
+                return super().sendall(data)
+            late.append(data)
+            if data.endswith((b"S\0\0\0\4", b"H\0\0\0\4")):  # The client now waits.
+                is_armed = False
+                late.insert(0, socket.socket(fileno=os.dup(self.fileno())))
+                self.shutdown = lambda _: None
+                relay.cut()
+
+    def dial():
+        far = Delays()
+        far.connect(("127.0.0.1", postgres.port))
+        return far
+
+    with closing(Relay(socket.create_server(("127.0.0.1", 0)), dial)) as relay:
+        database = replica(postgres_url.replace(f":{postgres.port}/", f":{relay.port}/"))
+        is_armed = True
+        lost = database.write(lambda c: write(c, ADD, {"name": "n", "value": "1"}), False)
+        await asyncio.to_thread(until, lambda: relay.refused)
+        relay.mend()
+        with pytest.raises(RoostError, match="is unavailable"):
+            await lost
+        with late[0] as delayed:
+            delayed.sendall(b"".join(late[1:]))
+            log = postgres.folder / "log"
+            await asyncio.to_thread(until, lambda: "a commit in time" in log.read_text())
+        assert await database.read(counted) is None
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
 @pytest.mark.parametrize("arrives", [True, False])
-async def test_a_commit_that_was_cut_off_is_looked_up(replica, postgres, postgres_url, arrives):
+async def test_a_commit_that_was_cut_off_is_looked_up(
+    replica, postgres, postgres_url, arrives, exclusive
+):
     is_armed = False
 
     class CutsAtCommit(socket.socket):
@@ -117,7 +203,7 @@ async def test_a_commit_that_was_cut_off_is_looked_up(replica, postgres, postgre
     with closing(Relay(socket.create_server(("127.0.0.1", 0)), dial)) as relay:
         database = replica(postgres_url.replace(f":{postgres.port}/", f":{relay.port}/"))
         is_armed = True
-        in_doubt = database.write(count)
+        in_doubt = database.write(count, exclusive)
         await asyncio.to_thread(until, lambda: relay.refused)
         with pytest.raises(RoostError, match="is unavailable"):
             await database.write(count)

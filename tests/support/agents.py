@@ -100,10 +100,10 @@ class Network:
             self._channel.send(b"?")
             return socket.socket(fileno=socket.recv_fds(self._channel, 1, 1)[1][0])
 
-    def listen(self):
+    def listen(self, address="127.0.0.1"):
         """A listening socket on a free port inside."""
         inside = self._socket()
-        inside.bind(("127.0.0.1", 0))
+        inside.bind((address, 0))
         inside.listen()
         return inside
 

@@ -14,11 +14,11 @@ from support.server import Server, until
 class Cluster:
     """They read one agents.yaml in `folder`, and share what docs/cluster.md says they must."""
 
-    def __init__(self, folder, database, takeover=3):
+    def __init__(self, folder, database, takeover=3, key=None):
         self.folder, self.database = folder, database
         self.env = {"ROOST_TAKEOVER_SECONDS": str(takeover)}
         self.replicas = []
-        self._key = os.urandom(32).hex()
+        self._key = key or os.urandom(32).hex()
 
     def add(self, env=None):
         """A replica that is not started yet."""

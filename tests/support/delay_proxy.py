@@ -54,7 +54,6 @@ class FromClient(asyncio.Protocol):
 
     def connection_made(self, transport):
         self.transport = transport
-        transport.pause_reading()
         self._dialling = asyncio.create_task(self._dial())
 
     def data_received(self, data):
@@ -67,20 +66,23 @@ class FromClient(asyncio.Protocol):
 
     async def _dial(self):
         loop = asyncio.get_running_loop()
-        self._server, _ = await loop.create_connection(
+        server, _ = await loop.create_connection(
             lambda: FromServer(self, self._counts), "127.0.0.1", self._port
         )
-        self.transport.resume_reading()
+        return server
 
     def _hold(self, data):
         self._held.append(data)
         asyncio.get_running_loop().call_later(self._seconds, self._pass_on)
 
-    def _pass_on(self):
+    def _pass_on(self, _=None):
+        if not self._dialling.done():
+            return self._dialling.add_done_callback(self._pass_on)
+        server = self._dialling.result()
         if (data := self._held.popleft()) is None:
-            self._server.close()
-        elif not self._server.is_closing():
-            self._server.write(data)
+            server.close()
+        elif not server.is_closing():
+            server.write(data)
 
 
 class FromServer(asyncio.Protocol):

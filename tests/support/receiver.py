@@ -1,7 +1,9 @@
 """A stand-in for whatever takes notifications."""
 
 import json
+import socket
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -37,7 +39,22 @@ class Receiver:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.place = f"127.0.0.1:{self._server.server_port}"
         self.url = f"http://{self.place}"
+        self._serve()
+
+    def _serve(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+
+    @contextmanager
+    def stalled(self):
+        """Its backlog is full meanwhile, so whoever connects has to wait."""
+        self._server.shutdown()
+        self._server.socket.listen(0)
+        with socket.create_connection(self._server.server_address):
+            try:
+                yield
+            finally:
+                self._server.socket.listen()
+                self._serve()
 
     @property
     def taken(self):

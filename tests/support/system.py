@@ -17,6 +17,7 @@ PACKAGES = {
     "firefox-esr": "firefox-esr",
     "git": "git",
     "git-lfs": "git-lfs",
+    "ip": "iproute2",
     "nginx": "nginx",
     "openssl": "openssl",
     "pg_ctlcluster": "postgresql",

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import uuid
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from sqlalchemy import Connection, delete, insert, select
 from roost.cluster import jobs
 from roost.cluster.leader_calls import LeaderCalls
 from roost.cluster.links import ClusterLinks
+from roost.cluster.news import HeldRun, News
 from roost.cluster.notify import (
     ANSWERED,
     ENDED,
@@ -23,8 +25,8 @@ from roost.cluster.notify import (
     PgNotify,
     wait_and_clear,
 )
-from roost.cluster.placement import IS_OPEN, ClusterPlacement
-from roost.cluster.poll_loop import OwnedRuns, PollLoop, ReplicaWork
+from roost.cluster.placement import ClusterPlacement
+from roost.cluster.poll_loop import PollLoop
 from roost.cluster.replica import Replica
 from roost.core.errors import NotFound, RoostError
 from roost.core.events import Event, Logged
@@ -38,16 +40,19 @@ from roost.engine.signals import ROOM, SESSION
 from roost.features.inbox.operations import InboxOperations
 from roost.features.remote_hosts.host import JOINED
 from roost.host.protocol import attempt_key
-from roost.store import events, run_tree, runs
+from roost.store import events, locks, run_tree, runs
 from roost.store.db.backend import StorageUnavailable
-from roost.store.db.statements import values_of
+from roost.store.db.statements import lock, values_of
 from roost.store.tables.cluster import relays
+from roost.store.tables.work import IS_OPEN
 from roost.store.tables.work import runs as table
 
 logger = logging.getLogger(__name__)
 # A lost signal can make a stream or a wait this late.
 POLL_SECONDS = 5
 STOP_SECONDS = 3
+# Runs enter the queue side by side, until it has only so many places left.
+LAST_PLACES = 50
 
 
 @dataclass
@@ -63,6 +68,8 @@ class ClusterEngine(Engine):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._handing_over: set[str] = set()
+        self._awaited: set[str] = set()
+        """A round has passed over the sessions of these runs, since they were being stored."""
         self._relayed: dict[str, int] = {}
         """It has, for each run, the number of the last relayed event that its log was given."""
         self._has_joined = False
@@ -94,21 +101,6 @@ class ClusterEngine(Engine):
         await _tell_of_stop(self._poll_loop.leave())
         self._is_closed = True
         self._signals.wake_all(LOGGED, ENDED, ANSWERED)
-
-    async def accept(self, submission: Submission) -> RunRow:
-        server, agent = self._catalog.config.server, submission.resolved.agent
-        # A task for an inbox agent stays queued until its worker acknowledges it.
-        will_wait = agent.kind.pulls_tasks or self.is_offline(agent)
-
-        def admit(connection: Connection) -> None:
-            if run_tree.count(connection, state="queued") >= server.max_queued:
-                session = submission.session(connection)
-                if will_wait or self._placement.must_queue(connection, session):
-                    raise QueueFull
-            if submission.precondition:
-                submission.precondition(connection)
-
-        return await super().accept(replace(submission, precondition=admit))
 
     async def follow(self, run: RunRow, after: int = 0) -> AsyncGenerator[list[Logged], None]:
         with self._signals.watching(LOGGED, str(run.number)) as news:
@@ -147,6 +139,10 @@ class ClusterEngine(Engine):
 
     async def ended(self, run_id: str) -> None:
         """Waits until the run has ended anywhere, or this process stops."""
+        if (active := self._active.get(run_id)) and not active.run.lineage:
+            await super().ended(run_id)
+            if active.end:
+                return
         with self._signals.watching(ENDED, run_id) as news:
             while not self._is_closed:
                 with suppress(StorageUnavailable):
@@ -165,25 +161,48 @@ class ClusterEngine(Engine):
         with suppress(TimeoutError):
             await asyncio.wait_for(self.ended(run_id), GRACE_SECONDS)
 
-    def owned(self) -> OwnedRuns:
-        actives = self._active.values()
-        sessions = {active.run.session_id for active in actives}
-        # It may come back while its first run still stops here, and the next must not overtake.
-        lost = {active.run.session_id for active in actives if active.log.is_superseded}
-        return OwnedRuns(set(self._active), sessions, self._handing_over | lost)
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._active)
 
-    def apply(self, before: OwnedRuns, work: ReplicaWork, calls: Sequence[str]) -> None:
-        self._handing_over -= before.handing_over - before.sessions
-        for run, recovered in [] if self._replica.is_leaving else work.claimed:
+    def to_hand_over(self, held: Sequence[HeldRun]) -> set[str]:
+        leaving = {run.session_id for run in held} if self._replica.is_leaving else set()
+        at_work = {active.run.session_id for active in self._active.values()}
+        return (self._handing_over | leaving) - at_work
+
+    def handed_over(self, session_ids: set[str]) -> None:
+        self._handing_over -= session_ids
+        if not self._replica.is_leaving:
+            self._poll_loop.wake()  # They may have been placed here again.
+
+    def to_claim(self, held: Sequence[HeldRun]) -> list[HeldRun]:
+        if self._replica.is_leaving:
+            return []
+        # It may come back while its first run still stops here, and the next must not overtake.
+        actives = self._active.values()
+        lost = {active.run.session_id for active in actives if active.log.is_superseded}
+        closed, wanted = self._handing_over | lost, []
+        for run in held:
+            if run.id in self._placement.arriving:  # Whoever stores it may start it.
+                closed.add(run.session_id)
+                self._awaited.add(run.id)
+            elif run.id not in self._active and run.session_id not in closed:
+                wanted.append(run)
+        return wanted
+
+    def apply(self, found: News, claimed: Sequence[tuple[RunRow, Recovered]]) -> None:
+        for run, recovered in [] if self._replica.is_leaving else claimed:
             self._start(run, recovered)
-        for run_id in self._active.keys() & work.cancelled:
-            self._active[run_id].cancel()
-        for approval in work.decided:
-            if active := self._active.get(approval.run_id):
-                active.notify(approval.id)
-        for row in work.relayed:
+        for held in found.held:
+            if held.cancel_requested and (active := self._active.get(held.id)):
+                active.cancel()
+        for run_id, approval_id in found.decided:
+            if active := self._active.get(run_id):
+                active.notify(approval_id)
+        for row in found.relayed:
             self._pass_on(row)
-        self._perform_calls([] if self._replica.is_leaving else calls)
+        calls = [] if self._replica.is_leaving else self._leader_calls.owed(found.calls)
+        self._perform_calls(calls)
         self._hand_over_misplaced()
 
     def abandon(self) -> None:
@@ -193,12 +212,38 @@ class ClusterEngine(Engine):
         self._perform_calls([])
 
     def _is_full(self, session_id: str | None, is_offline: bool) -> bool:
-        return False  # `accept` counts the cluster's queue.
+        return False  # `_store` counts the cluster's queue.
+
+    async def _store(self, submission: Submission, is_full: bool) -> RunRow:
+        server, agent = self._catalog.config.server, submission.resolved.agent
+        placement, run_id = self._placement, str(uuid.uuid4())
+        # A task for an inbox agent stays queued until its worker acknowledges it.
+        will_wait = agent.kind.pulls_tasks or self.is_offline(agent)
+
+        def admit(connection: Connection) -> None:
+            queues = will_wait or placement.must_queue(connection, run_id, submission)
+            if queues and _is_queue_full(connection, server.max_queued):
+                raise QueueFull
+            if submission.precondition:
+                submission.precondition(connection)
+
+        placement.arriving[run_id] = placement.room > 0
+        try:
+            admitted = replace(submission, precondition=admit, run_id=run_id)
+            return await super()._store(admitted, is_full)
+        finally:
+            del placement.arriving[run_id]
+            if run_id in self._awaited:
+                self._awaited.remove(run_id)
+                self._poll_loop.wake()
 
     def _take_new(self, run: RunRow) -> None:
-        """Leaves the start to a round, so that a session's runs join the queue in their order."""
-        self._signals.send(SESSION, run.session_id)
-        self._poll_loop.wake()
+        """Starts a run that is first in its session. A round starts the others, in their order."""
+        if run.replica == self._replica.name:
+            self._start(run, None)
+        else:
+            self._signals.send_here(SESSION, run.session_id)
+            self._poll_loop.wake()
 
     async def _announce(self, decided: Awaitable[ApprovalRow]) -> ApprovalRow:
         approval = await super()._announce(decided)
@@ -275,6 +320,13 @@ async def _tell_of_stop(write: Awaitable[None]) -> None:
         await asyncio.wait_for(write, STOP_SECONDS)
     except (RoostError, TimeoutError):
         logger.warning("The other replicas could not be told of this stop. They will notice.")
+
+
+def _is_queue_full(connection: Connection, limit: int) -> bool:
+    if run_tree.count(connection, state="queued") + LAST_PLACES < limit:
+        return False
+    lock(connection, locks.QUEUE)
+    return run_tree.count(connection, state="queued") >= limit
 
 
 def _find(connection: Connection, run_id: str) -> RunRow | None:

@@ -1,99 +1,165 @@
-"""Queries Procrastinate's jobs and workers. A job stands for a session with unfinished runs.
+"""Has Procrastinate queue the sessions for which no replica has room, and find silent replicas.
 
-Its own queries are run inside Roost's transactions, and not by its `Worker`. That commits apart
-from the runs, keeps a slot while a run waits, and finishes a job that is no longer its own.
+Each replica is one of its workers, and works on one job for as long as it is in the cluster. A
+session's job only says who is next. Which replica holds the session is in Roost's own rows.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
+from procrastinate import App, PsycopgConnector, SyncPsycopgConnector
+from procrastinate.exceptions import ConnectorException
+from procrastinate.jobs import Job, Status
 from procrastinate.schema import SchemaManager
-from procrastinate.sql import queries
-from procrastinate.types import JobToDefer
-from psycopg.types.json import Jsonb
-from sqlalchemy import (
-    BigInteger,
-    Connection,
-    Row,
-    Select,
-    column,
-    func,
-    literal_column,
-    select,
-    table,
-)
+from psycopg_pool import AsyncConnectionPool
+from sqlalchemy import Connection, inspect
 
+from roost.store.db.backend import StorageUnavailable
+from roost.store.db.postgres import LOCK_SECONDS, conninfo
+from roost.store.db.statements import pipeline_of, send
+
+SESSION, REPLICA = "session", "replica"
 ANYONE = "anyone"
 """Every replica that has room takes from this queue."""
-FOR_EVER = 10**9
+# After an outage, a replica has to be back well before the others may give it up.
+CONNECT_SECONDS = 1
+_IN_TRANSACTION = App(connector=SyncPsycopgConnector()).job_manager
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # The poll loop reports an outage, once.
 
-jobs = table(
-    "procrastinate_jobs",
-    column("id", BigInteger),
-    column("queue_name"),
-    column("status"),
-    column("worker_id", BigInteger),
-)
-workers = table("procrastinate_workers", column("id", BigInteger), column("last_heartbeat"))
-_IS_WAITING = jobs.c.status == literal_column("'todo'")
-_IS_HELD = jobs.c.status == literal_column("'doing'")
+
+class SessionJob(NamedTuple):
+    id: int
+    session_id: str
+
+
+class Survey(NamedTuple):
+    alive: set[int]
+    """The workers that have not been found silent."""
+    fetched: list[SessionJob]
+    """The jobs that this worker, or one that is gone, has fetched and not finished."""
 
 
 def install(connection: Connection) -> None:
-    if _run(connection, "check_connection")[0][0] is None:
+    if not inspect(connection).has_table("procrastinate_jobs"):
         connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"), {})
 
 
-def register(connection: Connection) -> int:
-    return int(_run(connection, "register_worker")[0][0])
+def defer(connection: Connection, session_id: str, priority: int) -> int:
+    """Queues a session in the connection's transaction, and gives the job's id."""
+    job = _job(SESSION, ANYONE, session_id, priority)
+    send(connection)
+    try:
+        with _outages():
+            job = _IN_TRANSACTION.defer_job(job, connection=pipeline_of(connection))
+    except StorageUnavailable:
+        connection.invalidate()
+        raise
+    assert job.id
+    return job.id
 
 
-def unregister(connection: Connection, worker: int) -> None:
-    _run(connection, "unregister_worker", worker_id=worker)
+class Jobs:
+    """Makes the calls that Procrastinate commits by itself, on a connection of their own."""
+
+    def __init__(self, url: str) -> None:
+        self._pool = AsyncConnectionPool(
+            conninfo(url),
+            kwargs={"autocommit": True},
+            min_size=0,
+            max_size=1,
+            open=False,
+            timeout=CONNECT_SECONDS,
+            reconnect_timeout=0,
+        )
+        self._app = App(connector=PsycopgConnector())
+        self._manager = self._app.job_manager
+
+    async def open(self) -> None:
+        await self._pool.open()
+        await self._app.open_async(self._pool)
+        async with self._pool.connection(LOCK_SECONDS):
+            pass
+
+    async def close(self) -> None:
+        await self._pool.close(CONNECT_SECONDS)
+
+    async def register(self) -> int:
+        """Makes a worker, which is alive from now on, and gives its id."""
+        with _outages():
+            worker = await self._manager.register_worker()
+            queue = f"{REPLICA}-{worker}"
+            await self._manager.defer_job_async(_job(REPLICA, queue, str(worker)))
+            await self._manager.fetch_job([queue], worker)
+        return worker
+
+    async def unregister(self, worker: int) -> None:
+        with _outages():
+            await self._manager.unregister_worker(worker)
+
+    async def beat(self, worker: int) -> None:
+        with _outages():
+            await self._manager.update_heartbeat(worker)
+
+    async def silent(self, seconds: float) -> list[int]:
+        """Gives the workers that have sent no heartbeat for so long."""
+        with _outages():
+            stalled = await self._manager.get_stalled_jobs(
+                task_name=REPLICA, seconds_since_heartbeat=seconds
+            )
+        return [int(_subject(job)) for job in stalled]
+
+    async def remove_silent(self, seconds: float) -> None:
+        """Removes those workers for good. A heartbeat that comes later does not bring one back."""
+        with _outages():
+            await self._manager.prune_stalled_workers(seconds)
+
+    async def survey(self, worker: int) -> Survey:
+        with _outages():
+            jobs = await self._manager.list_jobs_async(status=Status.DOING.value)
+        found = Survey(set(), [])
+        for job in jobs:
+            assert job.id
+            if job.task_name == SESSION:
+                if job.worker_id in (worker, None):
+                    found.fetched.append(SessionJob(job.id, _subject(job)))
+            elif job.worker_id:
+                found.alive.add(job.worker_id)
+            else:
+                await self.finish(job.id)
+        return found
+
+    async def fetch(self, worker: int) -> SessionJob | None:
+        with _outages():
+            job = await self._manager.fetch_job([ANYONE], worker)
+        return SessionJob(job.id, _subject(job)) if job and job.id else None
+
+    async def finish(self, job: int) -> None:
+        """Deletes a job. Another replica may have done so, and a survey finds one that stays."""
+        with suppress(ConnectorException):
+            await self._manager.finish_job_by_id_async(job, Status.SUCCEEDED, delete_job=True)
 
 
-def beat(connection: Connection, worker: int) -> None:
-    _run(connection, "update_heartbeat", worker_id=worker)
+def _job(task: str, queue: str, subject: str, priority: int = 0) -> Job:
+    return Job(
+        task_name=task,
+        task_kwargs={"subject": subject},
+        queue=queue,
+        priority=priority,
+        lock=None,
+        queueing_lock=None,
+    )
 
 
-def prune(connection: Connection, seconds: float) -> list[int]:
-    """Removes the workers that were silent for so long, and gives their ids."""
-    rows = _run(connection, "prune_stalled_workers", seconds_since_heartbeat=seconds)
-    return [row[0] for row in rows]
+def _subject(job: Job) -> str:
+    return str(job.task_kwargs["subject"])
 
 
-def beating(seconds: float) -> Select[Any]:
-    silence = func.extract("epoch", func.now() - workers.c.last_heartbeat)
-    return select(workers.c.id).where(silence < seconds)
-
-
-def defer(connection: Connection, queue: str, session_id: str, priority: int) -> int:
-    job = JobToDefer(queue, "session", priority, session_id, None, Jsonb({}), None)  # type: ignore[arg-type]
-    return int(_run(connection, "defer_jobs", jobs=[job])[0][0])
-
-
-def fetch(connection: Connection, queue: str, worker: int) -> bool:
-    """Takes the next job, if there is one."""
-    return _run(connection, "fetch_job", queues=[queue], worker_id=worker)[0].id is not None
-
-
-def finish(connection: Connection, job: int) -> None:
-    _run(connection, "finish_job", job_id=job, status="succeeded", delete_job=True)
-
-
-def stalled(connection: Connection) -> list[int]:
-    """Gives the jobs whose worker has been removed."""
-    anything = {"queue": None, "task_name": None, "seconds_since_heartbeat": FOR_EVER}
-    return [row.id for row in _run(connection, "select_stalled_jobs_by_heartbeat", **anything)]
-
-
-def held_by(worker: int) -> Select[Any]:
-    return select(jobs.c.id).where(_IS_HELD, jobs.c.worker_id == worker)
-
-
-def waiting_in(*queues: str) -> Select[Any]:
-    return select(jobs.c.id).where(_IS_WAITING, jobs.c.queue_name.in_(queues))
-
-
-def _run(connection: Connection, name: str, **arguments: object) -> Sequence[Row[*tuple[Any, ...]]]:
-    return connection.exec_driver_sql(queries[name], arguments).all()
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except ConnectorException as error:
+        cause = str(error.__cause__).partition("\n")[0].rstrip(". ")
+        raise StorageUnavailable(f"PostgreSQL is unavailable: {cause}.", is_outage=True) from None

@@ -10,7 +10,6 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 from sqlalchemy import Connection, insert, select
 
-from roost.cluster import jobs
 from roost.core.errors import RoostError
 from roost.core.settings.config import ResolvedConfig
 from roost.engine.sessions.workspaces import FOLDERS
@@ -45,22 +44,27 @@ def digests(loaded: ResolvedConfig, owner_token: str, key: NodeKey) -> dict[str,
     }
 
 
-def check_digests(connection: Connection, name: str, own: dict[str, str], seconds: float) -> None:
+def differing(own: dict[str, str], theirs: dict[str, str]) -> list[str]:
+    return sorted(part for part in own | theirs if own.get(part) != theirs.get(part))
+
+
+def check_digests(
+    connection: Connection, name: str, own: dict[str, str], silent: list[int]
+) -> None:
     """Raises unless one other replica agrees. An edit reaches them one after another."""
     others = replicas.c.is_serving & (replicas.c.name != name)
-    query = select(replicas).where(others, replicas.c.worker.in_(jobs.beating(seconds)))
+    query = select(replicas).where(others, replicas.c.worker.not_in(silent))
     rows = connection.execute(query.order_by(replicas.c.worker)).all()
     if not rows or any(row.digests == own for row in rows):
         return
-    other, theirs = rows[0].name, rows[0].digests
-    differing = sorted(part for part in own | theirs if own.get(part) != theirs.get(part))
-    if TOKEN in differing:
+    other, parts = rows[0].name, differing(own, rows[0].digests)
+    if TOKEN in parts:
         raise _mismatch(
             f"The replica {other} has another owner's token. Give all the same ROOST_OWNER_TOKEN, "
             "or copy the file owner-token from its ROOST_HOME."
         )
     raise _mismatch(
-        f"The replica {other} has another configuration, in {', '.join(differing)}. Give this one "
+        f"The replica {other} has another configuration, in {', '.join(parts)}. Give this one "
         "the same. To change it, edit the file of a running replica first, or stop them all."
     )
 

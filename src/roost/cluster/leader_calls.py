@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select
 
+from roost.cluster.news import LeaderCall
 from roost.cluster.notify import ANSWERED, MEMBERS, WORK, PgNotify, wait_and_clear
 from roost.cluster.replica import Members, Replica
 from roost.core.access import Principal
@@ -20,8 +21,10 @@ from roost.engine.engine import Caller, Engine, Stopping
 from roost.features.inbox.leader import LEADER_CALLS, Leader
 from roost.features.inbox.operations import InboxOperations
 from roost.identity.key import NodeKey
-from roost.store.db.backend import Job, StorageUnavailable
+from roost.store import locks
+from roost.store.db.backend import Job, StorageUnavailable, T
 from roost.store.db.database import Database
+from roost.store.db.statements import lock
 from roost.store.tables.cluster import errand_answers, errands
 
 logger = logging.getLogger(__name__)
@@ -66,19 +69,24 @@ class LeaderCalls(Leader):
                 if not is_repeatable:
                     raise
 
-    def collect(self, connection: Connection) -> Sequence[str]:
-        """Gives the calls that this replica is to perform, and drops those that it has given up."""
+    async def drop_abandoned(self, calls: Sequence[LeaderCall]) -> None:
+        """Deletes the calls of this replica for whose answers it no longer waits."""
         name = self._replica.name
-        is_own = (errands.c.asker == name) | (errands.c.leader == name)
-        rows = connection.execute(select(*errands.c["id", "asker", "leader"]).where(is_own))
-        wanted = []
-        for row in rows.all():
-            if row.asker == name and row.id not in self._asked:
-                connection.execute(delete(errands).filter_by(id=row.id))
-                self._signals.send_on_commit(connection, (WORK, row.leader))
-            elif row.leader == name:
-                wanted.append(row.id)
-        return wanted
+        gone = [call for call in calls if call.asker == name and call.id not in self._asked]
+
+        def drop(connection: Connection) -> None:
+            lock(connection, *(locks.of_leader_call(call.id) for call in gone))
+            connection.execute(delete(errands).where(errands.c.id.in_(call.id for call in gone)))
+            self._signals.send_on_commit(connection, *((WORK, call.leader) for call in gone))
+
+        if gone:
+            await self._write(drop)
+
+    def owed(self, calls: Sequence[LeaderCall]) -> list[str]:
+        """Gives the calls that this replica is to perform."""
+        name = self._replica.name
+        wanted = (call for call in calls if call.asker != name or call.id in self._asked)
+        return [call.id for call in wanted if call.leader == name]
 
     def perform(self, engine: Engine, inbox: InboxOperations, wanted: Sequence[str]) -> None:
         """Performs each call once, and only until its asker stops waiting."""
@@ -90,7 +98,7 @@ class LeaderCalls(Leader):
                 self._performing[call_id] = asyncio.create_task(work)
 
     async def _ask_once(self, request: object) -> AsyncGenerator[Any, None]:
-        call_id, database = str(uuid.uuid4()), self._database
+        call_id = str(uuid.uuid4())
         self._asked.add(call_id)
         try:
             with self._signals.watching(ANSWERED, call_id) as news:
@@ -100,7 +108,7 @@ class LeaderCalls(Leader):
                     await wait_and_clear(news, POLL_SECONDS)
                     found: Sequence[bytes] = []
                     with suppress(StorageUnavailable):
-                        found = await database.write(partial(_take_answers, call_id=call_id))
+                        found = await self._write(partial(_take_answers, call_id=call_id))
                     for answer in (self._decrypt(sealed, call_id) for sealed in found):
                         if "error" in answer:
                             raise RoostError(*answer["error"])
@@ -141,6 +149,7 @@ class LeaderCalls(Leader):
         sealed = self._encrypt(answer, call_id)
 
         def add(connection: Connection) -> None:
+            lock(connection, locks.of_leader_call(call_id))
             if connection.scalar(select(errands.c.id).filter_by(id=call_id)):
                 connection.execute(insert(errand_answers).values(errand_id=call_id, sealed=sealed))
                 self._signals.send_on_commit(connection, (ANSWERED, call_id))
@@ -151,8 +160,11 @@ class LeaderCalls(Leader):
     async def _write_until_stored(self, job: Job[Any]) -> Any:
         while True:
             with suppress(StorageUnavailable):
-                return await self._database.write(job)
+                return await self._write(job)
             await asyncio.sleep(POLL_SECONDS)
+
+    def _write(self, job: Job[T]) -> asyncio.Future[T]:
+        return self._database.write(job, exclusive=False, quiet=True)
 
     def _encrypt(self, value: object, call_id: str) -> bytes:
         return self._key.encrypt(json.dumps(value).encode(), f"errand/{call_id}")

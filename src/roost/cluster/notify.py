@@ -7,19 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import psycopg
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from roost.engine.signals import CHANGED, DUE, SESSION, Signals, wait_for_event
 from roost.store.db.database import Database
 from roost.store.db.postgres import conninfo
+from roost.store.db.statements import pipeline_of
 
 CHANNEL = "roost"
 RECONNECT_SECONDS = 0.5
 MAX_PAYLOAD_BYTES = 7000  # PostgreSQL takes 8,000.
-_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :payload)")
+_NOTIFY = f"SELECT pg_notify('{CHANNEL}', %s)"
 Signal = tuple[str, str]
 
-WORK = "work"  # The queue of this name has work. With no name, any replica may have some.
+WORK = "work"  # There is work for the replica of this name, for `ANYONE`, or with no name for all.
 LOGGED = "logged"  # The run with this number has new events.
 ENDED = "ended"  # The run with this id has ended.
 ANSWERED = "answered"  # The leader has answered the call with this id.
@@ -47,8 +48,10 @@ class PgNotify(Signals):
 
     def send_on_commit(self, connection: Connection, *signals: Signal) -> None:
         """Tells the other replicas when the transaction commits."""
+        pipeline = pipeline_of(connection)
+        assert pipeline
         for payload in _payloads(self._sender, signals):
-            connection.execute(_NOTIFY, {"payload": payload})
+            pipeline.hold_back(_NOTIFY, [payload])
 
     @contextmanager
     def watching(self, topic: str, subject: str) -> Iterator[asyncio.Event]:

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 from sqlalchemy.dialects.postgresql import insert as upsert
 
+from roost.cluster import join_checks
 from roost.cluster.notify import CUT_OFF, LOGGED, MEMBERS, WORK, PgNotify, wait_and_clear
-from roost.core.errors import ConfigError
+from roost.core.errors import ConfigError, RoostError
 from roost.core.rows import LinkRow, ReplicaRow
 from roost.engine.coordinator import Coordinator
 from roost.engine.signals import CHANGED
 from roost.features.inbox.leader import LEADER_CHANGED
+from roost.store.db.backend import Outdated
 from roost.store.db.database import Database
 from roost.store.db.statements import fetch_all
 from roost.store.tables.base import facts
@@ -29,6 +31,7 @@ TAKEOVER_SECONDS = 20
 # The local host gives up its runs before another replica may take them.
 HOST_SHARE = 0.75
 VERSION = "version/"
+_VERSIONS = select(facts).where(facts.c.name.startswith(VERSION))
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Members:
 class Replica(Coordinator):
     def __init__(self, name: str, database: Database, signals: PgNotify) -> None:
         self.name = name
-        """It also names this replica's own queue, from which it takes even when it is full."""
+        """It also names this replica as the holder of a session."""
         self.is_leaving = False
         self.takeover = _takeover_seconds()
         self.host_lease = HOST_SHARE * self.takeover
@@ -66,6 +69,7 @@ class Replica(Coordinator):
         self.worker = 0
         self.beat_at = -math.inf
         """It is when the last heartbeat that was stored began, on the monotonic clock."""
+        self.is_outdated = asyncio.Event()
         self._beaten = asyncio.Event()
         self._cut_off: asyncio.TimerHandle | None = None
         self._database = database
@@ -92,15 +96,16 @@ class Replica(Coordinator):
 
     def versions(self, connection: Connection) -> dict[str, str]:
         """Reads the versions of its own caches. A replica of another release may have others."""
-        query = select(facts).where(facts.c.name.in_([VERSION + cache for cache in self._caches]))
-        return {name.removeprefix(VERSION): value for name, value in connection.execute(query)}
+        rows = connection.execute(_VERSIONS)
+        found = {name.removeprefix(VERSION): value for name, value in rows}
+        return {cache: version for cache, version in found.items() if cache in self._caches}
 
     async def catch_up(self) -> None:
-        await self.refresh_to(await self._database.read(self.versions))
+        await self.refresh_to(await self._database.read(self.versions, snapshot=False))
 
     async def refresh_to(self, versions: dict[str, str]) -> None:
         """Brings the caches up to these versions at least."""
-        if versions != self._versions:
+        if any(versions.get(cache) != self._versions.get(cache) for cache in self._caches):
             await asyncio.shield(self._refresh())
 
     def note_beat(self, began: float) -> None:
@@ -117,6 +122,19 @@ class Replica(Coordinator):
         while self._silence() > self.takeover / 2:
             self._beaten.clear()
             await self._beaten.wait()
+
+    async def outdated(self) -> RoostError:
+        await self.is_outdated.wait()
+        return Outdated("The database")
+
+    def differences(self) -> list[str]:
+        if (own := self.members.serving.get(self.name)) is None:
+            return []
+        return [
+            f"The replica {name} has another configuration, in {', '.join(parts)}."
+            for name, other in self.members.serving.items()
+            if (parts := join_checks.differing(own.digests, other.digests))
+        ]
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         with self._signals.watching(MEMBERS, "") as change:
@@ -140,7 +158,9 @@ class Replica(Coordinator):
 
     async def _refresh(self) -> None:
         async with self._refreshing:
-            for cache, version in (await self._database.read(self.versions)).items():
+            for cache, version in (
+                await self._database.read(self.versions, snapshot=False)
+            ).items():
                 if self._versions.get(cache) != version:
                     await self._caches[cache]()
                     self._versions[cache] = version

@@ -109,7 +109,7 @@ class RunRow(NamedTuple):
     host_cursor: BigInt = 0
     # Encrypted: a joined host's deltas before that cursor which redaction still holds back.
     withheld: bytes | None = None
-    # In a cluster: the job by which its session is held, and the replica that last had it.
+    # In a cluster: the job under which its session waits, and the replica that last had it.
     job: BigInt | None = None
     replica: str | None = None
     # By attempt, the cursors of local hosts that were lost with their replicas.
@@ -127,6 +127,9 @@ class RunRow(NamedTuple):
     # Its position in a trace (see core/traces.py). Null when it is not traced.
     trace: str | None = None
     message_count: int = 0
+    # In a cluster: the replica that holds its session, and a number that is new at each move.
+    holder: str | None = None
+    lease: BigInt | None = None
 
 
 class RunColumns(TypedDict, total=False):
@@ -147,6 +150,8 @@ class RunColumns(TypedDict, total=False):
     host_cursor: int
     withheld: bytes | None
     job: int | None
+    holder: str | None
+    lease: int | None
     replica: str | None
     given_up: Json
     progress: str

@@ -3,11 +3,13 @@
 `roost.cluster` has the subclasses. A method that takes a connection joins its transaction.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from sqlalchemy import Connection
 
-from roost.core.rows import RunRow
+from roost.core.errors import RoostError
+from roost.core.rows import RunRow, SessionRow
 
 
 class Coordinator:
@@ -29,7 +31,19 @@ class Coordinator:
         """Refreshes every cache that another replica has changed before this call."""
 
     async def confirm(self) -> None:
-        """Waits until it is known which runs are still this replica's."""
+        """Waits until it is known that this replica was not given up, as it may be in a freeze.
+
+        Call it just before doing what another replica must not have done. If the lead was lost,
+        the leader's work is cancelled meanwhile.
+        """
+
+    async def outdated(self) -> RoostError:
+        """Waits until a newer release has migrated the database."""
+        return await asyncio.Future[RoostError]()
+
+    def differences(self) -> list[str]:
+        """Gives a sentence for each replica whose configuration is not this one's."""
+        return []
 
     async def lead(self, work: Callable[[], Awaitable[None]]) -> None:
         """Does the work whenever this replica is the leader, until cancelled."""
@@ -39,8 +53,9 @@ class Coordinator:
 class Placement:
     """Chooses the replica that performs a run."""
 
-    def place(self, connection: Connection, run: RunRow) -> None:
-        """Gives a new run to a replica."""
+    def place(self, connection: Connection, run: RunRow, session: SessionRow) -> RunRow:
+        """Gives a new run to a replica, and gives the run as it is then stored."""
+        return run
 
     def release(self, connection: Connection, run: RunRow) -> None:
-        """Frees the session of a run that has ended."""
+        """Tells the others that a run has ended."""

@@ -33,6 +33,7 @@ from roost.engine.runs.submit import Submission, Submitter, from_request
 from roost.engine.runs.tools import AgentTool, Invocation
 from roost.engine.signals import SESSION, STOPPING, Signals
 from roost.store import events, people, run_tree, runs
+from roost.store.approvals import find as find_approval
 from roost.store.db.backend import StorageUnavailable
 from roost.store.db.database import Database, WriteProbe
 from roost.store.tables.people import namespaces
@@ -262,7 +263,9 @@ class Engine:
     async def cancel(self, principal: Principal, run_id: str) -> Run:
         database = self._database
         try:
-            found = await database.write(lambda c: _request_cancel(c, principal, run_id))
+            found = await database.write(
+                lambda c: _request_cancel(c, principal, run_id), exclusive=False
+            )
         except StorageUnavailable:
             # It may be this very run that fills the disk.
             found = [await database.read(lambda c: authorize.own_run(c, principal, run_id))]
@@ -290,12 +293,13 @@ class Engine:
         message_id: str | None = None,
     ) -> ApprovalRow:
         def store(connection: Connection) -> ApprovalRow:
+            runs.lock_for(connection, find_approval(connection, approval_id).run_id)
             approval = authorize.approval(connection, self._catalog, principal, approval_id)
             decided = approvals.ApprovalAnswer(decision, answer, principal.name, message_id)
             return self._submitter.store_decision(connection, approval, decided)
 
         # Shielded, or a caller that goes away would leave the run unaware of the decision.
-        return await asyncio.shield(self._announce(self._database.write(store)))
+        return await asyncio.shield(self._announce(self._database.write(store, exclusive=False)))
 
     async def check_namespace(self, principal: Principal, name: str, role: Role) -> None:
         """Raises unless the namespace exists, and the principal has that role in it."""
@@ -325,7 +329,7 @@ class Engine:
             return self._submitter.store(connection, submission), True
 
         try:
-            run, is_new = await self._database.write(store)
+            run, is_new = await self._database.write(store, exclusive=False)
         finally:
             if not is_full:
                 self._arriving -= 1
@@ -350,7 +354,7 @@ class Engine:
             self._pass_up,
         )
         active.task.add_done_callback(lambda _: self._forget(active))
-        self._signals.send(SESSION, run.session_id)
+        self._signals.send_here(SESSION, run.session_id)
 
     def _tools_of(self, agent: ResolvedAgent) -> list[AgentTool]:
         return [tool for feature in self._features for tool in feature.tools(self, agent)]
@@ -363,7 +367,7 @@ class Engine:
 
     def _forget(self, active: ActiveRun) -> None:
         del self._active[active.run.id]
-        self._signals.send(SESSION, active.run.session_id)
+        self._signals.send_here(SESSION, active.run.session_id)
         if active.end is None:
             return
         for run in active.end.cancelled:
@@ -383,6 +387,7 @@ class Engine:
 
 def _request_cancel(connection: Connection, principal: Principal, run_id: str) -> list[RunRow]:
     """Stores the cancel of a run and all below it, so that a crash cannot bring one back."""
+    runs.lock_for(connection, run_id)
     run = authorize.own_run(connection, principal, run_id)
     below = run_tree.request_cancel_below(connection, run)
     if run.state not in (*UNFINISHED, "cancelled") and not below:

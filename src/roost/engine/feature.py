@@ -73,7 +73,11 @@ class Feature:
         """Acts once a run's processes have ended, and before its end is stored."""
 
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
-        """Acts in the transaction that ends a run, so that what it stores is stored once."""
+        """Acts in the transaction that ends a run, so that what it stores is stored once.
+
+        Like `preface` and `brief`, on PostgreSQL it holds only the locks of the run's session and
+        tree. A rule that spans sessions needs a lock of its own, in `store/locks.py`.
+        """
 
     async def configured(self) -> None:
         """Follows the configuration, at start-up and after each reload."""

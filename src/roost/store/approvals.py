@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from roost.core.access import Principal
 from roost.core.errors import NotFound
@@ -11,10 +11,11 @@ from roost.core.events import ApprovalResolved
 from roost.core.rows import ApprovalColumns, ApprovalRow, Page, page
 from roost.core.run import Approval, DeniedCall
 from roost.core.runtime import Call
-from roost.store.db.statements import fetch_all, fetch_first, values_of
+from roost.store.db.statements import fetch_all, fetch_first, values_of, write
 from roost.store.tables.work import approvals, denials, runs
 from roost.store.visibility import seen_runs
 
+_USE_UP = update(approvals).filter_by(run_id=bindparam("run"), call_id=bindparam("call"))
 _PENDING = select(approvals).where(approvals.c.decision.is_(None)).order_by(approvals.c.number)
 
 
@@ -45,8 +46,7 @@ def granted(connection: Connection, session_id: str) -> Sequence[ApprovalRow]:
 
 
 def use_up(connection: Connection, run_id: str, call_id: str) -> None:
-    query = update(approvals).filter_by(run_id=run_id, call_id=call_id)
-    connection.execute(query.values(call_id=None))
+    write(connection, _USE_UP, {"run": run_id, "call": call_id, "call_id": None})
 
 
 def add_denial(connection: Connection, run_id: str, key: str, denied: DeniedCall) -> None:

@@ -9,7 +9,8 @@ from roost.core.base import Json
 from roost.core.messages import Message
 from roost.core.runtime import Outcome
 from roost.identity.key import NodeKey
-from roost.store.db.statements import write
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, write
 from roost.store.tables.work import checkpoints
 
 _INSERT = insert(checkpoints).inline()
@@ -34,19 +35,26 @@ class Checkpoints:
         self._add(connection, session, run, "message", message.model_dump_json().encode())
 
     def message(self, connection: Connection, session: str, run: str) -> Message:
-        found = connection.execute(_OF_RUN, {"session": session, "kind": "message", "run": run})
-        return Message.model_validate_json(self._key.decrypt(found.scalar_one(), session))
+        return self.ask_message(connection, session, run)()
+
+    def ask_message(self, connection: Connection, session: str, run: str) -> Later[Message]:
+        rows = ask(connection, _OF_RUN, {"session": session, "kind": "message", "run": run})
+        return lambda: Message.model_validate_json(self._key.decrypt(rows()[0][0], session))
 
     def add(self, connection: Connection, session: str, run: str, entry: bytes) -> None:
         self._add(connection, session, run, "runtime", entry)
 
     def entries(self, connection: Connection, session: str) -> list[Json]:
-        found = connection.scalars(_ALL, {"session": session, "kind": "runtime"})
-        return [from_json(self._key.decrypt(data, session)) for data in found]
+        return self.ask_entries(connection, session)()
 
-    def size(self, connection: Connection, session: str, run: str) -> int:
+    def ask_entries(self, connection: Connection, session: str) -> Later[list[Json]]:
+        rows = ask(connection, _ALL, {"session": session, "kind": "runtime"})
+        return lambda: [from_json(self._key.decrypt(data, session)) for (data,) in rows()]
+
+    def ask_size(self, connection: Connection, session: str, run: str) -> Later[int]:
         """Gives the bytes of the session's entries and the run's own, without reading them."""
-        return int(connection.scalar(_SIZE, {"session": session, "run": run}) or 0)
+        rows = ask(connection, _SIZE, {"session": session, "run": run})
+        return lambda: int(rows()[0][0] or 0)
 
     def clear(self, connection: Connection, session: str) -> None:
         write(connection, _DELETE, {"session": session, "kind": "runtime"})

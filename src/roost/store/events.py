@@ -3,30 +3,39 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import BigInteger, Connection, bindparam, func, insert, select
 
 from roost.core.events import Logged
-from roost.store.db.statements import write
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, require, write
 from roost.store.tables.work import events, runs
 
 PAGE_CHARACTERS = 2**18
 PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
-_LOCKED = select(runs.c.number, runs.c.attempt, runs.c.job).with_for_update(read=True, nowait=True)
-_ATTEMPTS = _LOCKED.where(runs.c.number.in_(bindparam("numbers", expanding=True)))
-_ATTEMPT = _LOCKED.where(runs.c.number == bindparam("number"))
+_FENCES = select(runs.c.number, runs.c.attempt, runs.c.lease)
+_ATTEMPTS = _FENCES.where(runs.c.number.in_(bindparam("numbers", expanding=True)))
+_CURRENT = select(runs.c.number).where(
+    runs.c.number == bindparam("number"),
+    runs.c.attempt == bindparam("attempt"),
+    runs.c.lease.is_not_distinct_from(bindparam("lease", type_=BigInteger)),
+)
 _LOGGED = select(events.c.id, events.c.type, events.c.data)
+_LAST_ID = select(func.max(events.c.id)).where(events.c.run == bindparam("run"))
 _AFTER = _LOGGED.where(events.c.run == bindparam("run"), events.c.id > bindparam("after"))
 _AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
 
 
 def attempts(connection: Connection, numbers: list[int]) -> dict[int, tuple[int, int | None]]:
-    """Gives each run's attempt and job, and locks the runs until the transaction ends."""
-    if len(numbers) == 1:  # A list costs twice as much, since its SQL is written anew each time.
-        rows = connection.execute(_ATTEMPT, {"number": numbers[0]})
-    else:
-        rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
-    return {number: (attempt, job) for number, attempt, job in rows}
+    """Gives each run's attempt and lease. Only an exclusive write takes a run from its holder."""
+    rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
+    return {number: (attempt, lease) for number, attempt, lease in rows}
+
+
+def require_attempt(connection: Connection, run: int, attempt: int, lease: int | None) -> None:
+    """Fails the transaction with `Unmet`, unless the run still has that attempt and lease."""
+    bound = {"number": run, "attempt": attempt, "lease": lease}
+    require(connection, "the same attempt", _CURRENT, bound)
 
 
 def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
@@ -41,7 +50,12 @@ def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
 
 
 def last_id(connection: Connection, run: int) -> int:
-    return connection.scalar(select(func.max(events.c.id)).where(events.c.run == run)) or 0
+    return ask_last_id(connection, run)()
+
+
+def ask_last_id(connection: Connection, run: int) -> Later[int]:
+    rows = ask(connection, _LAST_ID, {"run": run})
+    return lambda: rows()[0][0] or 0
 
 
 def after(connection: Connection, run: int, event_id: int) -> list[Logged]:

@@ -34,9 +34,11 @@ def take(connection: Connection, run: RunRow, session_owner: str) -> Sequence[Me
     found = fetch_all(connection, MessageRow, _FOR_RUN, where)
     if run.state != "queued":  # Its turn has begun, so newer ones are for the next.
         return [row for row in found if row.run_id]
-    if found:
-        query = update(messages).where(messages.c.number.in_([row.number for row in found]))
-        connection.execute(query.values(run_id=run.id))
+    if waiting := [row.number for row in found if row.run_id is None]:
+        # A run of another session may be taking the same ones.
+        query = update(messages).where(messages.c.number.in_(waiting), messages.c.run_id.is_(None))
+        taken = set(connection.scalars(query.values(run_id=run.id).returning(messages.c.number)))
+        return [row for row in found if row.run_id or row.number in taken]
     return found
 
 

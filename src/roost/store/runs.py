@@ -10,8 +10,9 @@ from roost.core.errors import NotFound
 from roost.core.progress import Progress
 from roost.core.rows import Page, RunColumns, RunFilter, RunRow, page
 from roost.core.run import UNFINISHED, Run, State
-from roost.store import approvals, run_tree
-from roost.store.db.statements import fetch_all, fetch_first, values_of, write
+from roost.store import approvals, locks, run_tree
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, fetch_all, fetch_first, lock, values_of, write
 from roost.store.tables.work import LISTED_RUN, runs
 from roost.store.visibility import seen_runs, shares
 
@@ -30,14 +31,30 @@ class UnderWay(NamedTuple):
     summary: str
 
 
-def add(connection: Connection, run: RunRow) -> RunRow:
-    return run._replace(number=connection.execute(_INSERT, values_of(run)).scalar_one())
+def add(connection: Connection, run: RunRow) -> Later[int]:
+    """Stores a run, and gives its number."""
+    rows = ask(connection, _INSERT, values_of(run))
+    return lambda: int(rows()[0][0])
 
 
 def find(connection: Connection, run_id: str) -> RunRow:
-    if row := fetch_first(connection, RunRow, _FIND, {"run": run_id}):
-        return row
-    raise NotFound("run")
+    return ask_for(connection, run_id)()
+
+
+def ask_for(connection: Connection, run_id: str) -> Later[RunRow]:
+    rows = ask(connection, _FIND, {"run": run_id})
+
+    def found() -> RunRow:
+        for row in rows():
+            return RunRow(*row)
+        raise NotFound("run")
+
+    return found
+
+
+def lock_for(connection: Connection, run_id: str) -> None:
+    """Takes the locks of a run's tree and session."""
+    lock(connection, *locks.of_run(find(connection, run_id)))
 
 
 def with_key(connection: Connection, owner: str, key: str) -> RunRow | None:
@@ -117,6 +134,7 @@ def with_open_tasks(connection: Connection, session_id: str) -> Sequence[RunRow]
 
 
 def add_retry(connection: Connection, run_id: str, retry_id: str) -> None:
+    lock(connection, locks.of_retries(run_id))
     change(connection, run_id, retries=[*(find(connection, run_id).retries or []), retry_id])
 
 

@@ -10,7 +10,8 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.rows import HostDeletionRow, Page, SessionColumns, SessionRow, page
 from roost.core.run import UNFINISHED, Session
 from roost.core.settings.remote import ON_HOST
-from roost.store.db.statements import fetch_first, write
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, fetch_first, write
 from roost.store.tables.people import host_deletions, hosts
 from roost.store.tables.work import LISTED_SESSION, runs, sessions
 from roost.store.visibility import shares
@@ -34,6 +35,12 @@ def find(connection: Connection, session_id: str) -> SessionRow:
     if row := fetch_first(connection, SessionRow, _FIND, {"session": session_id}):
         return row
     raise NotFound("session")
+
+
+def ask_for(connection: Connection, session_id: str) -> Later[SessionRow]:
+    """Gives a session that has an unfinished run, and so cannot have been deleted."""
+    rows = ask(connection, _FIND, {"session": session_id})
+    return lambda: SessionRow(*rows()[0])
 
 
 def shared(connection: Connection, namespace: str, agent_id: str) -> SessionRow | None:

@@ -5,7 +5,8 @@ from collections.abc import Generator, Sequence
 from sqlalchemy import Connection, bindparam, insert, select
 
 from roost.core.rows import EventRow, SignatureRow
-from roost.store.db.statements import fetch_all, fetch_first, write
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, fetch_all, fetch_first, write
 from roost.store.events import PAGE_EVENTS
 from roost.store.tables.work import events, seals
 
@@ -27,9 +28,10 @@ def add(connection: Connection, session_id: str, run: int, head: str, line: str)
     write(connection, _INSERT, {"session_id": session_id, "run": run, "head": head, "data": line})
 
 
-def head(connection: Connection, session_id: str) -> str:
+def ask_head(connection: Connection, session_id: str) -> Later[str]:
     """Gives the head of a session's record, which is empty before the first signature."""
-    return connection.scalar(_HEAD, {"session": session_id}) or ""
+    rows = ask(connection, _HEAD, {"session": session_id})
+    return lambda: next((str(head) for (head,) in rows()), "")
 
 
 def following(connection: Connection, session_id: str, number: int) -> SignatureRow | None:

@@ -4,26 +4,40 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, Table, Text, bindparam, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    Text,
+    bindparam,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
 
 from roost.core.access import Principal
 from roost.core.base import Json
 from roost.core.budget import Charge
 from roost.core.rows import RunRow
-from roost.store.db.statements import write
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, write
 from roost.store.run_tree import path
 from roost.store.tables.work import charges, runs, spend
 from roost.store.visibility import seen
 
 _COUNTERS = [column for column in spend.c if not column.primary_key]
 _ZERO = {column.name: 0 for column in _COUNTERS}
-_ADD = (
-    spend.update()
-    .where(*(column == bindparam(f"_{column.name}") for column in spend.primary_key))
-    .values({column: column + bindparam(f"_{column.name}") for column in _COUNTERS})
-)
+_ADD = {
+    name: query.on_conflict_do_update(
+        index_elements=list(spend.primary_key),
+        set_={column: column + query.excluded[column.name] for column in _COUNTERS},
+    )
+    for name, query in (("sqlite", sqlite.insert(spend)), ("postgresql", postgresql.insert(spend)))
+}
 
 
 class SpendTotals(NamedTuple):
@@ -75,8 +89,7 @@ def _add(connection: Connection, run: RunRow, model: str, counts: Json) -> None:
     row = {"day": str(today()), "model": model, **_ZERO, **counts}
     row |= {"namespace": run.namespace, "agent_id": run.performer, "owner": run.owner}
     row |= {"via": run.via, "own_key": run.own_key}
-    if not write(connection, _ADD, {f"_{name}": value for name, value in row.items()}):
-        connection.execute(spend.insert(), row)
+    write(connection, _ADD[connection.dialect.name], row)
 
 
 def past_agents(connection: Connection) -> list[PastAgent]:
@@ -90,23 +103,32 @@ def spent_usd(connection: Connection, scope: Json, since: date) -> float:
     return connection.scalar(_spent(*scope), _bound(scope) | {"since": str(since)}) or 0.0
 
 
-def held_usd(connection: Connection, scope: Json, except_run: str) -> float:
-    return connection.scalar(_held(*scope), _bound(scope) | {"run": except_run}) or 0.0
+def ask_used(
+    connection: Connection, scope: Json, since: date, except_run: str
+) -> Later[tuple[float, float]]:
+    """Gives what is spent and what is held. Two statements could miss a call that is settled."""
+    bound = _bound(scope) | {"since": str(since), "run": except_run}
+    rows = ask(connection, _used(*scope), bound)
+    return lambda: next((spent or 0.0, held or 0.0) for spent, held in rows())
 
 
 # Every model call asks these, and building a query costs more than running it.
 @cache
-def _spent(*scope: str) -> Executable:
+def _used(*scope: str) -> Select[Any, Any]:
+    return select(_spent(*scope).scalar_subquery(), _held(*scope).scalar_subquery())
+
+
+@cache
+def _spent(*scope: str) -> Select[Any]:
     usd = spend.c.unattended_usd if "unattended" in scope else spend.c.usd
     columns = [name for name in scope if name != "unattended"]
     query = select(func.sum(usd)).where(spend.c.day >= bindparam("since"))
     return query.where(*_within(spend, spend.c.agent_id, columns))
 
 
-@cache
-def _held(*scope: str) -> Executable:
+def _held(*scope: str) -> Select[Any]:
     query = select(func.sum(runs.c.held_usd)).where(*_within(runs, runs.c.performer, scope))
-    is_started = (runs.c.state == "running") | (runs.c.state == "waiting")
+    is_started = runs.c.state.in_([literal_column("'running'"), literal_column("'waiting'")])
     return query.where(is_started, runs.c.id != bindparam("run"))
 
 

@@ -322,8 +322,8 @@ def test_someone_who_cannot_steer_the_lead_repeats_its_task_outside_the_tree(ser
 
 
 def test_one_action_stops_the_tasks_of_a_lead_that_has_ended(server):
-    lead = server.run("a", send("b", send("c", gate("outlasts")), wait=False))
-    [process] = started(server, "outlasts")
+    lead = server.run("a", send("b", send("c", gate("below-lead")), wait=False))
+    [process] = started(server, "below-lead")
     assert server.get(f"/v1/runs/{lead['runId']}")["openTasks"] == 2
     reply = server.post(f"/v1/sessions/{lead['sessionId']}/commands", {"text": "/cancel"})
     assert reply.body["text"] == "Cancelled 1 run."

@@ -1,5 +1,6 @@
 """Runs `roost serve`."""
 
+import asyncio
 import gc
 import json
 import os
@@ -7,6 +8,7 @@ import resource
 import shlex
 import socket
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin
 
 from roost.app import Node
@@ -58,7 +60,11 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             await _offer_page(node, info.url, auth)
             # What start-up made lasts, so the collector need not look at it again and again.
             gc.freeze()
-            await stop
+            outdated = asyncio.ensure_future(node.outdated())
+            either: list[asyncio.Future[Any]] = [stop, outdated]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not outdated.cancel():
+                raise outdated.result()
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")
             say("Press Ctrl-C again to exit at once.", "dim")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -28,6 +29,7 @@ from roost.engine.runs.prepare import Preparer, ToolSource
 from roost.engine.runs.queue import Queue, WorkTimer
 from roost.engine.runs.recovery import Recovered
 from roost.engine.runs.runtimes import Runtimes
+from roost.engine.signals import wait_for_event
 from roost.host.protocol import attempt_key
 from roost.host.server.attempt_proxy import HostLost
 from roost.store import run_tree, runs
@@ -35,6 +37,7 @@ from roost.store import run_tree, runs
 logger = logging.getLogger(__name__)
 runs_logger = logging.getLogger(RUNS_LOGGER)
 MAX_CRASHES = 3
+MAX_PAUSE_EXPONENT = 6
 AGENT_POLL_SECONDS = 0.25
 # A runtime that yields faster than the disk writes is held back after this many events.
 MAX_UNCOMMITTED = 2000
@@ -72,6 +75,7 @@ class ActiveRun:
         self._has_waited = self.run.state != "queued"
         self._cancelled = self._interrupted = self.run.cancel_requested
         self._stopping = False
+        self._must_leave = asyncio.Event()
         self.task = self._logging.task(self._main())
 
     async def _main(self) -> None:
@@ -99,6 +103,7 @@ class ActiveRun:
     def stop(self, grace: float) -> None:
         """Leaves the run for the next start. One that works in this process may finish first."""
         self._stopping = True
+        self._must_leave.set()
         if self._entry.has_slot.is_set() and not (self.host or self._kind().is_external):
             asyncio.get_running_loop().call_later(grace, self._interrupt)
         else:
@@ -107,6 +112,7 @@ class ActiveRun:
     def abandon(self) -> None:
         """Gives the run up, since another replica has it now."""
         self.log.is_superseded = True
+        self._must_leave.set()
         self._interrupt()
 
     def notify(self, approval_id: str) -> None:
@@ -214,39 +220,49 @@ class ActiveRun:
         """Waits for the work, and then stores the run's end or leaves it for the next start."""
         try:
             await asyncio.wait([work])
-            await self._finisher.end_processes(self.run)
-            if self.log.is_superseded:
-                raise Superseded
-            if work.cancelled() and self._stopping and not self._cancelled:
-                self._recorder.stop_clock()
-                self._recorder.save(working=False)
-                await self.log.flush()
-            else:
-                if self._context:
-                    await self._preparer.end_turn(self._context.turn)
-                await self._store_end_or_failure(work)
+            try:
+                await self._end_or_leave(work)
+            except Superseded:
+                raise
+            except Exception:
+                logger.exception("Run %s fails, since its end could not be stored", self.run.id)
+                await self._fail_until_stored()
+            if self.end:
                 self._release_host()
         except Superseded:
             logger.warning("Run %s was taken over", self.run.id)
-        except Exception:
-            logger.exception(
-                "The end of run %s was not stored. A restart takes it up.", self.run.id
-            )
         finally:
             self._queue.leave(self._entry)
             self.log.close()
             self._logging.close()
 
-    async def _store_end_or_failure(self, work: asyncio.Task[None]) -> None:
-        """Ends the run either way, or it would start again after its session's next run."""
-        try:
-            await self._store_end(*self._outcome(work))
-        except Superseded:
-            raise
-        except Exception:
-            cause = "The run's last events could not be stored. The server's log says why."
-            logger.exception("Run %s fails, since its end could not be stored", self.run.id)
-            await self._store_end("failed", RunFailed(cause, "runtime_crashed"))
+    async def _end_or_leave(self, work: asyncio.Task[None]) -> None:
+        await self._finisher.end_processes(self.run)
+        if self.log.is_superseded:
+            raise Superseded
+        if work.cancelled() and self._stopping and not self._cancelled:
+            self._recorder.stop_clock()
+            self._recorder.save(working=False)
+            await self.log.flush()
+            return
+        if self._context:
+            await self._preparer.end_turn(self._context.turn)
+        await self._store_end(*self._outcome(work))
+
+    async def _fail_until_stored(self) -> None:
+        """Stays first in its session meanwhile, so that the next run starts only after this end."""
+        cause = "The run's last events could not be stored. The server's log says why."
+        for tries in itertools.count():
+            try:
+                return await self._store_end("failed", RunFailed(cause, "runtime_crashed"))
+            except Superseded:
+                raise
+            except Exception as error:
+                waits = "The end of run %s is not stored yet, so its session waits: %s"
+                logger.error(waits, self.run.id, type(error).__name__)
+            self._queue.free_slot(self._entry)
+            if await wait_for_event(self._must_leave, 2 ** min(tries, MAX_PAUSE_EXPONENT)):
+                return
 
     def _outcome(self, work: asyncio.Task[None]) -> tuple[State, RoostError | None]:
         if self._cancelled and work.cancelled():
@@ -275,8 +291,9 @@ class ActiveRun:
         cost = recorder.progress.cost_usd
         if self._is_recovered or (context and context.has_operations):
             cost = await self.log.commit(lambda c: run_tree.cost_usd(c, run))
-        recorder.end(state, failure, cost, partial(self._finisher.sign, run, self._signer or found))
-        self.end = await self.log.commit(partial(self._finisher.finish, run.id, recorder.progress))
+        recorder.end(state, failure, cost)
+        finish = partial(self._finisher.finish, run, self._signer or found, recorder.progress)
+        self.end = await self.log.commit(finish)
         self._logging.end(self.end.run, recorder.progress)
 
     def _release_host(self) -> None:

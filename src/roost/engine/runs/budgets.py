@@ -1,6 +1,8 @@
 """Reserves money and tokens against every budget above a run."""
 
 from dataclasses import dataclass
+from datetime import date
+from functools import partial
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -15,7 +17,7 @@ from roost.core.settings.config import Config, ResolvedAgent
 from roost.core.settings.provider import LOGIN, Endpoint
 from roost.engine.access.principals import Principals
 from roost.engine.runs.event_log import RunLog
-from roost.store import run_tree, runs, spend
+from roost.store import locks, run_tree, runs, spend
 
 WARN_AT = 0.8
 # A run gets more than it needs only from this share of what is left, so others still fit.
@@ -143,30 +145,46 @@ def _is_unpriced(agent: Agent, endpoint: Endpoint, model: str) -> bool:
 
 
 def spent_in_period(connection: Connection, limit: BudgetLimit) -> float:
-    since = spend.today() if limit.period == "day" else spend.today().replace(day=1)
-    return spend.spent_usd(connection, limit.scope, since)
+    return spend.spent_usd(connection, limit.scope, _start(limit))
+
+
+def _start(limit: BudgetLimit) -> date:
+    return spend.today() if limit.period == "day" else spend.today().replace(day=1)
+
+
+def locks_of(limits: list[BudgetLimit]) -> list[str]:
+    """Gives what to lock before holding any of these. The tree's lock guards a run's own limit."""
+    return [locks.of_budget(limit.scope) for limit in limits if limit.period != "run"]
 
 
 def balances(connection: Connection, run_id: str, limits: list[BudgetLimit]) -> list[Balance]:
-    run = runs.find(connection, run_id)
+    asked = runs.ask_for(connection, run_id)
+    used = [
+        None
+        if limit.period == "run"
+        else spend.ask_used(connection, limit.scope, _start(limit), run_id)
+        for limit in limits
+    ]
+    run = asked()
 
-    def balance(limit: BudgetLimit) -> Balance:
-        if limit.period == "run":
-            top = runs.find(connection, limit.run_id) if limit.run_id else run
-            tree = run_tree.totals(connection, top, except_held_by=run_id)
-            if limit.unit == "usd":
-                return Balance(limit, tree.usd, tree.held_usd)
-            return Balance(limit, tree.tokens, tree.held_tokens)
-        held = spend.held_usd(connection, limit.scope, run_id)
-        return Balance(limit, spent_in_period(connection, limit), held)
+    def of_run(limit: BudgetLimit) -> Balance:
+        top = runs.find(connection, limit.run_id) if limit.run_id else run
+        tree = run_tree.totals(connection, top, except_held_by=run_id)
+        if limit.unit == "usd":
+            return Balance(limit, tree.usd, tree.held_usd)
+        return Balance(limit, tree.tokens, tree.held_tokens)
 
-    return [balance(limit) for limit in limits]
+    pairs = zip(limits, used, strict=True)
+    return [Balance(limit, *sums()) if sums else of_run(limit) for limit, sums in pairs]
 
 
 def reserve(
     connection: Connection, run_id: str, limits: list[BudgetLimit], need: Amount, wish: Amount
 ) -> tuple[Amount | str, list[Balance]]:
-    """Gives what the run now holds, or why it cannot. No two runs get the same money."""
+    """Gives what the run now holds, or why it cannot. No two runs get the same money.
+
+    The transaction must hold `locks_of(limits)`.
+    """
     found = balances(connection, run_id, limits)
     granted = dict(wish)
     for balance in found:
@@ -206,7 +224,8 @@ async def admit_unattended(
     # A run that goes on after a restart has been counted.
     is_new = run.host is None and (run.attempt == 1 or run.performer != run.agent_id)
     model = resolved.agent.model or ""
-    if is_new and (refusal := await log.commit(lambda c: _count_unmetered(c, run, model, found))):
+    count = partial(_count_unmetered, run=run, model=model, found=found)
+    if is_new and (refusal := await log.commit(count, locks_of(found))):
         raise RunFailed(refusal, "budget_exceeded")
     return []
 

@@ -42,7 +42,8 @@ class RunContext:
         self.cursor: int = self.run.host_cursor
         self.leaving = False
         self._balances: list[budgets.Balance] = []
-        self.has_operations = bool(self.turn.operations)
+        self.has_operations = self.run.attempt > 1 or self.run.host is not None
+        """It says whether an operation may have been called, and so have sent a task."""
 
     async def approve(self, call: Call) -> Verdict:
         self.recorder.open()
@@ -85,6 +86,7 @@ class RunContext:
     async def call_operation(self, call_id: str, name: str, arguments: Json) -> Outcome:
         if (tool := self._tools.get(name)) is None:
             return Outcome(text=f"There is no tool named {name}.", code="tool_not_found")
+        self.has_operations = True
         invocation = Invocation(self.run, self.turn, self, call_id, self.approvals.waiting)
         place, stored = (self.run.session_id, self.run.id, call_id), self.checkpoints
         if not tool.repeatable and (
@@ -111,7 +113,8 @@ class RunContext:
         if not self.limits:
             return wish
         held, balances = await self.log.commit(
-            lambda c: budgets.reserve(c, self.run.id, self.limits, need, wish)
+            lambda c: budgets.reserve(c, self.run.id, self.limits, need, wish),
+            budgets.locks_of(self.limits),
         )
         self._balances = balances
         self._warn(balances)

@@ -3,19 +3,20 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from sqlalchemy import Connection
 
-from roost.core.events import GATHER_SECONDS, Event, Logged
+from roost.core.events import GATHER_SECONDS, Delta, Event, Logged, PartialMessage
 from roost.core.rows import RunColumns, RunRow
 from roost.engine.coordinator import Coordinator
-from roost.store import events, runs
-from roost.store.db.backend import Job, StorageUnavailable
+from roost.store import events, locks, runs
+from roost.store.db.backend import Job, StorageUnavailable, Unmet
 from roost.store.db.database import Database
+from roost.store.db.statements import lock
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ class _Batch:
     """Each waits for the result of the job at its position."""
     must_persist: list[Job[Any]] = field(default_factory=list)
     """These jobs are tried by themselves when the batch cannot be written."""
+    locks: list[str] = field(default_factory=list)
+    """Its jobs need these, beside those of the run's session and tree."""
     ends_attempt: bool = False
     starts_call: bool = False
     """Something is about to be done that must not be repeated, even after a power cut."""
@@ -63,7 +66,8 @@ class RunLog:
     def __post_init__(self) -> None:
         self.number = self._run.number
         self.attempt = self._run.attempt
-        self.job = self._run.job
+        self.lease = self._run.lease
+        self.locks = locks.of_run(self._run)
         self.committed_id = self.last_id
         self.closed = False
         self.is_superseded = False
@@ -76,7 +80,8 @@ class RunLog:
         if self._last_type == "done":  # The run is sealed, and more would read as tampering.
             return
         data = event.model_dump_json()
-        is_first_delta = event.type == "partial_message" and self._last_type != event.type
+        is_text = isinstance(event, PartialMessage) and isinstance(event.partial, Delta)
+        is_first_delta = is_text and self._last_type != event.type
         self.last_id, self._last_type = self.last_id + 1, event.type
         self._batch.events.append(Logged(self.last_id, event.type, data))
         self._batch.starts_call |= event.type == "tool_started"
@@ -102,8 +107,13 @@ class RunLog:
         else:
             self.defer(_Change(self._run.id, columns))
 
-    def commit(self, job: Job[T]) -> asyncio.Future[T]:
-        """Commits `job` with all that was added before it."""
+    def commit(self, job: Job[T], locks: Iterable[str] = ()) -> asyncio.Future[T]:
+        """Commits `job` with all that was added before it.
+
+        On PostgreSQL it keeps out only the writes of its session and its tree, and those that take
+        one of the `locks`.
+        """
+        self._batch.locks += locks
         future = asyncio.get_running_loop().create_future()
         self._batch.waiters[len(self._batch.jobs)] = future
         self._batch.jobs.append(job)
@@ -177,52 +187,84 @@ class RunLog:
 
 
 class LogWriter:
-    """Commits the batches of all logs in one transaction."""
+    """Commits the batches of all logs: on SQLite in one transaction, on PostgreSQL side by side."""
 
     def __init__(self, database: Database, coordinator: Coordinator) -> None:
         self.is_stalled = False
         self._database = database
         self._coordinator = coordinator
-        self._dirty: dict[RunLog, None] = {}
+        self._dirty: dict[RunLog, bool] = {}
+        """It has the logs with something to write, and says for each whether that is urgent."""
+        self._writing: dict[RunLog, asyncio.Task[None]] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._last_commit = 0.0
         self._task = asyncio.create_task(self._write_all())
 
     def schedule(self, log: RunLog, urgent: bool = False) -> None:
-        self._dirty[log] = None
+        self._dirty[log] = urgent or self._dirty.get(log, False)
         if urgent:
             self._due.set()
         elif self._timer is None:
             due = self._last_commit + GATHER_SECONDS
-            self._timer = self._task.get_loop().call_at(due, self._due.set)
+            self._timer = self._task.get_loop().call_at(due, self._gather)
 
     async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        tasks = {self._task, *self._writing.values()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    def _gather(self) -> None:
+        self._timer = None
+        self._dirty = dict.fromkeys(self._dirty, True)
+        self._due.set()
 
     async def _write_all(self) -> None:
         while True:
             await self._due.wait()
             self._due.clear()
-            if self._timer:
+            if not (batches := self._take_due()):
+                continue
+            self._last_commit = self._task.get_loop().time()
+            if self._timer and not self._dirty:
                 self._timer.cancel()
                 self._timer = None
-            batches = {log: log._take() for log in self._dirty}
-            self._dirty.clear()
-            self._last_commit = self._task.get_loop().time()
-            await self._commit(batches)
+            if not self._database.has_many_writers:
+                await self._commit(batches)
+                continue
+            for group in _groups(batches):
+                task = asyncio.create_task(self._commit_beside(group))
+                self._writing |= dict.fromkeys(group, task)
+
+    def _take_due(self) -> dict[RunLog, _Batch]:
+        """Takes the batches to write now. SQLite's one transaction takes all that there is."""
+        due = list(self._dirty)
+        if self._database.has_many_writers:
+            due = [log for log in due if self._dirty[log] and log not in self._writing]
+        for log in due:
+            del self._dirty[log]
+        return {log: log._take() for log in due}
+
+    async def _commit_beside(self, batches: dict[RunLog, _Batch]) -> None:
+        await self._commit(batches)
+        for log in batches:
+            del self._writing[log]
+            if self._dirty.get(log):
+                self._due.set()
 
     async def _commit(self, batches: dict[RunLog, _Batch]) -> None:
         results: dict[RunLog, Any] | None = None
-        alone = any(batch.jobs for batch in batches.values())
+        has_jobs = any(batch.jobs for batch in batches.values())
         synced = any(batch.starts_call for batch in batches.values())
         logged = (event for batch in batches.values() for event in batch.events)
-        quiet = not alone and all(event.type == "partial_message" for event in logged)
+        quiet = not has_jobs and all(event.type == "partial_message" for event in logged)
         write = partial(self._write, batches=batches)
         while results is None:
             try:
-                results = await self._database.write(write, alone, synced, quiet)
+                results = await self._database.write(write, False, synced, quiet)
+            except Unmet:
+                results = {}
             except StorageUnavailable as error:
                 # Runs stall at their next checkpoint and carry on when there is room again.
                 if not self.is_stalled:
@@ -245,13 +287,32 @@ class LogWriter:
             log._publish(batch, results[log] if log in results else Superseded())
 
     def _write(self, connection: Connection, batches: dict[RunLog, _Batch]) -> dict[RunLog, Any]:
-        stored = events.attempts(connection, [log.number for log in batches])
-        current = {
-            log: batch
-            for log, batch in batches.items()
-            if stored.get(log.number) == (log.attempt, log.job)
-        }
+        for log, batch in batches.items():
+            if batch.jobs:
+                lock(connection, *log.locks, *batch.locks)
+        current = _current(connection, batches)
         logs = {log.number: batch.events for log, batch in current.items() if batch.events}
         events.append(connection, logs)
         self._coordinator.logged(connection, logs)
         return {log: [job(connection) for job in batch.jobs] for log, batch in current.items()}
+
+
+def _groups(batches: dict[RunLog, _Batch]) -> Iterator[dict[RunLog, _Batch]]:
+    """Gives each batch with jobs a transaction. Mere events need no lock, and share one."""
+    yield from ({log: batch} for log, batch in batches.items() if batch.jobs)
+    if only_events := {log: batch for log, batch in batches.items() if not batch.jobs}:
+        yield only_events
+
+
+def _current(connection: Connection, batches: dict[RunLog, _Batch]) -> dict[RunLog, _Batch]:
+    """Leaves out the logs that are superseded. A single one fails with `Unmet`, to save a read."""
+    if len(batches) == 1:
+        [log] = batches
+        events.require_attempt(connection, log.number, log.attempt, log.lease)
+        return batches
+    stored = events.attempts(connection, [log.number for log in batches])
+    return {
+        log: batch
+        for log, batch in batches.items()
+        if stored.get(log.number) == (log.attempt, log.lease)
+    }

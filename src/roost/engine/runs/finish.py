@@ -30,12 +30,13 @@ class Finisher:
     async def end_processes(self, run: RunRow) -> None:
         await self.launcher.end(run.id)
 
-    def sign(self, run: RunRow, signer: ResolvedAgent | None, connection: Connection) -> None:
-        sign_run(self.key, run, signer, connection)
-
-    def finish(self, run_id: str, progress: Progress, connection: Connection) -> RunEnd:
+    def finish(
+        self, run: RunRow, signer: ResolvedAgent | None, progress: Progress, connection: Connection
+    ) -> RunEnd:
         """Does its part of the transaction that ends the run."""
-        run = runs.find(connection, run_id)
+        stored = runs.ask_for(connection, run.id)
+        receipt = sign_run(self.key, run, signer, connection)
+        run = stored()._replace(receipt=receipt)
         self.placement.release(connection, run)
         is_cut = run.has_children and run.state != "completed"
         end = RunEnd(

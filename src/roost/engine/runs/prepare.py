@@ -81,7 +81,9 @@ class Preparer:
     ) -> RunContext:
         size, stored = await log.commit(lambda c: self._begin_if_small(c, run))
         await timer.make_room(size)
-        stored = stored or await log.commit(lambda c: self._begin(c, run))
+        stored = stored or await log.commit(
+            lambda c: self._begin(c, run, *self._message_and_session(c, run))
+        )
         catalog, session = self.catalog, stored.session
         if catalog.agent(run.agent_id).is_defined != run.own_key:
             raise RunFailed("Another agent has taken this one's id since.", "agent_replaced")
@@ -182,26 +184,35 @@ class Preparer:
 
     def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
         """Gives the size of what there is to load, so that most runs need only one commit."""
-        size = self.checkpoints.size(connection, run.session_id, run.id)
-        if size <= LARGE_BYTES:
-            return size, self._begin(connection, run)
+        asked = self.checkpoints.ask_size(connection, run.session_id, run.id)
+        message, session = self._message_and_session(connection, run)
+        if (size := asked()) <= LARGE_BYTES:
+            return size, self._begin(connection, run, message, session)
         # Text costs more than files do: it is also logged, and one emoji quadruples its size.
-        message = self.checkpoints.message(connection, run.session_id, run.id)
         return size + sys.getsizeof(message.text), None
 
-    def _begin(self, connection: Connection, run: RunRow) -> _Stored:
+    def _message_and_session(
+        self, connection: Connection, run: RunRow
+    ) -> tuple[Message, SessionRow]:
+        message = self.checkpoints.ask_message(connection, run.session_id, run.id)
+        session = sessions.ask_for(connection, run.session_id)
+        return message(), session()
+
+    def _begin(
+        self, connection: Connection, run: RunRow, message: Message, session: SessionRow
+    ) -> _Stored:
         if run.state == "queued":
             runs.change(connection, run.id, working=True, state="running")
         else:
             runs.change(connection, run.id, working=True)
-        message = self.checkpoints.message(connection, run.session_id, run.id)
-        session = sessions.find(connection, run.session_id)
+        entries = self.checkpoints.ask_entries(connection, run.session_id)
+        preface = [text for one in self.features for text in one.preface(connection, run, message)]
         return _Stored(
             session,
             message,
-            self.checkpoints.entries(connection, run.session_id),
+            entries(),
             run_tree.ancestors(connection, run),
-            [text for one in self.features for text in one.preface(connection, run, message)],
+            preface,
             [found for one in self.features if (found := one.brief(connection, run, session))],
             granted(connection, session.id) if session.always_allowed else [],
         )

@@ -1,5 +1,6 @@
 """Adds an ended run to its session's record, and reads that record back."""
 
+import itertools
 from collections.abc import Generator
 from contextlib import closing
 
@@ -15,16 +16,20 @@ from roost.store import events, runs, signatures
 
 def sign_run(
     key: NodeKey, run: RunRow, performer: ResolvedAgent | None, connection: Connection
-) -> None:
-    """Adds the run to the chain, which runs join in the order in which they end."""
-    chain = Chain(signatures.head(connection, run.session_id))
+) -> str:
+    """Adds the run to the chain, which runs join in the order in which they end. Gives its head."""
+    head = signatures.ask_head(connection, run.session_id)
+    covered = signatures.covered(connection, run.number)
+    first = list(itertools.islice(covered, 1))  # The head comes in the same round trip.
+    chain = Chain(head())
     if not chain.head:
         chain.add_header(run.session_id)
-    for event in signatures.covered(connection, run.number):
+    for event in itertools.chain(first, covered):
         chain.add_event(event.id, event.type, event.data, event.at)
     line = chain.seal(key, run.id, *_identity(run, performer))
     signatures.add(connection, run.session_id, run.number, chain.head, line)
     runs.change(connection, run.id, receipt=chain.head)
+    return chain.head
 
 
 def _identity(run: RunRow, performer: ResolvedAgent | None) -> tuple[str, str, str | None]:

@@ -32,7 +32,6 @@ from roost.identity.key import NodeKey
 from roost.redaction.stream import EventRedactor, Withheld, redacted
 from roost.store import approvals, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
-from roost.store.db.backend import Job
 
 SUBTYPES = {
     None: "success",
@@ -168,9 +167,7 @@ class Recorder:
         self._tick()
         self._log.change(**columns | runs.progress_columns(self.progress))
 
-    def end(
-        self, state: State, failure: RoostError | None, cost_usd: float | None, sign: Job[None]
-    ) -> None:
+    def end(self, state: State, failure: RoostError | None, cost_usd: float | None) -> None:
         """Logs the run's last events. `cost_usd` includes the tasks that it sent."""
         self.stop_clock()
         for held in self._events.finish(is_cut=state != "completed"):
@@ -206,7 +203,6 @@ class Recorder:
         self.record(Done())
         self.save(state=state, working=False, held_usd=0, held_tokens=0)
         self._log.defer(lambda c: sessions.change(c, self.run.session_id, updated_at=time.time()))
-        self._log.defer(sign)
 
     def _follow_calls(self, event: Event) -> None:
         if isinstance(event, Assistant):

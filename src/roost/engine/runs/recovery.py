@@ -1,6 +1,7 @@
 """Takes up what earlier processes left: unfinished runs, and attempts that hosts still have."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -25,15 +26,19 @@ def claim(
 ) -> list[tuple[RunRow, Recovered]]:
     equal: RunFilter = {"session_id": session_id} if session_id else {}
     found = runs.unfinished(connection, **equal)
-    return [take_up(connection, run) for run in found if run.id not in ours]
+    return take_up(connection, [run for run in found if run.id not in ours])
 
 
-def take_up(connection: Connection, run: RunRow) -> tuple[RunRow, Recovered]:
-    # An attempt that a host has did not depend on the server, and simply goes on.
-    crashed = run.host is None and run.working and run.state == "running"
-    if run.host is None and run.state != "queued":
-        run = runs.next_attempt(connection, run.id, crashed)
-    return run, Recovered(events.last_id(connection, run.number), crashed)
+def take_up(connection: Connection, found: Sequence[RunRow]) -> list[tuple[RunRow, Recovered]]:
+    last_ids = [events.ask_last_id(connection, run.number) for run in found]
+    taken = []
+    for run, last_id in zip(found, last_ids, strict=True):
+        # An attempt that a host has did not depend on the server, and simply goes on.
+        crashed = run.host is None and run.working and run.state == "running"
+        if run.host is None and run.state != "queued":
+            run = runs.next_attempt(connection, run.id, crashed)
+        taken.append((run, Recovered(last_id(), crashed)))
+    return taken
 
 
 class StoredAttempts:

@@ -29,10 +29,11 @@ from roost.engine.coordinator import Placement
 from roost.engine.runs.approvals import ApprovalAnswer, decide
 from roost.engine.runs.settings import SettingsRequest, effective_settings
 from roost.engine.sessions.workspaces import Workspaces, settled
-from roost.store import run_tree, runs, sessions, spend
+from roost.store import locks, run_tree, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
 from roost.store.db.backend import Job
 from roost.store.db.database import Database
+from roost.store.db.statements import lock
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 # Text is logged, redacted and signed, at up to four bytes a character. No model reads this much.
@@ -66,7 +67,10 @@ class Submission:
     owes_answer: bool = False
     awaited: bool = False
     precondition: Job[None] | None = None
-    """It raises to refuse the run, in the transaction that would store it."""
+    """It raises to refuse the run, in the transaction that would store it.
+
+    On PostgreSQL that holds the locks of the session and the parent's tree, and no others.
+    """
     on_store: Callable[[Connection, RunRow], None] | None = None
     """It stores more in that transaction."""
     traceparent: str = ""
@@ -78,11 +82,15 @@ class Submission:
     """In place of `session_id`: the sender's own name for a session, which its first use opens."""
     unattended: bool = False
     """A schedule or a webhook starts it. A task from a `parent` is as that run is."""
+    run_id: str | None = None
+    """The id that the run is to have, if that has to be known before."""
 
     def earlier(self, connection: Connection) -> RunRow | None:
         """Gives the run that this same request already made."""
-        key = self.idempotency_key
-        run = runs.with_key(connection, self.sender.name, key) if key else None
+        if not (key := self.idempotency_key):
+            return None
+        lock(connection, locks.of_key(self.sender.name, key))
+        run = runs.with_key(connection, self.sender.name, key)
         if run and run.fingerprint != self.fingerprint:
             message = "This Idempotency-Key was used for a different request. Send a new key."
             raise RoostError(message, "idempotency_conflict", 409)
@@ -100,6 +108,19 @@ class Submission:
         session = authorize.session(connection, self.sender, session_id)
         if (session.namespace, session.agent_id) != (agent.namespace, agent.address):
             raise NotFound("session")
+        return session
+
+    def locked_session(self, connection: Connection) -> SessionRow | None:
+        """Gives the session as `session` does, and locks it and the parent's tree."""
+        agent, names = self.resolved.agent, []
+        if self.session_name or (agent.has_one_session and self.session_id is None):
+            name = "" if agent.has_one_session else f"{self.sender.name}/{self.session_name}"
+            names.append(locks.of_session_name(agent.address, name))
+        if self.parent:
+            names.append(locks.of_tree(self.parent.root_run_id))
+        lock(connection, *names)
+        if session := self.session(connection):
+            lock(connection, locks.of_session(session.id))
         return session
 
 
@@ -141,7 +162,8 @@ class Submitter:
     def store(self, connection: Connection, asked: Submission) -> RunRow:
         """Stores the run, its message and, if need be, its session."""
         agent, user, parent = asked.resolved.agent, asked.sender.name, asked.parent
-        run_id, now = str(uuid.uuid4()), time.time()
+        run_id, now = asked.run_id or str(uuid.uuid4()), time.time()
+        session = asked.locked_session(connection)
         if asked.precondition:
             asked.precondition(connection)
         trace = None
@@ -152,7 +174,6 @@ class Submitter:
             trace = traces.root_position(run_id, asked.traceparent)
         start = self._start_of_message(asked)
         summary = " ".join(start[:SUMMARY_CHARACTERS].split())
-        session = asked.session(connection)
         if session is None:
             owner = asked.sender.group or user
             session = self.new_session(connection, agent, owner, now, {}, summary)
@@ -190,14 +211,15 @@ class Submitter:
             owes_answer=asked.owes_answer,
             awaited=asked.awaited,
         )
-        run = runs.add(connection, row)
+        number = runs.add(connection, row)
         if asked.retry_of:
             runs.add_retry(connection, asked.retry_of, run_id)
         self.checkpoints.add_message(connection, session.id, run_id, asked.message)
-        spend.count_run(connection, run, agent.model or "")
-        self.placement.place(connection, run)
+        run = self.placement.place(connection, row, session)._replace(number=number())
         if asked.on_store:
             asked.on_store(connection, run)
+        # Last, since every run of this agent and user waits for that row until the commit.
+        spend.count_run(connection, run, agent.model or "")
         return run
 
     def new_session(

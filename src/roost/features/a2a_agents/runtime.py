@@ -57,7 +57,7 @@ class A2AAgents(Feature, EngineRuntime):
         from roost.features.a2a_agents.client import http_client
         from roost.features.a2a_agents.remote_task import RemoteTask
 
-        run, log = context.run, context.log
+        run, log, locks = context.run, context.log, budgets.locks_of(context.limits)
 
         async def reserve(is_roost: bool, sent: DelegatedLimits | None) -> DelegatedLimits:
             if not is_roost:
@@ -68,8 +68,8 @@ class A2AAgents(Feature, EngineRuntime):
                     callers=authorize.onward_chain(self.catalog, run),
                     permission_mode=turn.policy.mode,
                 )
-                return await log.commit(lambda c: _reserve(c, run, context.limits, sent))
-            await log.commit(partial(_hold, run=run, bounds=sent))
+                return await log.commit(lambda c: _reserve(c, run, context.limits, sent), locks)
+            await log.commit(partial(_hold, run=run, bounds=sent), locks)
             return sent
 
         assert turn.agent.a2a

@@ -82,6 +82,7 @@ class Delivery:
         self._edited_at[place.chat] = now
         part = (await asyncio.to_thread(self._channel.render, Content(text, True)))[0]
         buttons = await self._buttons([choice])
+        await self._parts.coordinator.confirm()
         try:
             if message is None:
                 key = _digest(f"{place.chat}/{turn.run_id}".encode())
@@ -141,6 +142,7 @@ class Delivery:
     ) -> str | None:
         """Posts a file or a part. If the service refuses it, the person is still told."""
         channel, other_key = self._channel, _digest(key.encode())
+        await self._parts.coordinator.confirm()  # After a freeze, its successor may have sent it.
         try:
             if isinstance(step, Upload):
                 await channel.upload(to, step, key)

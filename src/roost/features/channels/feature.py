@@ -10,6 +10,7 @@ from roost.core.settings.channel import ChannelSettings
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
+from roost.engine.coordinator import Coordinator
 from roost.engine.engine import Caller, Engine
 from roost.engine.feature import Feature, RunEnd
 from roost.engine.operation import operation
@@ -38,6 +39,7 @@ class ChatChannels(Feature):
     principals: Principals
     key: NodeKey
     signals: Signals
+    coordinator: Coordinator
     commands: Commands
     sessions: ChatSessions
 
@@ -82,7 +84,8 @@ class ChatChannels(Feature):
         try:
             await asyncio.to_thread(kind.load)
             channel = kind.channel(settings)
-            parts = Parts(kind, channel, engine, self.database, self.principals, self.key)
+            shared = self.database, self.principals, self.key, self.coordinator
+            parts = Parts(kind, channel, engine, *shared)
             handler = Handler(parts, self.commands, self.sessions)
             await ChannelService(parts, handler).serve(self.signals)
         except Exception:

@@ -7,6 +7,7 @@ from typing import Any
 from roost.core.access import Principal
 from roost.core.errors import NotFound
 from roost.engine.access.principals import Principals
+from roost.engine.coordinator import Coordinator
 from roost.engine.engine import Engine
 from roost.features.channels import pairing, places
 from roost.features.channels.channel import Channel
@@ -26,6 +27,7 @@ class Parts:
     database: Database
     principals: Principals
     key: NodeKey
+    coordinator: Coordinator
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
     """It is set once something is stored that the channel may have to act on."""
 

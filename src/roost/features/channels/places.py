@@ -57,6 +57,7 @@ _IS_TOLD = (
     | runs.c.origin.startswith("schedule:")
     | runs.c.sender.startswith("agent:")
 )
+_IS_NEW = runs.c.number > chat_sessions.c.seen
 _WITH_RUNS = chat_sessions.join(runs, runs.c.session_id == chat_sessions.c.session_id)
 
 
@@ -100,7 +101,7 @@ def move_group(connection: Connection, old: str, new: str) -> None:
 
 def bind(connection: Connection, place: Place, session_id: str) -> None:
     """Has messages there go to this session. Its runs that have ended are not told again."""
-    _adopt_runs(connection, place.channel)
+    adopt_runs(connection, place.channel)
     here = update(chat_sessions).filter_by(chat=place.chat, thread=place.thread)
     connection.execute(here.values(is_current=False))
     connection.execute(delete(chat_sessions).filter_by(chat=place.chat, session_id=session_id))
@@ -112,9 +113,13 @@ def bind(connection: Connection, place: Place, session_id: str) -> None:
     connection.execute(insert(chat_sessions), place.columns | values)
 
 
+def has_new_runs(connection: Connection, channel: str) -> bool:
+    query = select(runs.c.number).select_from(_WITH_RUNS).limit(1)
+    return connection.scalar(query.where(_IS_NEW, is_on(chat_sessions, channel))) is not None
+
+
 def owed_turns(connection: Connection, channel: str) -> list[OwedTurn]:
-    """Makes a turn of each new run. Gives all turns whose answer is still owed, in order."""
-    _adopt_runs(connection, channel)
+    """Gives all turns whose answer is still owed, in order."""
     query = select(*place_in(chat_turns), runs.c.id, runs.c.session_id, chat_turns.c.message)
     query = query.select_from(chat_turns.join(runs)).where(is_on(chat_turns, channel))
     rows = connection.execute(query.order_by(runs.c.number))
@@ -134,10 +139,11 @@ def end_turn(connection: Connection, turn: OwedTurn) -> bool:
     return bool(connection.execute(query).rowcount)
 
 
-def _adopt_runs(connection: Connection, channel: str) -> None:
+def adopt_runs(connection: Connection, channel: str) -> None:
+    """Makes a turn of each new run."""
     query = select(*place_in(chat_sessions), *runs.c["id", "number", "session_id"], _IS_TOLD)
     query = query.select_from(_WITH_RUNS).order_by(runs.c.number)
-    query = query.where(runs.c.number > chat_sessions.c.seen, is_on(chat_sessions, channel))
+    query = query.where(_IS_NEW, is_on(chat_sessions, channel))
     for *columns, run_id, number, session_id, is_told in connection.execute(query).all():
         place = Place(*columns)
         known = select(chat_turns.c.run_id).filter_by(chat=place.chat, run_id=run_id)

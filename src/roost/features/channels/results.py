@@ -9,7 +9,8 @@ from roost.features.channels import outgoing, pairing, places
 from roost.features.channels.places import Place
 from roost.features.chat.outgoing import Choice, OutgoingMessage
 from roost.identity.key import NodeKey
-from roost.store import people, runs
+from roost.store import locks, people, runs
+from roost.store.db.statements import lock
 from roost.store.tables.chats import chat_watches, pairings
 
 # A schedule that fires all through an outage must not fill the disk.
@@ -48,6 +49,7 @@ def tell_those_who_asked(connection: Connection, key: NodeKey, ended: RunRow) ->
         return
     run = runs.view(connection, runs.find(connection, ended.id))
     heading = f"{run.agent_id} has {run.state} “{run.summary[:80]}”. {run.error or ''}"
+    lock(connection, *map(locks.of_chat, accounts))
     for account in [] if run.state == "cancelled" else accounts:
         tell(connection, key, account, heading, run)
 

@@ -54,9 +54,11 @@ class ChannelService:
         database, channel = self._parts.database, self._parts.kind.name
         for queue in await database.read(lambda c: events.waiting_queues(c, channel)):
             self._start(("handle", queue), partial(self._drain, self._handler.handle_all, queue))
+        if await database.read(lambda c: places.has_new_runs(c, channel)):
+            await database.write(lambda c: places.adopt_runs(c, channel))
         known = set(self._tasks)  # A turn that ends during the read must not be told again.
         latest: dict[tuple[str, str], asyncio.Task[None] | None] = {}
-        for turn in await database.write(lambda c: places.owed_turns(c, channel)):
+        for turn in await database.read(lambda c: places.owed_turns(c, channel)):
             name, line = (turn.place.chat, turn.run_id), (turn.place.chat, turn.session_id)
             if name not in known:
                 self._start(name, partial(self._tell, turn, latest.get(line)))

@@ -18,9 +18,10 @@ from roost.features.completions import history, queries
 from roost.features.completions.answer import CompletionText, finish_reason
 from roost.features.completions.queries import Match
 from roost.features.completions.request import CompletionRequest
-from roost.store import events
+from roost.store import events, locks
 from roost.store.checkpoints import Checkpoints
 from roost.store.db.database import Database
+from roost.store.db.statements import lock
 
 LATEST_RETRY = "retry/latest"
 
@@ -40,6 +41,7 @@ class Completion(Submission):
     def earlier(self, connection: Connection) -> RunRow | None:
         if self.idempotency_key:
             return super().earlier(connection)
+        lock(connection, locks.of_key(self.sender.name, self.asked))
         request = connection, self.asked, self.fingerprint
         if self.retry_timeout is None:  # Not every client marks its retries.
             return queries.orphaned(*request, self.server_started_at)
@@ -114,13 +116,14 @@ class Completions(Feature):
         run = await engine.outcome(row.id)
 
         def write(connection: Connection) -> None:
+            lock(connection, locks.of_session(row.session_id))
             if finish_reason(run):
                 said = history.digest(history.bare(answer.text()))
                 queries.answer(connection, run.run_id, said, answer.used_tools)
             elif not run.num_turns:
                 queries.give_back(connection, run.run_id)
 
-        await self.database.write(write)
+        await self.database.write(write, exclusive=False)
         return run
 
     async def note_retry(self, run: RunRow, retry_id: str) -> None:

@@ -21,7 +21,8 @@ from roost.engine.runs.submit import Submission
 from roost.engine.runs.tools import Invocation
 from roost.engine.sessions.workspaces import Workspaces
 from roost.features.delegation.work import TaskWork, work_of
-from roost.store import people, run_tree, runs, sessions
+from roost.store import locks, people, run_tree, runs, sessions
+from roost.store.db.statements import lock
 from roost.store.tables.work import runs as runs_table
 
 MAX_OPEN_TASKS = 10
@@ -146,6 +147,7 @@ def _would_deadlock(connection: Connection, waiter: RunRow, agent: Agent) -> boo
     session = sessions.shared(connection, agent.namespace, agent.address)
     if session is None or not agent.has_one_session:
         return False
+    lock(connection, locks.WAITS)
     frontier = [run.id for run in runs.unfinished(connection, session_id=session.id)]
     seen: set[str] = set()
     while frontier:

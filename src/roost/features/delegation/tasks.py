@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Unpack
 
 from pydantic import Field
 from sqlalchemy import Connection
@@ -19,7 +19,7 @@ from roost.core.base import Json, Record, omitted
 from roost.core.errors import NotFound, RoostError, RunFailed
 from roost.core.events import Assistant, Event, Init, ToolOutput, ToolResult, ToolStarted
 from roost.core.messages import Message, Text, ToolUse
-from roost.core.rows import MessageRow, RunRow
+from roost.core.rows import MessageRow, RunColumns, RunRow
 from roost.core.run import DEFAULT_TTL_SECONDS, UNFINISHED, Priority, Seconds, State
 from roost.core.runtime import Turn
 from roost.core.settings.agent import Agent
@@ -155,7 +155,7 @@ class Delegation(Feature):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._answered(engine, run), _wait_seconds(invocation))
             run = await self.database.read(partial(rules.latest, task_id=run.id))
-            await self.database.write(lambda c: runs.change(c, run.id, awaited=False))
+            await self._change(run.id, awaited=False)
         return await self._task(caller, run.id)
 
     @operation("anyone", reads_only=True)
@@ -214,7 +214,7 @@ class Delegation(Feature):
     async def store_report(self, run: RunRow, status: Status, task: str) -> None:
         said = task if status == "working" else f"{status}: {task}"
         line = " ".join(self.catalog.secrets.redactor(run.namespace).text(said).split())[:200]
-        await self.database.write(lambda c: runs.change(c, run.id, reported=line))
+        await self._change(run.id, reported=line)
 
     async def _answered(self, engine: Engine, task: RunRow) -> None:
         """Waits for the end of a task, and of any that takes its place meanwhile."""
@@ -263,6 +263,13 @@ class Delegation(Feature):
             return text
         return self.catalog.secrets.redactor(run.namespace).text(text)
 
+    async def _change(self, run_id: str, **columns: Unpack[RunColumns]) -> None:
+        def change(connection: Connection) -> None:
+            runs.lock_for(connection, run_id)
+            runs.change(connection, run_id, **columns)
+
+        await self.database.write(change, exclusive=False)
+
     async def _task(self, caller: Caller, run_id: str) -> Task:
         run, note = await caller.engine.get(run_id), None
         if run.state in UNFINISHED and caller.invocation:
@@ -271,7 +278,7 @@ class Delegation(Feature):
             waits = "It waits for a person to decide an approval (`roost approvals list`). "
             note = (waits if run.approvals else "") + "Ask for it later with get_task."
         elif caller.invocation:
-            await self.database.write(lambda c: runs.change(c, run_id, owes_answer=False))
+            await self._change(run_id, owes_answer=False)
         branch, files = work.work_of(self.git.workspaces, run.session_id)
         return Task(
             task_id=run.run_id,

@@ -15,6 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.rows import OutboxRow
 from roost.core.settings.provider import is_http_url
 from roost.engine.agents.catalog import Catalog
+from roost.engine.coordinator import Coordinator
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
 from roost.engine.signals import RETRY_SECONDS, Clock, Signals, Wakeup
@@ -53,8 +54,15 @@ class Outbox(Feature):
     """Sends posts. Those with one topic arrive in order, each at least once."""
 
     def __init__(
-        self, database: Database, catalog: Catalog, key: NodeKey, signals: Signals, now: Clock
+        self,
+        database: Database,
+        catalog: Catalog,
+        key: NodeKey,
+        signals: Signals,
+        coordinator: Coordinator,
+        now: Clock,
     ) -> None:
+        self._coordinator = coordinator
         self._database = database
         self._catalog = catalog
         self._key = key
@@ -113,7 +121,8 @@ class Outbox(Feature):
     async def _deliver(self, row: OutboxRow) -> None:
         try:
             post = Post.model_validate_json(self._key.decrypt(row.sealed, f"post/{row.id}"))
-            failure = await _send(row.id, post, self._catalog.config.private_addresses)
+            listed = self._catalog.config.private_addresses
+            failure = await _send(row.id, post, listed, self._coordinator)
             await self._record(row, failure)
         except Exception as error:
             is_bug = not isinstance(error, StorageUnavailable)
@@ -141,7 +150,9 @@ def remove_topic(connection: Connection, topic: str) -> None:
     connection.execute(delete(outbox).filter_by(topic=topic))
 
 
-async def _send(post_id: str, post: Post, listed: Sequence[str]) -> _Failure | None:
+async def _send(
+    post_id: str, post: Post, listed: Sequence[str], coordinator: Coordinator
+) -> _Failure | None:
     """Posts once. A failure names only the host, since the rest of a URL is often a credential."""
     import aiohttp
 
@@ -149,10 +160,14 @@ async def _send(post_id: str, post: Post, listed: Sequence[str]) -> _Failure | N
 
     host = urlsplit(post.url).hostname or ""
     headers = {**post.headers, "User-Agent": "Roost", "X-Roost-Delivery": post_id}
+    # A leader that froze while it connected must not send what its successor has sent.
+    trace = aiohttp.TraceConfig()
+    trace.on_connection_create_end.append(lambda *_: coordinator.confirm())
+    options: Json = {"headers": headers, "trace_configs": [trace]}
     try:
         async with (
             asyncio.timeout(SECONDS),
-            open_session(None if post.trusted else listed, headers=headers) as session,
+            open_session(None if post.trusted else listed, **options) as session,
             session.post(post.url, json=post.body, allow_redirects=False) as response,
         ):
             status = response.status

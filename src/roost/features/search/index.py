@@ -9,7 +9,7 @@ from roost.core.rows import RunRow
 from roost.core.run import UNFINISHED
 from roost.features.search.said import said_in
 from roost.features.search.words import words_of
-from roost.store.db.statements import fetch_all, write
+from roost.store.db.statements import ask, fetch_all, write
 from roost.store.tables.base import facts
 from roost.store.tables.people import users
 from roost.store.tables.search import FTS, HAS_DELETED, run_words, title_words
@@ -40,8 +40,10 @@ def label(*names: str) -> str:
 def add(connection: Connection, run: RunRow) -> None:
     """Indexes a run that has just ended, unless it is a removed user's."""
     names = {"owner": run.owner, "session_owner": run.session_owner}
-    if not connection.scalar(_IS_REMOVED, names):
-        write(connection, _INSERT, {"run": run.number, "words": _words(connection, run)})
+    removed = ask(connection, _IS_REMOVED, names)
+    words = _words(connection, run)
+    if not removed():
+        write(connection, _INSERT, {"run": run.number, "words": words})
 
 
 def read_missing(connection: Connection, below: int) -> dict[int, str]:

@@ -57,7 +57,8 @@ def copy(
 def _leave_cluster(connection: Connection) -> None:
     """Drops jobs and replicas. With no heartbeat, a copied replica would lead for ever."""
     connection.execute(delete(replicas))
-    connection.execute(update(runs).where(runs.c.state.in_(UNFINISHED)).values(job=None))
+    unplaced = dict.fromkeys(("holder", "lease", "job", "replica"))
+    connection.execute(update(runs).where(runs.c.state.in_(UNFINISHED)).values(unplaced))
 
 
 def _copy_table(table: Table, old: Connection, new: Connection) -> int:

@@ -9,6 +9,9 @@ from roost.core.errors import RoostError
 
 T = TypeVar("T")
 Job = Callable[[Connection], T]
+Later = Callable[[], T]
+"""It gives the result of a statement. All that were asked for before it share a round trip."""
+UNMET = "Roost requires "
 # The table that PostgreSQL has beyond the schema. It holds none of the node's state.
 COMMITS = "commits"
 
@@ -21,6 +24,22 @@ class StorageUnavailable(RoostError):
         self.is_outage = is_outage
 
 
+class Outdated(StorageUnavailable):
+    """Says that a newer release has migrated the database, so this one may write no more."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} was written by a newer Roost. Upgrade this one.", is_outage=True)
+
+
+class Unmet(Exception):
+    """Says that what a transaction requires does not hold, and that nothing was written."""
+
+
+def requirement(what: str, condition: str, number: str = "'0'") -> str:
+    """Gives PostgreSQL's expression for that number, which fails unless the condition holds."""
+    return f"CAST(CASE WHEN {condition} THEN {number}::text ELSE '{UNMET}{what}' END AS bigint)"
+
+
 class InDoubt(RoostError):
     """Says that the connection broke during a commit. `settle` finds whether it took effect."""
 
@@ -31,15 +50,20 @@ class InDoubt(RoostError):
 
 
 class Backend(Protocol):
-    """Runs jobs in transactions, and blocks. Any thread may read, and one at a time may write."""
+    """Runs jobs in transactions, and blocks."""
 
     name: str
     """For messages, so it holds no password."""
+    revision: str | None
+    """Once it is set, a write fails with `Outdated` if another process has migrated the schema."""
+    readers: int
+    writers: int
+    """So many threads may write side by side, when their jobs are not exclusive."""
 
-    def read(self, job: Job[T]) -> T:
-        """Runs a job whose statements all see one moment."""
+    def read(self, job: Job[T], snapshot: bool = True) -> T:
+        """Runs a job. With `snapshot`, all its statements see one moment."""
 
     def write(self, job: Job[T], exclusive: bool = True) -> T:
-        """Runs and commits a job. An `exclusive` one keeps out every other such, in any process."""
+        """Runs and commits a job. An `exclusive` one keeps out every other, in any process."""
 
     def close(self) -> None: ...

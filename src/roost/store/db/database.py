@@ -1,7 +1,8 @@
-"""Runs database jobs off the event loop, in one thread that writes and a few that read."""
+"""Runs database jobs off the event loop, in a few threads that read and one or more that write."""
 
 import asyncio
 import logging
+import math
 import queue
 import threading
 import time
@@ -17,7 +18,6 @@ from roost.store.db.backend import Backend, InDoubt, Job, StorageUnavailable, T
 from roost.store.db.sqlite import SQLite
 from roost.store.tables.base import facts
 
-READERS = 2
 RETRY_SECONDS = 0.2
 logger = logging.getLogger(__name__)
 PROBE_WAIT_SECONDS = 2
@@ -38,16 +38,15 @@ async def retry_on_outage(call: Callable[[], Awaitable[T]]) -> T:
 class _Entry(NamedTuple):
     job: Job[Any]
     future: asyncio.Future[Any]
-    exclusive: bool
     synced: bool
     on_commit: Callable[[], None] | None
 
 
 class Database:
-    """Runs write jobs one at a time, across all replicas. Those that come together share a commit.
+    """Runs exclusive jobs one at a time, across all replicas. Those that meet share a commit.
 
-    A job may therefore run twice, when another in its group fails, and must change nothing
-    outside the transaction.
+    A job may run twice, as when another in its group fails, and must change nothing outside the
+    transaction.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -56,7 +55,12 @@ class Database:
         self._backend = backend
         self._jobs: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._readers = ThreadPoolExecutor(READERS, "roost-read")
+        self._readers = ThreadPoolExecutor(backend.readers, "roost-read")
+        self.has_many_writers = backend.writers > 1
+        self.committed_at = -math.inf
+        """It is the time of the latest commit, on the monotonic clock."""
+        self._side_writers = ThreadPoolExecutor(backend.writers, "roost-side")
+        self._settlers = ThreadPoolExecutor(1, "roost-settle")
         self._writer = threading.Thread(target=self._write_all, name="roost-write", daemon=True)
         self._writer.start()
 
@@ -65,13 +69,17 @@ class Database:
     ) -> asyncio.Future[T]:
         """Queues a job, and gives its result once committed. Cancelling does not take it back.
 
-        A job that is not `exclusive` may overlap another replica's. It must lock the rows that it
-        relies on with NOWAIT, and is run again as exclusive when one of them is taken.
+        On PostgreSQL, jobs that are not `exclusive` run side by side and in any order. Each must
+        take the locks of the rules that it relies on: see `store/locks.py`.
         A `synced` one outlasts a power cut, as every commit does on PostgreSQL.
         A `quiet` one, such as a heartbeat, changes nothing that a list shows.
         """
         future = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Entry(job, future, exclusive, synced, None if quiet else self.on_change))
+        entry = _Entry(job, future, synced, None if quiet else self.on_change)
+        if exclusive or not self.has_many_writers:
+            self._jobs.put(entry)
+        else:
+            self._side_writers.submit(self._commit_beside, entry)
         return future
 
     async def delete(self, job: Job[T]) -> T:
@@ -87,14 +95,17 @@ class Database:
         """Gives some freed space back to the file system, and says whether there may be more."""
         return isinstance(self._backend, SQLite) and await asyncio.to_thread(self._backend.shrink)
 
-    def read(self, job: Job[T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._readers, self._backend.read, job)
+    def read(self, job: Job[T], snapshot: bool = True) -> asyncio.Future[T]:
+        """Runs a job. Without a `snapshot` it saves a round trip, and statements may disagree."""
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._readers, self._backend.read, job, snapshot)
 
     def close(self) -> None:
         self._closing.set()
         self._jobs.put(None)
         self._writer.join()
-        self._readers.shutdown()
+        for threads in (self._side_writers, self._settlers, self._readers):
+            threads.shutdown()
         self._backend.close()
 
     def _write_all(self) -> None:
@@ -107,12 +118,12 @@ class Database:
         return [entry for _ in range(self._jobs.qsize()) if (entry := self._jobs.get())]
 
     def _commit(self, entries: list[_Entry]) -> None:
-        exclusive = any(entry.exclusive for entry in entries)
         try:
             with self._syncing(entries):
-                results = self._backend.write(lambda c: [one.job(c) for one in entries], exclusive)
+                results = self._backend.write(lambda c: [one.job(c) for one in entries])
+            self.committed_at = time.monotonic()
         except InDoubt as doubt:
-            results = self._settle(doubt)
+            results = self._settle(doubt, self._refuse_waiting)
         except Exception as error:
             # One job may be too large for the room that is left, but an outage hits them all.
             if len(entries) > 1 and not (isinstance(error, StorageUnavailable) and error.is_outage):
@@ -122,19 +133,34 @@ class Database:
             results = [error] * len(entries)
         _answer(entries, results)
 
+    def _commit_beside(self, entry: _Entry) -> None:
+        try:
+            results = self._backend.write(lambda c: [entry.job(c)], exclusive=False)
+            self.committed_at = time.monotonic()
+        except InDoubt as error:  # This thread stays free to refuse the jobs that follow.
+            doubt = error
+            self._settlers.submit(lambda: _answer([entry], self._settle(doubt, lambda _: None)))
+            return
+        except Exception as error:
+            results = [error]
+        _answer([entry], results)
+
     def _syncing(self, entries: list[_Entry]) -> AbstractContextManager[None]:
         if isinstance(self._backend, SQLite) and any(entry.synced for entry in entries):
             return self._backend.synced()
         return nullcontext()
 
-    def _settle(self, doubt: InDoubt) -> list[Any]:
-        """Finds out whether a commit took effect, however long that takes, and refuses new jobs."""
+    def _refuse_waiting(self, error: StorageUnavailable) -> None:
+        if refused := self._waiting():
+            _answer(refused, [error] * len(refused))
+
+    def _settle(self, doubt: InDoubt, on_outage: Callable[[StorageUnavailable], None]) -> list[Any]:
+        """Finds out whether a commit took effect, however long that takes."""
         while True:
             try:
                 return doubt.result if doubt.settle() else [doubt.cause] * len(doubt.result)
             except StorageUnavailable as error:
-                if refused := self._waiting():
-                    _answer(refused, [error] * len(refused))
+                on_outage(error)
             if self._closing.wait(RETRY_SECONDS):
                 return [doubt] * len(doubt.result)
 
@@ -167,13 +193,14 @@ class WriteProbe:
         is_stale = time.monotonic() - self._ended > PROBE_FRESH_SECONDS
         if self._latest is None or (self._latest.done() and is_stale):
             self._latest = asyncio.create_task(self._try())
-        latest = self._latest
+        latest, began = self._latest, time.monotonic()
         await asyncio.wait([latest], timeout=PROBE_WAIT_SECONDS)
-        return latest.done() and latest.result()
+        # In a burst it may wait behind other writes, which then prove as much.
+        return latest.result() if latest.done() else self._database.committed_at > began
 
     async def _try(self) -> bool:
         try:
-            await self._database.write(_write_test_row, quiet=True)
+            await self._database.write(_write_test_row, exclusive=False, quiet=True)
         except Exception as error:
             logger.warning("Not ready: %s", error)
             return False

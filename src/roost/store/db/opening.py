@@ -59,6 +59,7 @@ def open_database(home: Path, url: str | None, key_fingerprint: str) -> Database
             note_postgres(home, backend.name)
         elif isinstance(backend, SQLite):
             backend.allow_shrinking()
+        backend.revision = REVISION
         on_error.pop_all()
     return Database(backend)
 

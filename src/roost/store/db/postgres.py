@@ -5,6 +5,8 @@ The types at the end make it store, order and give back values as SQLite does.
 
 import json
 import re
+import select
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,13 +19,26 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import Connection, String, Text, create_engine, event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, DisconnectionError
 from sqlalchemy.ext.compiler import compiles
 
 from roost.core.errors import RoostError
-from roost.store.db.backend import COMMITS, InDoubt, Job, StorageUnavailable, T
+from roost.store.db.backend import (
+    COMMITS,
+    InDoubt,
+    Job,
+    Outdated,
+    StorageUnavailable,
+    T,
+    Unmet,
+    requirement,
+)
+from roost.store.db.pipeline import PipelinedConnection, PipelinedCursor
+from roost.store.db.statements import pipeline_of
 
+# An exclusive write takes this lock alone, and the others share it.
 WRITE_LOCK = int.from_bytes(b"roost")
+MAX_PREPARED = 300
 # How long a frozen or vanished replica can keep its locks, and how long a write waits for one.
 FROZEN_SECONDS = 5
 LOCK_SECONDS = 30
@@ -41,19 +56,33 @@ OUTAGES = ("08", "53", "57", "58", "25006", "25P03")
 CONTENDED = ("55P03", "40P01")
 
 _LOCK = f"SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+_SHARE = f"SELECT pg_advisory_xact_lock_shared({WRITE_LOCK})"
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Each commit leaves its number here. pg_xact_status cannot stand in for this: after a crash, the
 # id of a transaction that never reached the disk is given to another.
 _PREPARE = f"""
     CREATE TABLE IF NOT EXISTS {COMMITS} (writer text PRIMARY KEY, number bigint, at timestamptz);
     DELETE FROM {COMMITS} WHERE at < now() - interval '30 days'"""
-_MARK = f"""
-    INSERT INTO {COMMITS} AS last VALUES ('{{writer}}', {{number}}, now()) ON CONFLICT (writer)
-    DO UPDATE SET number = greatest(last.number, {{number}}), at = now() RETURNING number"""
+_UPSERT = f"""
+    INSERT INTO {COMMITS} AS last VALUES (%(writer)s, {{}}, now())
+    ON CONFLICT (writer) DO UPDATE SET number = {{}}, at = now() RETURNING number"""
+_NUMBER = "%(number)s::bigint"
+_IF_IN_TIME = requirement("a commit in time", f"last.number < {_NUMBER}", _NUMBER)
+_REVISION = "the same revision"
+_HAS_REVISION = "EXISTS (SELECT FROM alembic_version WHERE version_num = %(revision)s)"
+_MARK = _UPSERT.format(_NUMBER, _IF_IN_TIME)
+_MARK_IF_CURRENT = _UPSERT.format(requirement(_REVISION, _HAS_REVISION, _NUMBER), _IF_IN_TIME)
+# A whole transaction may still be on its way. The higher number makes it fail when it arrives.
+_SETTLE = _UPSERT.format(
+    f"{_NUMBER} + 1", f"CASE last.number WHEN {_NUMBER} THEN {_NUMBER} ELSE {_NUMBER} + 1 END"
+)
 # The idle timeout does not run while a client has sent half of a pipeline.
 _END_FROZEN = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
-      AND application_name = current_setting('application_name') AND backend_xid IS NOT NULL
+      AND application_name = current_setting('application_name')
+      AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted)
       AND wait_event_type = 'Client' AND state_change < now() - interval '{FROZEN_SECONDS}s'"""
 # PostgreSQL's text cannot hold NUL. This noncharacter stands for it with "0", or itself with "1".
 ESCAPE = "\uffff"
@@ -72,30 +101,47 @@ def conninfo(url: str) -> str:
     raise RoostError(f"`database` is not a valid PostgreSQL URL. {advice}", "bad_database")
 
 
+class _Writer(threading.local):
+    """Numbers the commits of one thread."""
+
+    def __init__(self) -> None:
+        self.name = uuid.uuid4().hex
+        self.number = 0
+
+
 class Postgres:
+    readers = 4
+    writers = 6
+
     def __init__(self, url: str) -> None:
         self._conninfo = conninfo(url)
         where = conninfo_to_dict(self._conninfo)
         address = ":".join(str(where[part]) for part in ("host", "port") if part in where)
         self.name = f"PostgreSQL at {address}/{where.get('dbname', '')}"
-        # In autocommit the driver sends no BEGIN, so ours can share a round trip with the lock.
+        self.revision: str | None = None
+        # In autocommit the driver sends no BEGIN, so ours can share a round trip with what follows.
         self._engine = create_engine(
             "postgresql+psycopg://",
             isolation_level="AUTOCOMMIT",
             json_serializer=strict_json,
             use_native_hstore=False,
+            pool_size=self.readers + self.writers + 1,
+            pool_use_lifo=True,
         )
         dialect = self._engine.dialect
         dialect.colspecs = {**dialect.colspecs, String: EscapedText}
         event.listen(self._engine, "do_connect", self._connect)
-        self._writer = uuid.uuid4().hex
-        self._number = 0
+        event.listen(self._engine, "checkout", _refuse_if_ended)
+        self._writer = _Writer()
+        self._is_prepared = False
 
-    def read(self, job: Job[T]) -> T:
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        with self._outages(), self._begin(begin) as connection:
+    def read(self, job: Job[T], snapshot: bool = True) -> T:
+        with self._outages(), self._checkout() as (connection, pipeline):
+            if not snapshot:
+                return job(connection)
+            pipeline.hold_back(_SNAPSHOT)
             result = job(connection)
-            connection.commit()  # A rollback would drop the prepared statements.
+            connection.exec_driver_sql("COMMIT")  # A rollback would drop the prepared statements.
             return result
 
     def write(self, job: Job[T], exclusive: bool = True) -> T:
@@ -109,59 +155,68 @@ class Postgres:
                         was_cut = True  # Before the commit, so nothing was written.
                     elif _state(error) not in CONTENDED or time.monotonic() > deadline:
                         raise
-                    elif exclusive:
+                    else:
                         self._execute(_END_FROZEN)
-                    exclusive = True
 
     def close(self) -> None:
         self._engine.dispose()
 
     def _write(self, job: Job[T], exclusive: bool) -> T:
-        steps = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
-        if self._number == 0:
+        if not self._is_prepared:
             self._execute(f"{_LOCK}; {_PREPARE}")
-        self._number += 1
-        if exclusive:
-            steps.append(_LOCK)
-        steps.append(_MARK.format(writer=self._writer, number=self._number))
-        with self._begin(";".join(steps)) as connection:
+            self._is_prepared = True
+        writer = self._writer
+        writer.number += 1
+        mark = {"writer": writer.name, "number": writer.number, "revision": self.revision}
+        with self._checkout() as (connection, pipeline):
+            pipeline.hold_back(_BEGIN)
+            pipeline.hold_back(_LOCK if exclusive else _SHARE)
+            pipeline.hold_back(_MARK_IF_CURRENT if self.revision else _MARK, mark)
             result = job(connection)
             try:
-                connection.commit()
+                connection.exec_driver_sql("COMMIT")
             except DBAPIError as error:
                 if not error.connection_invalidated:
                     raise
-                settle = partial(self._has_committed, self._number)
+                writer.name = uuid.uuid4().hex  # The old row is kept for the answer.
+                settle = partial(self._has_committed, mark)
                 raise InDoubt(result, settle, self._unavailable(error)) from None
             return result
 
-    def _has_committed(self, number: int) -> bool:
+    def _has_committed(self, mark: dict[str, Any]) -> bool:
         """Says whether a commit took effect. It waits for that transaction, if it is still open."""
-        with self._outages(), self._begin("BEGIN ISOLATION LEVEL READ COMMITTED") as connection:
-            mark = _MARK.format(writer=self._writer, number=0)
-            return bool(connection.exec_driver_sql(mark).scalar() == number)
+        with self._outages(), self._checkout() as (connection, pipeline):
+            pipeline.hold_back(_BEGIN)
+            found = connection.exec_driver_sql(_SETTLE, mark).scalar()
+            connection.exec_driver_sql("COMMIT")
+            return bool(found == mark["number"])
 
     def _execute(self, statement: str) -> None:
-        self._begin(statement).close()
-
-    def _begin(self, statement: str, retries: int = 1) -> Connection:
-        """Starts a transaction. A connection from before a restart fails here, and is replaced."""
-        connection = self._engine.connect()
-        try:
+        with self._checkout() as (connection, _):
             connection.exec_driver_sql(statement)
-        except DBAPIError as error:
-            connection.close()
-            if error.connection_invalidated and retries:
-                return self._begin(statement, retries - 1)
-            raise
-        return connection
+
+    @contextmanager
+    def _checkout(self) -> Iterator[tuple[Connection, PipelinedConnection]]:
+        with self._engine.connect() as connection:
+            pipeline = pipeline_of(connection)
+            assert pipeline
+            try:
+                yield connection, pipeline
+            finally:
+                pipeline.drop_unsent()
 
     def _connect(self, _dialect: object, _record: object, _: object, options: Any) -> Any:
-        connection = psycopg.connect(self._conninfo, autocommit=True, context=options["context"])
+        connection = PipelinedConnection.connect(
+            self._conninfo,
+            autocommit=True,
+            context=options["context"],
+            cursor_factory=PipelinedCursor,
+        )
         if connection.info.parameter_status("server_encoding") != "UTF8":
             connection.close()
             advice = "Create it with ENCODING 'UTF8'."
             raise RoostError(f"{self.name} cannot hold all text. {advice}", "bad_database")
+        connection.prepared_max = MAX_PREPARED
         connection.adapters.register_loader("numeric", PlainNumbers)
         connection.execute(SETTINGS)
         return connection
@@ -170,6 +225,10 @@ class Postgres:
     def _outages(self) -> Iterator[None]:
         try:
             yield
+        except Unmet as unmet:
+            if str(unmet) == _REVISION:
+                raise Outdated(self.name) from None
+            raise
         except DBAPIError as error:
             state = _state(error)
             is_cut = isinstance(error.orig, psycopg.OperationalError) and not state
@@ -180,6 +239,14 @@ class Postgres:
     def _unavailable(self, error: DBAPIError) -> StorageUnavailable:
         cause = str(error.orig).partition("\n")[0].rstrip(". ")
         return StorageUnavailable(f"{self.name} is unavailable: {cause}.", is_outage=True)
+
+
+def _refuse_if_ended(connection: PipelinedConnection, *_: object) -> None:
+    """Has the pool replace a connection that the server has ended. An idle one hears no more."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    if poll.poll(0):
+        raise DisconnectionError
 
 
 def _state(error: DBAPIError) -> str:

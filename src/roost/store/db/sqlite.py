@@ -19,6 +19,10 @@ INCREMENTAL = 2  # A value of PRAGMA auto_vacuum.
 
 
 class SQLite:
+    revision: str | None = None
+    readers = 2
+    writers = 1
+
     def __init__(self, path: Path) -> None:
         if not path.exists():
             path.touch(mode=0o600)  # SQLite gives its side files the mode of this one.
@@ -29,7 +33,7 @@ class SQLite:
         self._writer: Connection | None = None
         self._writing = threading.RLock()
 
-    def read(self, job: Job[T]) -> T:
+    def read(self, job: Job[T], snapshot: bool = True) -> T:
         with self._engine.connect() as connection:
             connection.exec_driver_sql("BEGIN")
             return job(connection)

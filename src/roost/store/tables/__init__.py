@@ -5,4 +5,4 @@ from roost.store.tables import chats, cluster, features, memory, people, search,
 
 __all__ = ["chats", "cluster", "features", "memory", "people", "search", "work"]
 
-REVISION = "0007"
+REVISION = "0008"

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Double, Index, Table, Text
 
 from roost.core import rows
+from roost.core.run import UNFINISHED
 from roost.store.tables.base import Serial, metadata, part_of, table_of
 
 
@@ -35,6 +36,8 @@ runs = table_of(
     Index("runs_by_key", "idempotency_key", "owner", unique=True),
     sqlite_autoincrement=True,
 )
+# The states are in the query's text, so that PostgreSQL's prepared plans know how rare they are.
+IS_OPEN = runs.c.state.in_([sa.literal_column(f"'{state}'") for state in UNFINISHED])
 # A run that brings an answer back has a parent too, but no fingerprint.
 IS_TASK = runs.c.parent_run_id.is_not(None) & runs.c.fingerprint.is_not(None)
 _index_where(IS_TASK, "runs_that_are_tasks", runs.c.number)

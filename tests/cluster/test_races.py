@@ -1,0 +1,143 @@
+"""Three replicas are asked the same thing at once. Nothing is overspent or doubled."""
+
+import itertools
+import threading
+import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import psycopg
+import pytest
+
+from roost.identity.verify import verify
+from roost.store.db.postgres import WRITE_LOCK
+from support.model import call
+from support.server import until
+
+ASKERS = 6
+
+
+@pytest.fixture
+def at_once(trio):
+    """Calls a function with each replica twice. Their writes are held back, and begin together."""
+
+    def race(ask):
+        start = threading.Barrier(ASKERS)
+
+        def when_all_are_ready(replica):
+            start.wait()
+            return ask(replica)
+
+        with ThreadPoolExecutor(ASKERS) as pool:
+            with locked(trio, "pg_advisory_lock"):
+                replies = pool.map(when_all_are_ready, trio.replicas * 2)
+                until(lambda: len(trio.sql("SELECT 1 FROM pg_locks WHERE NOT granted")) >= ASKERS)
+            return list(replies)
+
+    return race
+
+
+@contextmanager
+def locked(cluster, function):
+    with closing(psycopg.connect(cluster.database, autocommit=True)) as connection:
+        connection.execute(f"SELECT {function}({WRITE_LOCK})")
+        yield
+
+
+def assert_one_after_another(replica, session_id, count):
+    """The session's runs saw each other in order, and its record has them all."""
+    runs = replica.get(f"/v1/runs?sessionId={session_id}")[::-1]
+    runs = [replica.wait(run) for run in runs]
+    assert [run["text"] for run in runs] == [f"count={n + 1}" for n in range(count)]
+    record = replica.get(f"/v1/sessions/{session_id}/record").decode().splitlines()
+    assert verify(record, None, runs[-1]["receipt"]).runs == count
+
+
+def test_a_run_and_its_task_and_approval_wait_for_no_exclusive_lock(trio):
+    one, other, third = trio.replicas
+    task = call("send_task", alias="asks", task=call("Bash", command="echo touched"))
+    with locked(trio, "pg_advisory_lock_shared"):
+        run = one.submit("a", task)
+        assert other.decide(third.approval(run), "allow_once").status == 200
+        until(lambda: "touched" in one.wait(run)["text"])
+        assert third.cancel(other.submit("a", "[[stream 100 1000]]")).body["state"] == "cancelled"
+
+
+def test_only_one_run_gets_what_is_left_of_a_budget(trio):
+    def states():
+        return Counter(run.get("code") or run["state"] for run in one.get("/v1/runs?agentId=payer"))
+
+    one = trio.replicas[0]
+    # Each stops just before it adds what it holds, having read what the others hold.
+    trio.sql(
+        """CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.5); RETURN new; END';
+        CREATE TRIGGER dawdle BEFORE UPDATE ON runs FOR EACH ROW
+        WHEN (new.held_usd > old.held_usd) EXECUTE FUNCTION dawdle()"""
+    )
+    with ThreadPoolExecutor(ASKERS) as pool:
+        runs = list(pool.map(lambda at: at.submit("payer", "[[stream 9 9000]]"), trio.replicas * 2))
+    until(lambda: states()["budget_exceeded"] == ASKERS - 1)
+    trio.sql("DROP FUNCTION dawdle CASCADE")
+    assert trio.sql("SELECT sum(held_usd) FROM runs") == [(0.5,)]
+    assert sorted(one.cancel(run).status for run in runs) == [202] + [409] * (ASKERS - 1)
+
+
+def test_a_key_makes_one_run(trio, at_once):
+    body, key = {"message": "[[count]]", "background": True}, {"Idempotency-Key": "once"}
+    replies = at_once(lambda replica: replica.post("/v1/agents/b/runs", body, key))
+    assert [reply.status for reply in replies] == [202] * ASKERS
+    assert len({reply.body["runId"] for reply in replies}) == 1
+    assert_one_after_another(trio.replicas[0], replies[0].body["sessionId"], 1)
+    assert trio.sql("SELECT sum(runs) FROM spend WHERE agent_id = 'b'") == [(1,)]
+
+
+def test_a_name_opens_one_session(trio, at_once):
+    def send(replica):
+        message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "contextId": "ours"}
+        params = {"message": message | {"parts": [{"text": "[[count]]"}]}}
+        asked = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
+        return replica.post("/a2a/a", asked, {"A2A-Version": "1.0"}).body["result"]
+
+    at_once(send)
+    [(session_id,)] = trio.sql("SELECT DISTINCT session_id FROM runs WHERE session_name = 'ours'")
+    assert_one_after_another(trio.replicas[0], session_id, ASKERS)
+
+
+def test_a_shared_agent_opens_one_session(trio, at_once):
+    [session_id] = {run["sessionId"] for run in at_once(lambda r: r.submit("shared", "[[count]]"))}
+    assert_one_after_another(trio.replicas[0], session_id, ASKERS)
+
+
+def test_a_session_has_one_holder_as_its_runs_come_and_end(trio, at_once):
+    session_id = trio.replicas[0].run("a", "[[count]]")["sessionId"]
+
+    def twice(replica):
+        return [replica.run("a", "[[count]]", sessionId=session_id) for _ in range(2)]
+
+    at_once(twice)
+    assert_one_after_another(trio.replicas[0], session_id, 1 + 2 * ASKERS)
+
+
+def test_each_waiting_session_is_taken_once_and_all_replicas_take_some(trio, gate):
+    gates, one = [gate() for _ in range(6)], trio.replicas[0]
+    for each in gates:
+        one.submit("a", each.call)
+        each.reached()
+    # No slot is free now. Each of the next six keeps the one that it gets.
+    later = [gate() for _ in range(6)]
+    messages = [each.call for each in later] + ["[[count]]"] * 12
+    askers = itertools.cycle(trio.replicas)
+    runs = [next(askers).submit("a", message) for message in messages]
+    for each in gates:
+        each.open()
+    for each in later:
+        each.reached()
+    assert Counter(trio.holder(run) for run in runs[:6]) == dict.fromkeys(trio.replicas, 2)
+    for each in later:
+        each.open()
+    assert {one.wait(run)["state"] for run in runs} == {"completed"}
+    assert [len(each.starts) for each in later] == [1] * 6
+    assert trio.sql("SELECT max(attempt) FROM runs") == [(1,)]
+    until(lambda: not trio.sql("SELECT 1 FROM procrastinate_jobs WHERE task_name = 'session'"))
