@@ -16,14 +16,34 @@ def first_id(*arguments):
     return roost(*arguments).stdout.splitlines()[1].split()[0]
 
 
-def test_help_loads_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "roost", "--help"]
+def with_imports(*arguments):
+    """Runs a command in a new process, and also gives the packages that it loaded."""
+    command = [sys.executable, "-X", "importtime", "-m", "roost", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    loaded = {line.split("|")[-1].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    lines = done.stderr.splitlines()
+    return done, {line.split("|")[-1].strip().partition(".")[0] for line in lines}
+
+
+def test_help_loads_nothing_heavy():
+    done, loaded = with_imports("--help")
     heavy = {"rich", "pydantic", "asyncio", "aiohttp", "fastapi", "sqlalchemy", "psutil", "uvloop"}
     assert "typer" in loaded and not loaded & heavy
     assert "approvals" in done.stdout
     assert roost("--version").stdout.startswith("roost 0.")
+
+
+def test_a_call_to_the_local_server_loads_nothing_heavy(serve, monkeypatch):
+    server = serve(A)
+    run_id = server.run("a", "[[say Grüße]]")["runId"]
+    for arguments in (["runs"], ["runs", "show", run_id[:8]]):
+        done, loaded = with_imports(*arguments)
+        assert run_id in done.stdout and "Grüße" in done.stdout
+        assert not loaded & {"aiohttp", "cryptography", "fastapi", "sqlalchemy"}
+        assert "roost.core.base" not in done.stderr
+    monkeypatch.setenv("ROOST_URL", server.url)
+    monkeypatch.setenv("ROOST_TOKEN", "two\nsecret lines")
+    said = roost("runs", code=1).stderr
+    assert "line break" in said and "secret" not in said
 
 
 def test_empty_lists_say_so(serve):

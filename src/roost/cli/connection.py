@@ -1,5 +1,7 @@
 """Connects a command to a node: a server, another command's node, or one of its own."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import time
@@ -8,17 +10,16 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from roost.cli.logs import log_to_stderr
 from roost.cli.ui.output import say
 from roost.config.home import remote_url, roost_home
 from roost.config.loading.files import discover
-from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.identity.home_lock import ServerInfo, find_server_info
 from roost.transport import RETRY_SECONDS, Target, Transport, find_server
 
 if TYPE_CHECKING:
     from roost.app import Node
+    from roost.core.base import Json
 
 T = TypeVar("T")
 MAX_HANDOVERS = 40
@@ -123,6 +124,7 @@ class NodeConnection(Transport):
 
     async def _start(self) -> None:
         from roost.app import Node
+        from roost.cli.logs import log_to_stderr
         from roost.cli.serving import listen, serving
         from roost.config.loading.load import load, unconfigured
         from roost.store.db.opening import postgres_of

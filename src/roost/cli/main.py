@@ -273,8 +273,10 @@ def main() -> None:
     app.add_typer(people.app)
     app.add_typer(join_commands.app)
     app.add_typer(package_commands.app)
-    for module in pkgutil.iter_modules(nouns.__path__):
-        app.add_typer(import_module(f"{nouns.__name__}.{module.name}").app, name=module.name)
+    names = [module.name for module in pkgutil.iter_modules(nouns.__path__)]
+    # Typer builds every command that it has, so it gets only the noun that is asked for.
+    for name in [name for name in sys.argv[1:2] if name in names] or names:
+        app.add_typer(import_module(f"{nouns.__name__}.{name}").app, name=name)
     try:
         _run_command()
     except ConfigError as error:
@@ -283,3 +285,5 @@ def main() -> None:
     except (RoostError, OSError) as error:
         say(f"Error: {one_line(str(error))}", "red")
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python spends a tenth of a short command collecting before it exits.

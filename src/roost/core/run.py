@@ -29,9 +29,6 @@ Name = Annotated[str, Field(pattern=r"^\w[[:graph:]]{0,199}$")]
 APPROVE_CHANGE = "ApproveChange"
 """The `toolName` of the approval that a workflow's `approve` step asks for."""
 
-COMMAND_LINE = "roost-cli"
-"""The User-Agent of Roost's commands, whose runs have the origin `cli`."""
-
 MAX_MESSAGE_CHARACTERS = 1_000_000
 MAX_ANSWER_CHARACTERS = 100_000
 MAX_ATTACHMENTS = 20

@@ -6,10 +6,10 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response, StreamingResponse
 
 from roost.core.errors import RoostError
-from roost.core.run import COMMAND_LINE
 from roost.engine.engine import Caller, Engine
 from roost.engine.operations.sign_ins import LOGIN_SECONDS
 from roost.identity.key import NodeKey
+from roost.network import COMMAND_LINE
 
 HEARTBEAT = ": waiting\n\n"
 INTERNAL_ERROR = RoostError("Roost failed. Its log has the cause.", "internal_error", 500)

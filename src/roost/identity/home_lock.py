@@ -9,7 +9,6 @@ from pathlib import Path
 import psutil
 
 from roost.core.errors import RoostError
-from roost.identity.key import write_private
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,8 @@ class HomeLock:
         (home / "presence.json").unlink(missing_ok=True)
 
     def announce(self, info: ServerInfo) -> None:
+        from roost.identity.key import write_private  # Most commands need no cryptography.
+
         write_private(self._home / "presence.json", json.dumps(asdict(info)))
 
     def release(self) -> None:

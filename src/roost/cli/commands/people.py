@@ -46,7 +46,7 @@ def web() -> None:
     from roost.transport import Transport, find_server
 
     async def link() -> str:
-        async with aclosing(Transport(find_server)) as transport:
+        async with aclosing(Transport(find_server, is_command=True)) as transport:
             made = await transport.request("POST", "/v1/sign-in-links")
         return urljoin(f"{(await find_server()).url}/", str(made["url"]))
 
