@@ -1,17 +1,29 @@
-"""Server CPU a run and the delay of its first token, beside Agno AgentOS. Goals: 0.5, and 1."""
+"""Server CPU a run, and its first token's delay, beside Agno. Goals: 0.33 short, 0.25 paced, 1."""
 
 import asyncio
 import statistics
 
 from benchmarks.harness import compare, cpu_seconds
-from benchmarks.servers import WARM_UP, Agno, Provider, Roost, Workload, client, play, serving
+from benchmarks.servers import (
+    WARM_UP,
+    Agno,
+    Conversation,
+    Provider,
+    Roost,
+    Workload,
+    client,
+    play,
+    serving,
+)
 
 from support.model import ScriptedModel
 
 WORKLOADS = {
     "Short": Workload(runs=400, at_once=8),
     "Paced": Workload(runs=100, at_once=100, deltas=100, gap_ms=20),
+    "Tools": Workload(runs=100, at_once=8, calls=3),
 }
+LONG_TURNS, COUNTED_TURNS = 110, 20
 # Paced, or the whole answer would come with its first token.
 ALONE = Workload(runs=30, at_once=1, deltas=2, gap_ms=30)
 
@@ -19,6 +31,16 @@ ALONE = Workload(runs=30, at_once=1, deltas=2, gap_ms=30)
 async def first_token_ms(contender, http):
     heard = await play(contender, http, ALONE)
     return statistics.median(each.first_token - each.asked for each in heard) * 1000
+
+
+async def long_session_ms(contender, server, http):
+    session = Conversation(contender, http)
+    await session.talk(LONG_TURNS - COUNTED_TURNS)
+    before = cpu_seconds(server)
+    await session.talk(COUNTED_TURNS)
+    seconds = cpu_seconds(server) - before
+    await session.check_history()
+    return seconds * 1000 / COUNTED_TURNS
 
 
 async def measure(contender, model):
@@ -32,6 +54,7 @@ async def measure(contender, model):
             seconds = statistics.median(each.ended - each.asked for each in heard)
             figures[f"{name}: wall ms a run"] = seconds * 1000
             everything += heard
+        figures["Turn 100: CPU ms"] = await long_session_ms(contender, server, http)
         floor = await first_token_ms(Provider(), direct)
         figures["First token: added ms"] = await first_token_ms(contender, http) - floor
         for heard in everything:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import aiohttp
 from benchmarks.harness import HERE, fresh_server, load, peer_python
 
+from support.model import call
 from support.server import ROOST, TOKEN, free_port
 
 
@@ -16,6 +17,7 @@ class Workload(NamedTuple):
     at_once: int
     deltas: int = 5
     gap_ms: int = 0
+    calls: int = 0
 
 
 class Heard(NamedTuple):
@@ -26,6 +28,7 @@ class Heard(NamedTuple):
 
 
 WARM_UP = Workload(runs=100, at_once=8)
+WORDS = " ".join(f"word{number}" for number in range(60))
 
 
 async def hear(request):
@@ -45,8 +48,12 @@ class Roost:
     def command(self, port):
         return [ROOST, "serve", "--config", HERE / "agent_config.py", "--port", str(port)]
 
-    def ask(self, http, message):
-        return http.post("/v1/agents/bench/runs", json={"message": message})
+    def ask(self, http, message, session=None, **fields):
+        fields |= {"sessionId": session} if session else {}
+        return http.post("/v1/agents/bench/runs", json={"message": message, **fields})
+
+    def results(self, events):
+        return [each["result"]["output"] for each in events if each["type"] == "tool_result"]
 
     def deltas(self, events):
         assert events[-2]["subtype"] == "success", events[-2]
@@ -65,8 +72,12 @@ class Agno:
     def command(self, port):
         return [self.python, HERE / "peers/agno_server.py", str(port)]
 
-    def ask(self, http, message):
-        return http.post("/agents/bench/runs", data={"message": message, "stream": "true"})
+    def ask(self, http, message, session=None):
+        fields = {"session_id": session} if session else {}
+        return http.post("/agents/bench/runs", data={"message": message, "stream": "true"} | fields)
+
+    def results(self, events):
+        return [each["tool"]["result"] for each in events if each["event"] == "ToolCallCompleted"]
 
     def deltas(self, events):
         assert events[-1]["event"] == "RunCompleted", events[-1]
@@ -89,6 +100,28 @@ class Provider:
         return [each["delta"]["text"] for each in events if each["type"] == "content_block_delta"]
 
 
+class Conversation:
+    """One session, in which the model says each message back."""
+
+    def __init__(self, contender, http):
+        self.contender, self.http = contender, http
+        self.id, self.turns = None, 0
+
+    async def talk(self, turns, text=WORDS, **fields):
+        for _ in range(turns):
+            numbered = f"{self.turns} {text}"
+            assert await self.answer(f"[[say {numbered}]]", **fields) == numbered
+
+    async def check_history(self):
+        """The model is still sent every message, so nothing was compacted or left out."""
+        assert await self.answer("[[count]]") == f"count={self.turns}"
+
+    async def answer(self, message, **fields):
+        heard = await hear(self.contender.ask(self.http, message, self.id, **fields))
+        self.id, self.turns = heard.events[0]["session_id"], self.turns + 1
+        return "".join(self.contender.deltas(heard.events))
+
+
 def client(url, token=TOKEN):
     headers = {"Authorization": f"Bearer {token}"}
     return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0), headers=headers)
@@ -105,13 +138,18 @@ async def serving(contender, model, **env):
 
 
 async def play(contender, http, workload):
-    """Every delta of every answer is checked."""
+    """Every delta of every answer is checked, and every tool's result."""
+    cities = [f"City {number}" for number in range(workload.calls)]
+    calls = "".join(call("get_weather", city=city) for city in cities)
 
     async def run():
-        message = f"[[stream {workload.deltas} {workload.gap_ms}]]"
+        message = f"{calls}[[stream {workload.deltas} {workload.gap_ms}]]"
         heard = await hear(contender.ask(http, message))
         deltas = contender.deltas(heard.events)
         assert deltas == [f"w{number} " for number in range(workload.deltas)], deltas
+        if calls:
+            results = contender.results(heard.events)
+            assert results == [f"It is mild in {city}." for city in cities], results
         return heard
 
     return await load(run, workload.runs, workload.at_once)

@@ -20,6 +20,7 @@ agent = Agent(
     tools=[get_weather],
     db=SqliteDb(db_file="agno.db"),
     add_history_to_context=True,
+    num_history_runs=1000,  # Roost sends the whole session too. The default is 3.
     telemetry=False,
 )
 system = AgentOS(agents=[agent], telemetry=False)

@@ -88,3 +88,19 @@ def test_a_session_is_followed_across_runs_and_a_restart(serve):
         assert server.request("GET", f"{path}/events?after=x").status == 400
         assert server.request("DELETE", path).status == 200
         assert not [item for item in stream if "id" in item]
+
+
+def test_a_page_is_limited_in_bytes_and_the_pages_hold_everything(serve):
+    server = serve({"id": "a"})
+    session = {"sessionId": server.post("/v1/sessions", {"agentId": "a"}).body["id"]}
+    texts = ["語" * 25_000, "😀" * 70_000, "é" * 40_000]  # The second is more than a page.
+    runs = [server.run("a", f"[[say {text}]]", **session) for text in texts]
+    path, entries, query = f"/v1/sessions/{session['sessionId']}/transcript", [], ""
+    while query is not None:
+        with server.open("GET", path + query) as response:
+            page = json.loads(body := response.read())
+        assert len(body) <= 2**18 or len(page["entries"]) == 1
+        entries += page["entries"]
+        query = page["older"] and f"?before={page['older']}"
+    logged = [f.data for run in runs for f in server.events(run) if f.event != "partial_message"]
+    assert [entry["data"] for entry in reversed(entries)] == logged

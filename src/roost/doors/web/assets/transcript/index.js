@@ -11,6 +11,19 @@ import { drawn } from "./markdown.js";
 
 const PAGE = 200;
 
+/** Gets a page that has something to read. A very long message is a page by itself, so the one after it may have nothing. */
+async function upToAMessage(url, before, signal) {
+  const fetchPage = (before) => get(`${url}/transcript`, { limit: PAGE, before }, signal);
+  const isMessage = ({ type }) => type === "assistant" || type === "user";
+  const page = await fetchPage(before);
+  while (page.older && page.entries.length < PAGE && !page.entries.some(isMessage)) {
+    const { entries, older } = await fetchPage(page.older);
+    page.entries.push(...entries);
+    page.older = older;
+  }
+  return page;
+}
+
 /**
  * `session` and `me` are as the API gives them. `onStatus` hears how the session stands.
  * It opens at the entry whose id is `at`, where the words of `mark` are marked.
@@ -20,7 +33,7 @@ export async function transcript(session, { me, signal, onStatus, at, mark = "" 
   const log = new Log(session.agentId, me);
   let found;
   const load = async (before) => {
-    const page = await get(`${url}/transcript`, { limit: PAGE, before }, signal);
+    const page = await upToAMessage(url, before, signal);
     const element = h("div.entries");
     for (const entry of page.entries.toReversed()) {
       const count = element.childElementCount;
