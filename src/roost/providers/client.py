@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
+from pydantic_core import PydanticSerializationError, to_json
 
+from roost.core.base import Json
 from roost.core.events import PartialMessage
 from roost.core.settings.provider import LOCAL, Endpoint
 from roost.network.errors import BadSetting
@@ -29,8 +31,6 @@ PIECE_BYTES = 16 << 10
 SILENCE_SECONDS = 300.0
 CONNECTION_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _LINGER_SECONDS = 0.25
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class ModelClient:
@@ -119,8 +119,7 @@ class ModelClient:
     async def _post(self, endpoint: Endpoint, call: ModelCall) -> aiohttp.ClientResponse:
         api_format = FORMATS[endpoint.api]
         body = with_extra_body(api_format.request(endpoint, call), endpoint.extra_body)
-        data = _encode(body).encode(errors="replace")
-        response = await self.send(endpoint, api_format.path(call.model), data, {})
+        response = await self.send(endpoint, api_format.path(call.model), _encode(body), {})
         if 200 <= response.status < 300:
             return response
         async with response:
@@ -138,6 +137,14 @@ class ModelClient:
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             )
         return self._sessions[listed]
+
+
+def _encode(body: Json) -> bytes:
+    try:
+        return to_json(body)
+    except (PydanticSerializationError, ValueError):
+        # This takes four times as long, but also takes half a surrogate pair and any depth.
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def _headers(endpoint: Endpoint, given: dict[str, str]) -> dict[str, str]:

@@ -1,16 +1,15 @@
 """Changes a call so that its model, its provider and every API format take it."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from roost.config.data.models import Model, model_named
 from roost.config.data.presets import dialect_of
 from roost.core.base import Json
 from roost.core.lenient_json import as_object
-from roost.core.messages import Block, File, Text, Thinking, ToolReturn, ToolUse
+from roost.core.messages import Block, File, Text, ToolReturn, ToolUse
 from roost.core.settings.agent import ThinkingSettings
 from roost.core.settings.provider import Api, Endpoint
 from roost.providers.calls import HistoryMessage, ModelCall, ToolSchema
@@ -131,50 +130,55 @@ def _without_files(
     return messages, warnings
 
 
-class HistoryEntry(NamedTuple):
-    block: Sent | None
-    """Is None for a thought, which goes back only in the format that it came in."""
-    kept: Json
-
-
-class ProviderMessage(NamedTuple):
-    role: Literal["user", "assistant"]
-    entries: list[HistoryEntry]
+# These are plain tuples, since each call makes one for every block of the history.
+HistoryEntry = tuple[Sent | None, Json]
+"""Holds a block, and what its format kept with it. A thought has None for its block."""
+ProviderMessage = tuple[Literal["user", "assistant"], list[HistoryEntry]]
 
 
 def provider_messages(messages: list[HistoryMessage], api: Api) -> list[ProviderMessage]:
     """Merges messages, so that roles alternate, none is empty, and tool results come first."""
     merged: list[ProviderMessage] = []
     for message in messages:
-        entries = _entries(message, api)
-        if merged and merged[-1].role == message.role:
-            merged[-1].entries.extend(entries)
-        elif entries or message.role == "user":
-            merged.append(ProviderMessage(message.role, entries))
-    for sent in merged:
-        if not sent.entries:
+        role, entries = message.role, _entries(message, api)
+        if merged and merged[-1][0] == role:
+            merged[-1][1].extend(entries)
+        elif entries or role == "user":
+            merged.append((role, entries))
+    for role, entries in merged:
+        if not entries:
             # Left out, it would make the model carry on with its own last answer.
-            sent.entries.append(HistoryEntry(Text(text="(empty message)"), {}))
-        sent.entries.sort(key=lambda entry: not isinstance(entry.block, ToolReturn))
+            entries.append((Text(text="(empty message)"), {}))
+        elif role == "user" and len(entries) > 1:
+            entries.sort(key=_is_no_result)
     return merged
+
+
+def _is_no_result(entry: HistoryEntry) -> bool:
+    return entry[0] is None or entry[0].type != "tool_result"
 
 
 def _entries(message: HistoryMessage, api: Api) -> list[HistoryEntry]:
     """Lists blocks with what `opaque` keeps `before` or `on` the nth that is not a thought."""
-    before: dict[int, list[HistoryEntry]] = defaultdict(list)
-    on: dict[int, Json] = {}
-    for kept in message.opaque.get("kept", []) if message.opaque and message.api == api else []:
-        if "on" in kept:
-            on[kept["on"]] = kept["item"]
-        else:
-            before[kept["before"]].append(HistoryEntry(None, kept["item"]))
     entries: list[HistoryEntry] = []
-    said = (block for block in message.content if not isinstance(block, Thinking))
-    for position, block in enumerate(said):
-        entries += before.get(position, [])
-        if not isinstance(block, Text) or block.text.strip():
-            entries.append(HistoryEntry(block, on.get(position, {})))
-    while entries and entries[-1].block is None:  # Providers refuse a thought that leads nowhere.
+    before: dict[int, list[HistoryEntry]] = {}
+    on: dict[int, Json] = {}
+    if message.opaque and message.api == api:
+        for kept in message.opaque.get("kept", []):
+            if "on" in kept:
+                on[kept["on"]] = kept["item"]
+            else:
+                before.setdefault(kept["before"], []).append((None, kept["item"]))
+    position = 0
+    for block in message.content:
+        if block.type == "thinking":
+            continue
+        if position in before:
+            entries += before[position]
+        if block.type != "text" or block.text.strip():
+            entries.append((block, on.get(position, {})))
+        position += 1
+    while entries and entries[-1][0] is None:  # Providers refuse a thought that leads nowhere.
         entries.pop()
     return entries
 
@@ -223,4 +227,6 @@ def replace_files(message: HistoryMessage, note: Callable[[File], str | None]) -
             text = "\n".join([block.content, *filter(None, notes)])
             block = block.model_copy(update={"content": text, "images": images})
         content.append(block)
+    if content == message.content:
+        return message
     return message.model_copy(update={"content": content})

@@ -1,6 +1,7 @@
 """Makes the runtimes that work in this process, which is the server or a host."""
 
 import asyncio
+import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -30,9 +31,12 @@ class LocalRuntimes:
         self._by_class = by_class
 
     def run(self, turn: Turn, context: Context) -> AsyncGenerator[Event, None]:
-        name = turn.agent.kind.runtime_class
-        runtime: Runtime = self._by_class[name] if name else turn.agent.runtime
-        return runtime.run(turn, context)
+        if name := turn.agent.kind.runtime_class:
+            return self._by_class[name].run(turn, context)
+        runtime: Runtime = turn.agent.runtime
+        # Turns share their checkpoints, and a user's code may change what it is given.
+        own = turn.model_copy(update={"checkpoints": copy.deepcopy(turn.checkpoints)})
+        return runtime.run(own, context)
 
 
 @asynccontextmanager

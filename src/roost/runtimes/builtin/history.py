@@ -1,5 +1,6 @@
 """Stores a conversation as checkpoints, and rebuilds it so that it is always valid to send."""
 
+import copy
 from typing import Literal
 
 from roost.core.base import Json
@@ -29,7 +30,7 @@ class History:
     - `rejected` {before} and `failed` are in sessions that an earlier release stored.
     """
 
-    def __init__(self, entries: list[Json]) -> None:
+    def __init__(self) -> None:
         self.messages: list[HistoryMessage] = []
         self.run_id: str | None = None
         self.prompt = 0
@@ -49,8 +50,16 @@ class History:
         self._accepted = 0
         self._measured = (0, 0)
         """Says how many messages the provider last counted, and their tokens."""
-        for entry in entries:
-            self.apply(entry)
+
+    def copy(self) -> "History":
+        """Gives a history that shares with this one only what nothing changes."""
+        other = copy.copy(self)
+        other.messages, other._results = list(self.messages), dict(self._results)
+        other.started = set(self.started)
+        other.calls = copy.deepcopy(self.calls)  # A tool may change its arguments.
+        if self.failure:  # Once raised, it refers to all that the run held.
+            other.failure = RunFailed(str(self.failure), self.failure.code)
+        return other
 
     @property
     def open_calls(self) -> list[ToolUse]:
@@ -152,8 +161,8 @@ class History:
 class Journal:
     """Keeps a history and its stored checkpoints in step."""
 
-    def __init__(self, turn: Turn, context: Context) -> None:
-        self.history = History(turn.checkpoints)
+    def __init__(self, turn: Turn, context: Context, history: History) -> None:
+        self.history = history
         self.context = context
         self.versions: dict[str, str] = {}
         """Holds, by its real path, the version of each file that the model has last seen."""

@@ -21,6 +21,7 @@ from roost.providers.meter import BYTES_A_TOKEN
 from roost.providers.windows import ServedWindows
 from roost.runtimes.builtin import hooks
 from roost.runtimes.builtin.dispatch import ToolDispatcher
+from roost.runtimes.builtin.histories import Histories
 from roost.runtimes.builtin.history import Journal
 from roost.runtimes.builtin.model_calls import ModelCaller, fault_of
 from roost.runtimes.builtin.prompt import system_prompt, time_tag
@@ -38,6 +39,7 @@ class BuiltinRuntime:
         self._client = client
         self._toolbox = Toolbox(launcher)
         self._windows = ServedWindows(client)
+        self._histories = Histories()
 
     async def close(self) -> None:
         await self._toolbox.close()
@@ -54,7 +56,8 @@ class BuiltinRuntime:
                 yield Notice(message=warning)
             if turn.confinement or git_variables.is_relayed(turn):
                 sandboxes.of(turn).begin(context, Gateway(self._client))
-            loop = Loop(turn, context, self._client, offer, system, size)
+            journal = Journal(turn, context, self._histories.of(turn.session_id, turn.checkpoints))
+            loop = Loop(turn, context, journal, self._client, offer, system, size)
             await loop.open()
             async with aclosing(loop.work()) as events:
                 async for event in events:
@@ -67,6 +70,7 @@ class BuiltinRuntime:
 class Loop:
     _turn: Turn
     _context: Context
+    _journal: Journal
     _client: ModelClient
     _offer: ToolSet
     _system: str
@@ -75,7 +79,6 @@ class Loop:
     def __post_init__(self) -> None:
         turn = self._turn
         self._model = turn.agent.model or ""
-        self._journal = Journal(turn, self._context)
         self._history = self._journal.history
         self._caller = ModelCaller(self._client, turn, self._context)
         self._schemas = [tool.schema for tool in self._offer.tools.values()]
