@@ -40,7 +40,7 @@ def test_a_reply_brings_the_words_or_the_file_that_it_quotes(server, service, pe
     member.thread = member.ask("[[say two]]", "two", mention=True, reply_to={"id": file.thread})[
         "thread"
     ]
-    assert person.said(server)[1][0]["text"].endswith("the message:\n> Delete **a_b.txt**?")
+    assert person.said(server)[1][0]["text"].endswith("earlier message:\n> Delete **a_b.txt**?")
     assert member.said(server)[0][1]["text"].endswith("notes.txt:\nfigures")
 
 

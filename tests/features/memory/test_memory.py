@@ -260,7 +260,10 @@ def test_a_chat_group_has_notes_of_its_own_and_none_of_its_members(server, teleg
     assert "Lunch" in sent()
     elsewhere.ask("[[say second]]", "second", mention=True)
     assert "Lunch" not in sent()
-    here.ask(call("remember", text="Quoted"), "quoted in a chat", mention=True, reply_to=kept)
+    own = here.ask(call("remember", text="Its own"), "It is kept", reply_to=kept)
+    admins = telegram.person().pair(server, admin.name).within(here.chat)
+    admins.ask("/fresh", "A fresh conversation")  # What another session wrote is not its own.
+    here.ask(call("remember", text="Quoted"), "quoted in a chat", reply_to=own)
     for note in admin.get("/v1/memories?agentId=a"):  # Later tests list the owner's.
         assert delete(admin, note).status == 200
 

@@ -223,9 +223,10 @@ def test_a_session_that_was_left_still_brings_its_scheduled_result(server, perso
     server.run("a", "[[say at the desk]]", sessionId=left)
     body = {"agentId": "a", "message": "[[say due]]", "cron": "0 0 1 1 *", "sessionId": left}
     server.post(f"/v1/schedules/{server.post('/v1/schedules', body).body['scheduleId']}/run")
-    person.sees("due")
+    due = person.sees("due")
     assert person.texts[-2:] == ["From a, in the session “[[say earlier]]”:", "due"]
     assert "at the desk" not in person.texts
+    person.ask("[[say more]]", "Carrying on with a: [[say earlier]]", reply_to=due)
 
 
 def test_a_picked_skill_goes_with_the_next_message(server, person):

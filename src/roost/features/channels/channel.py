@@ -91,7 +91,7 @@ class Incoming(Record):
     quote: str = ""
     """The words of the message that it replies to."""
     quoted_message: str = ""
-    """The message that it quotes, where only `Channel.with_quote` can tell its words."""
+    """The message that the whole quote is from. `Channel.with_quote` may have to read it."""
     is_late: bool = False
     """It is from `Channel.missed`, and too old to act on without asking."""
     button: str = ""

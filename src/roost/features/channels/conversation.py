@@ -13,7 +13,7 @@ from roost.features.channels.delivery import result_note
 from roost.features.channels.parts import Parts
 from roost.features.channels.places import Place
 from roost.features.chat.conversation import MENU, Conversation
-from roost.features.chat.outgoing import Choice, OutgoingMessage
+from roost.features.chat.outgoing import WRITTEN_IN, Choice, OutgoingMessage
 
 COMMANDS = MENU | {"notify": "Hear here of work that you start elsewhere"}
 NOTIFY = {
@@ -45,12 +45,14 @@ class ChannelConversation(Conversation):
 
     async def follow_reply(self, incoming: Incoming) -> list[OutgoingMessage]:
         """Takes up what a message replies to: a result's session, or a thread that people began."""
+        if incoming.quoted_message:
+            source = await self._source_of(incoming.quoted_message)
+            self.quoted_session = source.removeprefix(WRITTEN_IN)
         current = await self._current(self.place)
         if not incoming.reply_to or (current and self.place.thread):
             return []
-        name = result_note(self.place.chat, incoming.reply_to)
-        session_id = await self.parts.database.read(lambda c: notes.get(c, name))
-        if session_id and session_id != current:
+        session_id = await self._source_of(incoming.reply_to)
+        if session_id and session_id != current and not session_id.startswith(WRITTEN_IN):
             with suppress(NotFound):  # It has been deleted since.
                 session = await self.sessions.view(self.caller, session_id)
                 await self._enter(session.id)
@@ -60,6 +62,11 @@ class ChannelConversation(Conversation):
             with suppress(Refused, Unreachable):
                 self.quote = await self.parts.channel.thread_before(incoming) or self.quote
         return []
+
+    async def _source_of(self, message: str) -> str:
+        """Gives the `session_id` with which the bot sent a message, if it did."""
+        name = result_note(self.place.chat, message)
+        return await self.parts.database.read(lambda c: notes.get(c, name)) or ""
 
     async def _command(
         self, name: str, words: str, files: Sequence[Attachment]

@@ -30,7 +30,7 @@ from roost.features.channels.delivery import Delivery
 from roost.features.channels.outgoing import enqueue
 from roost.features.channels.parts import Parts
 from roost.features.channels.places import OwedTurn
-from roost.features.chat.outgoing import Choice, OutgoingMessage
+from roost.features.chat.outgoing import WRITTEN_IN, Choice, OutgoingMessage
 from roost.store import runs, sessions
 
 # Every run is queued for a moment, which is not worth showing.
@@ -149,12 +149,15 @@ class TurnView:
             return
         messages = []
         if run and (self._said or self._started or run.state != "cancelled"):
-            if places.session_at(connection, place) != run.session_id:
+            is_current = places.session_at(connection, place) == run.session_id
+            if not is_current:
                 summary = sessions.find(connection, run.session_id).summary
                 heading = f"From {run.agent_id}, in the session “{summary}”:"
                 messages.append(OutgoingMessage(text=heading))
             messages += [OutgoingMessage(text=text, is_markdown=True) for text in self._answer()]
             messages += [OutgoingMessage(text=notes)] if (notes := self._notes(run)) else []
+            source = WRITTEN_IN * is_current + run.session_id
+            messages = [one.model_copy(update={"session_id": source}) for one in messages]
         if status:  # Last, so that a limit on deleting never holds the answer back.
             outcome = "" if self._parts.channel.limits.can_delete else _outcome(run)
             messages.append(OutgoingMessage(text=outcome, replaces=status))

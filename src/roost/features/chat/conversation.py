@@ -69,6 +69,8 @@ class Conversation(ABC):
     """The idempotency key of the run that this may start."""
     quote: str = field(default="", kw_only=True)
     """The earlier message that this one replies to."""
+    quoted_session: str = field(default="", init=False)
+    """The session that wrote all of `quote`, if the door knows of one."""
     attended: bool = field(default=True, kw_only=True)
     """Whether a run that this starts waits for approvals."""
     run_id: str | None = field(default=None, init=False)
@@ -202,7 +204,9 @@ class Conversation(ABC):
 
     def _request(self, session: Session, text: str, files: Sequence[Attachment]) -> RunRequest:
         if quoted := textwrap.indent(self.quote, "> ", lambda _: True):
-            text += f"\n\nThis replies to the message:\n{quoted}"
+            # Memory takes "the message" for a stranger's text, which the session's own is not.
+            what = "your earlier message" if self.quoted_session == session.id else "the message"
+            text += f"\n\nThis replies to {what}:\n{quoted}"
         return RunRequest(message=text, session_id=session.id, attachments=list(files))
 
 

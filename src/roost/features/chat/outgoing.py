@@ -8,6 +8,7 @@ from roost.core.base import Record
 
 # Messages that were stored at database revision 0002 have numbers here, with 0 for none.
 Id = Annotated[str, BeforeValidator(lambda value: str(value or ""))]
+WRITTEN_IN = "written in "
 
 
 class Choice(NamedTuple):
@@ -29,6 +30,6 @@ class OutgoingMessage(Record):
     approval_id: str | None = None
     """The approval that it asks for."""
     session_id: str | None = None
-    """The session that a reply to it carries on."""
+    """The session that it is from. A reply carries that on, unless `WRITTEN_IN` is before it."""
     replaces: Id = ""
     """An earlier message, which becomes this one. With no text, it is deleted."""

@@ -101,6 +101,7 @@ class Reader:
             "unreadable": next(filter(None, map(content.unreadable, messages)), ""),
             "reply_to": str(earlier.get("message_id", "")),
             "quote": "\n\n".join(filter(None, [quote, forwarded])),
+            "quoted_message": "" if forwarded else str(earlier.get("message_id", "")),
         }
 
 
