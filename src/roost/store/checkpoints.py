@@ -2,7 +2,6 @@
 
 import hashlib
 
-from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from roost.core.base import Json
@@ -11,6 +10,7 @@ from roost.core.runtime import Outcome
 from roost.identity.key import NodeKey
 from roost.store.db.backend import Later
 from roost.store.db.statements import ask, write
+from roost.store.runtime_entries import RuntimeEntries
 from roost.store.tables.work import checkpoints
 
 _INSERT = insert(checkpoints).inline()
@@ -18,8 +18,8 @@ _OF_KIND = (
     checkpoints.c.session_id == bindparam("session"),
     checkpoints.c.kind == bindparam("kind"),
 )
-_ALL = select(checkpoints.c.data).where(*_OF_KIND).order_by(checkpoints.c.number)
-_OF_RUN = _ALL.where(checkpoints.c.run_id == bindparam("run"))
+_OF_RUN = select(checkpoints.c.data).where(*_OF_KIND, checkpoints.c.run_id == bindparam("run"))
+_OF_RUN = _OF_RUN.order_by(checkpoints.c.number)
 _SIZE = select(func.sum(func.length(checkpoints.c.data))).where(
     checkpoints.c.session_id == bindparam("session"),
     (checkpoints.c.kind == "runtime") | (checkpoints.c.run_id == bindparam("run")),
@@ -30,6 +30,7 @@ _DELETE = delete(checkpoints).where(*_OF_KIND)
 class Checkpoints:
     def __init__(self, key: NodeKey) -> None:
         self._key = key
+        self._entries = RuntimeEntries(key)
 
     def add_message(self, connection: Connection, session: str, run: str, message: Message) -> None:
         self._add(connection, session, run, "message", message.model_dump_json().encode())
@@ -48,8 +49,7 @@ class Checkpoints:
         return self.ask_entries(connection, session)()
 
     def ask_entries(self, connection: Connection, session: str) -> Later[list[Json]]:
-        rows = ask(connection, _ALL, {"session": session, "kind": "runtime"})
-        return lambda: [from_json(self._key.decrypt(data, session)) for (data,) in rows()]
+        return self._entries.ask_for(connection, session)
 
     def ask_size(self, connection: Connection, session: str, run: str) -> Later[int]:
         """Gives the bytes of the session's entries and the run's own, without reading them."""
