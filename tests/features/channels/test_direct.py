@@ -33,7 +33,8 @@ def test_a_stranger_gets_a_code_and_nothing_else_until_it_is_approved(server, se
     assert server.post("/v1/pairings", {"code": code, "user": "owner"}).status == 404
     stranger.sees("You are paired")
     service.repeat(early)
-    stranger.ask("/nonesuch", "There is no command /nonesuch")
+    unknown = stranger.ask("/nonesuch", "There is no command /nonesuch")
+    assert unknown["text"].endswith("See !help." if service.name == "slack" else "See /help.")
     assert server.get("/v1/runs") == before
     assert server.request("DELETE", f"/v1/pairings/{stranger.account}").status == 200
     assert stranger.code() != code
@@ -171,7 +172,7 @@ def test_a_double_tap_on_a_button_acts_once(server, person):
     picker, before = person.ask("/new boxed", "Which repository"), len(server.get("/v1/sessions"))
     person.press(picker, "None")
     person.press(picker, "None")
-    person.ask("/help", "/notify")
+    person.ask("/help", "notify: ")
     assert len(server.get("/v1/sessions")) == before + 1
 
 
@@ -249,7 +250,7 @@ def test_a_schedule_brings_its_approval_and_its_result_which_a_reply_carries_on(
     person.new_session("a")
     fire(sam, "[[say in the thread]]", notify=service.name, sessionId=person.session_id())
     assert person.sees("in the thread")["thread"] == person.thread
-    person.ask("/help", "/steer")
+    person.ask("/help", "steer: ")
     assert person.texts.count("in the thread") == 1
 
 
@@ -268,6 +269,6 @@ def test_notify_brings_work_that_began_at_another_door(server, service):
     person.ask("[[count]]", "count=2")
     person.ask("/notify off", "Only this chat's")
     kim.run("a", "[[say unheard]]")
-    person.ask("/help", "/steer")
+    person.ask("/help", "steer: ")
     assert not {"unheard", "the owner's"} & set(person.texts)
     assert person.texts.count("count=2") == 1

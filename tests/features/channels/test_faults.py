@@ -78,7 +78,7 @@ def test_a_rate_limit_is_waited_out_for_that_chat_alone(server, services, people
         person.service.rate_limit(person.chat, "w2500 ")
         person.say("[[stream 5000 0]]")
         until(lambda one=person: one.refusals)
-        other.ask("/help", "/steer")
+        other.ask("/help", "steer: ")
     for person in people:
         person.sees("w4999")
         words = " ".join(text for text in person.texts if text[0] == "w").split()
@@ -125,14 +125,14 @@ def test_a_crash_loses_nothing_and_the_old_button_works_once(server, services, p
         person.press(asked[person], "Allow")
         person.sees("already decided")
         person.ask("/queue", "in the queue")
-        for once in ("done", "/unqueue: ", "already decided"):
+        for once in ("done", "unqueue: ", "already decided"):
             assert sum(once in text for text in person.texts) == 1
     starts = (server.folder / "work/starts").read_text().split()
     assert sorted(starts) == sorted(person.account for person in people)
 
 
 def test_a_connection_that_is_open_but_deaf_is_replaced(services, people):
-    all_ask(people, "/help", "/steer")
+    all_ask(people, "/help", "steer: ")
     until(lambda: not any(service.unacknowledged() for service in services))
     for service in services:
         service.go_deaf()
@@ -151,7 +151,7 @@ def test_wrong_credentials_are_shown_and_right_ones_need_no_restart(server, serv
             assert server.output.count(status["problem"]) == 1
     finally:
         server.configure(config)
-    all_ask(people, "/help", "/steer")
+    all_ask(people, "/help", "steer: ")
     until(lambda: states(server) == {"connected"})
 
 
@@ -179,5 +179,5 @@ def test_two_replicas_answer_each_message_once(postgres_url, scripted_model, tmp
         all_ask(people, "[[count]]", "count=4")
         for person in people:
             assert [text for text in person.texts if text.startswith("answer")] == answers
-            assert sum("/steer" in text for text in person.texts) == 1
+            assert sum("steer: " in text for text in person.texts) == 1
             assert person.service.violations() == []

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -18,7 +19,7 @@ from roost.core.run import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, Attachment, to
 from roost.engine.engine import Caller
 from roost.features.channels import events, notes, pairing, places, prompts
 from roost.features.channels.channel import Incoming, Refused, RemoteFile, Unreachable
-from roost.features.channels.conversation import ChannelConversation
+from roost.features.channels.conversation import COMMANDS, ChannelConversation
 from roost.features.channels.delivery import STORED_BUTTON
 from roost.features.channels.outgoing import enqueue
 from roost.features.channels.parts import Parts, pause
@@ -36,6 +37,7 @@ DOUBLE_TAP_SECONDS = 2
 TRANSIENT = ("shutting_down", "storage_unavailable")
 FETCH_TRIES = 3
 NOT_PAIRED = "I work only for people who are paired. Send me a direct message to begin."
+NAMED_COMMAND = re.compile(rf"(?<!\S)/(?=(?:{'|'.join(COMMANDS)})[.,:]?(?!\S))")
 Fetched = TypeVar("Fetched")
 
 
@@ -83,7 +85,10 @@ class Handler:
             if not events.remove(connection, row):
                 return
             for reply in replies:
-                enqueue(connection, parts.key, conversation.place, reply)
+                # Slack has commands of its own with these names, such as /status.
+                text = NAMED_COMMAND.sub(parts.kind.command_mark, reply.text)
+                shown = reply.model_copy(update={"text": text})
+                enqueue(connection, parts.key, conversation.place, shown)
             if conversation.place != place:
                 moved = OutgoingMessage(
                     text=f"That session is in a {parts.kind.thread} of its own."

@@ -37,6 +37,8 @@ class ChannelKind:
     """The module that its extra installs."""
     thread: ClassVar[str] = "thread"
     """What the service calls one."""
+    command_mark: ClassVar[str] = "/"
+    """What a person types before a command's name there."""
     command_hint: ClassVar[str] = ""
     """A sentence for /help, if a command is not simply typed with a slash there."""
     first_steps: ClassVar[str]

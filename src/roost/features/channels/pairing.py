@@ -68,9 +68,11 @@ class Pairings(Feature):
             query = update(pairings).filter_by(account=account)
             connection.execute(query.values(user=user, code=None, expires_at=None))
             audit.add(connection, caller.principal.name, "approve_pairing", account, user=user)
-            text = f"You are paired, as {user}. Send a message, or /new. /help lists the commands."
             place = Place(account)
-            text += f" {kind_of(place.channel).command_hint}"
+            kind = kind_of(place.channel)
+            text = "Send a message, or /new. /help lists the commands."
+            text = f"You are paired, as {user}. {text.replace('/', kind.command_mark)}"
+            text += f" {kind.command_hint}"
             enqueue(connection, self.key, place, OutgoingMessage(text=text.strip()))
             return _view(found[0]._replace(user=user, code=None, expires_at=None))
 

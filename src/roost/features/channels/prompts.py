@@ -91,7 +91,8 @@ def _show(parts: Parts, prompt: Prompt, connection: Connection) -> None:
     send = partial(enqueue, connection, parts.key, place)
     if approval.tool_name == APPROVE_CHANGE and (diff := approval.input.get("diff")):
         is_cut = approval.input.get("diffIsCut")
-        text = "The start of the change. /diff has all of it." if is_cut else "The change:"
+        start = f"The start of the change. {parts.kind.command_mark}diff has all of it."
+        text = start if is_cut else "The change:"
         send(OutgoingMessage(text=text, code=str(diff), language="diff"))
     if units(whole := _details(prompt)) > _room(parts):
         send(OutgoingMessage(file_name="request.txt"), whole.encode())

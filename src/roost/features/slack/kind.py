@@ -19,6 +19,7 @@ class SlackKind(ChannelKind):
     title = "Slack"
     channel_class = "roost.features.slack.channel:SlackChannel"
     library = "slack_sdk"
+    command_mark = "!"
     command_hint = (
         f"On Slack, type ! for the slash, as in !status. {COMMAND} status works outside threads."
     )
