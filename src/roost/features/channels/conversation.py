@@ -9,11 +9,11 @@ from roost.core.errors import NotFound, RoostError
 from roost.core.run import COMMAND, Attachment, Session
 from roost.features.channels import notes, pairing, places, prompts
 from roost.features.channels.channel import Incoming, Refused, Unreachable
-from roost.features.channels.delivery import result_note
+from roost.features.channels.delivery import answer_note, result_note
 from roost.features.channels.parts import Parts
 from roost.features.channels.places import Place
 from roost.features.chat.conversation import MENU, Conversation
-from roost.features.chat.outgoing import WRITTEN_IN, Choice, OutgoingMessage
+from roost.features.chat.outgoing import Choice, OutgoingMessage
 
 COMMANDS = MENU | {"notify": "Hear here of work that you start elsewhere"}
 NOTIFY = {
@@ -45,14 +45,15 @@ class ChannelConversation(Conversation):
 
     async def follow_reply(self, incoming: Incoming) -> list[OutgoingMessage]:
         """Takes up what a message replies to: a result's session, or a thread that people began."""
-        if incoming.quoted_message:
-            source = await self._source_of(incoming.quoted_message)
-            self.quoted_session = source.removeprefix(WRITTEN_IN)
+        chat = self.place.chat
+        if quoted := incoming.quoted_message:
+            answered = await self._note(answer_note(chat, quoted))
+            self.quoted_session = answered or await self._note(result_note(chat, quoted))
         current = await self._current(self.place)
         if not incoming.reply_to or (current and self.place.thread):
             return []
-        session_id = await self._source_of(incoming.reply_to)
-        if session_id and session_id != current and not session_id.startswith(WRITTEN_IN):
+        session_id = await self._note(result_note(chat, incoming.reply_to))
+        if session_id and session_id != current:
             with suppress(NotFound):  # It has been deleted since.
                 session = await self.sessions.view(self.caller, session_id)
                 await self._enter(session.id)
@@ -63,9 +64,7 @@ class ChannelConversation(Conversation):
                 self.quote = await self.parts.channel.thread_before(incoming) or self.quote
         return []
 
-    async def _source_of(self, message: str) -> str:
-        """Gives the `session_id` with which the bot sent a message, if it did."""
-        name = result_note(self.place.chat, message)
+    async def _note(self, name: str) -> str:
         return await self.parts.database.read(lambda c: notes.get(c, name)) or ""
 
     async def _command(

@@ -39,6 +39,10 @@ def result_note(chat: str, message: str) -> str:
     return f"result/{chat}/{message}"
 
 
+def answer_note(chat: str, message: str) -> str:
+    return f"answer/{chat}/{message}"
+
+
 @dataclass
 class Delivery:
     _parts: Parts
@@ -181,6 +185,8 @@ def _record(
     """Stores that one more step has arrived. `sent` is None after the last."""
     if posted and message.session_id:
         notes.put(connection, result_note(row.chat, posted), message.session_id, KEPT_SECONDS)
+    if posted and message.written_in:
+        notes.put(connection, answer_note(row.chat, posted), message.written_in, KEPT_SECONDS)
     if sent is not None:
         return outgoing.advance(connection, row.number, sent)
     outgoing.remove(connection, row.number)

@@ -30,7 +30,7 @@ from roost.features.channels.delivery import Delivery
 from roost.features.channels.outgoing import enqueue
 from roost.features.channels.parts import Parts
 from roost.features.channels.places import OwedTurn
-from roost.features.chat.outgoing import WRITTEN_IN, Choice, OutgoingMessage
+from roost.features.chat.outgoing import Choice, OutgoingMessage
 from roost.store import runs, sessions
 
 # Every run is queued for a moment, which is not worth showing.
@@ -156,8 +156,8 @@ class TurnView:
                 messages.append(OutgoingMessage(text=heading))
             messages += [OutgoingMessage(text=text, is_markdown=True) for text in self._answer()]
             messages += [OutgoingMessage(text=notes)] if (notes := self._notes(run)) else []
-            source = WRITTEN_IN * is_current + run.session_id
-            messages = [one.model_copy(update={"session_id": source}) for one in messages]
+            source = {"written_in" if is_current else "session_id": run.session_id}
+            messages = [one.model_copy(update=source) for one in messages]
         if status:  # Last, so that a limit on deleting never holds the answer back.
             outcome = "" if self._parts.channel.limits.can_delete else _outcome(run)
             messages.append(OutgoingMessage(text=outcome, replaces=status))

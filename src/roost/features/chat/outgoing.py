@@ -8,7 +8,6 @@ from roost.core.base import Record
 
 # Messages that were stored at database revision 0002 have numbers here, with 0 for none.
 Id = Annotated[str, BeforeValidator(lambda value: str(value or ""))]
-WRITTEN_IN = "written in "
 
 
 class Choice(NamedTuple):
@@ -30,6 +29,8 @@ class OutgoingMessage(Record):
     approval_id: str | None = None
     """The approval that it asks for."""
     session_id: str | None = None
-    """The session that it is from. A reply carries that on, unless `WRITTEN_IN` is before it."""
+    """The session that a reply to it carries on."""
+    written_in: str | None = None
+    """The session whose answer it is, if a reply stays in the session of its own place."""
     replaces: Id = ""
     """An earlier message, which becomes this one. With no text, it is deleted."""
