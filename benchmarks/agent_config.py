@@ -15,6 +15,7 @@ agent = Agent(
     model="claude-sonnet-4-6",
     system_prompt="Be brief.",
     tools=[get_weather],
+    allowed_tools=["get_weather"],
     budget={"run_usd": 1, "day_usd": 100_000},
 )
 database = os.environ.get("DATABASE") or None

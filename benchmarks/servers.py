@@ -53,11 +53,11 @@ class Roost:
         return http.post("/v1/agents/bench/runs", json={"message": message, **fields})
 
     def results(self, events):
-        return [each["result"]["output"] for each in events if each["type"] == "tool_result"]
+        return [each["result"]["output"] for each in events if "result" in each]
 
     def deltas(self, events):
         assert events[-2]["subtype"] == "success", events[-2]
-        return [each["partial"]["text"] for each in events if "partial" in each]
+        return [each["partial"]["text"] for each in events if "text" in each.get("partial", ())]
 
     async def check_stored(self, http, events):
         assert (await hear(http.get(f"/v1/runs/{events[0]['run_id']}/events"))).events == events
@@ -124,7 +124,9 @@ class Conversation:
 
 def client(url, token=TOKEN):
     headers = {"Authorization": f"Bearer {token}"}
-    return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0), headers=headers)
+    # Both servers close an idle connection after 5 s, and a request sent just then would fail.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    return aiohttp.ClientSession(url, connector=connector, headers=headers)
 
 
 @contextlib.asynccontextmanager

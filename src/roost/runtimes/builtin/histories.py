@@ -24,7 +24,8 @@ class Histories:
         added = entries[len(known) :]
         for entry in added:
             history.apply(entry)
-        if len(entries) >= MIN_ENTRIES:
-            size += 2 * memory_of(added)  # The messages take about as much as the entries.
-            self._cache.put(session, (known + added, history), size)
+        if len(entries) < MIN_ENTRIES:
+            return history
+        size += 2 * memory_of(added)  # The messages take about as much as the entries.
+        self._cache.put(session, (known + added, history), size)
         return history.copy()
