@@ -17,7 +17,7 @@ from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.agents.loading import ConfigLoader, warm_up
 from roost.engine.agents.status import AgentStatuses
-from roost.engine.coordinator import Coordinator, Placement
+from roost.engine.coordinator import Coordinator
 from roost.engine.engine import Engine
 from roost.engine.feature import Feature
 from roost.engine.operations.credentials import Credentials
@@ -175,7 +175,7 @@ class Node:
             stack.push_async_callback(engine.close)
             loader = ConfigLoader(self.catalog, self._principals, self._features)
             await loader.load(self.resolved)
-            await engine.open()
+            await self._coordinator.join()
             for feature in self._features:
                 await feature.configured()
             if is_server:
@@ -203,12 +203,10 @@ class Node:
         signals, coordinator, leader = Signals(), Coordinator(), Leader()
         directory = LinkDirectory()
         if config.database:  # A node on PostgreSQL is a replica, even when it is the only one.
-            from roost.cluster import join_checks, leader_calls, links, notify, replica
+            from roost.cluster.coordinator import ClusterCoordinator
 
-            signals = pg_notify = notify.PgNotify(config.database, database)
-            coordinator = member = replica.Replica(join_checks.name_of(home), database, pg_notify)
-            directory = cluster_links = links.ClusterLinks(database, pg_notify, member)
-            leader = calls = leader_calls.LeaderCalls(database, key, pg_notify, member)
+            coordinator = cluster = ClusterCoordinator(config.database, home, database, key)
+            signals, leader, directory = cluster.signals, cluster.leader_calls, cluster.links
         writer = LogWriter(database, coordinator)
         stack.push_async_callback(writer.close)
 
@@ -237,33 +235,20 @@ class Node:
         catalog = Catalog(self.resolved, home, database, key, coordinator, sources, prepare)
         self.catalog, self._coordinator = catalog, coordinator
 
-        def for_runs(placement: Placement) -> tuple[Submitter, Preparer, Runtimes, Finisher]:
-            submitter = Submitter(database, catalog, principals, checkpoints, workspaces, placement)
-            used = database, signals, queue, checkpoints, workspaces, launcher, submitter
-            features = self._features = self._make_features(*used, hosts, leader)
-            for feature in features:
-                stack.push_async_callback(feature.close)
-            brought = [runtime for feature in features for runtime in feature.runtimes()]
-            runtimes = Runtimes([*brought, OnLocalHost(local_hosts), InServer(local_runtimes)])
-            preparer = Preparer(catalog, principals, checkpoints, key, workspaces, features)
-            return submitter, preparer, runtimes, Finisher(launcher, key, placement, features)
-
-        if not config.database:
-            parts = for_runs(Placement())
-            return Engine(database, catalog, signals, queue, writer, *parts, self._features)
-        from roost.cluster import engine, heartbeat, jobs, membership, placement, poll_loop
-
-        placing = placement.ClusterPlacement(catalog, queue, pg_notify, member)
-        common = database, catalog, pg_notify, queue, writer, *for_runs(placing)
-        inbox = self.feature(InboxOperations)
-        members, procrastinate = membership.Membership(member, placing), jobs.Jobs(config.database)
-        stack.push_async_callback(procrastinate.close)
-        await procrastinate.open()
-        beat = heartbeat.Heartbeat(database, catalog, key, member, members, procrastinate)
-        polled = member, placing, members, beat, procrastinate, cluster_links, calls
-        loop = poll_loop.PollLoop(database, queue, local_hosts, inbox.inboxes, *polled)
-        own = member, placing, cluster_links, calls, loop, inbox
-        return engine.ClusterEngine(*common, self._features, *own)
+        submitter = Submitter(database, catalog, principals, checkpoints, workspaces, coordinator)
+        used = database, signals, queue, checkpoints, workspaces, launcher, submitter
+        features = self._features = self._make_features(*used, hosts, leader)
+        for feature in features:
+            stack.push_async_callback(feature.close)
+        brought = [runtime for feature in features for runtime in feature.runtimes()]
+        runtimes = Runtimes([*brought, OnLocalHost(local_hosts), InServer(local_runtimes)])
+        preparer = Preparer(catalog, principals, checkpoints, key, workspaces, features)
+        for_runs = submitter, preparer, runtimes, Finisher(launcher, key, coordinator, features)
+        engine = Engine(database, catalog, signals, coordinator, queue, writer, *for_runs, features)
+        if config.database:
+            inbox = self.feature(InboxOperations)
+            cluster.attach(engine, catalog, queue, runtimes, local_hosts, inbox)
+        return engine
 
     def _make_features(
         self,

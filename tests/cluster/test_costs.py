@@ -25,5 +25,5 @@ def test_a_short_run_and_a_tool_call_take_few_round_trips(tmp_path, postgres, po
     ):
         [replica] = cluster.start(model.config({"id": "a", "budget": {"dayUsd": 9}}), count=1)
         short = round_trips("hi")
-        assert short <= 20
-        assert round_trips(call("Glob", pattern="*") * TOOL_CALLS) - short <= 8 * TOOL_CALLS
+        assert short <= 18
+        assert round_trips(call("Glob", pattern="*") * TOOL_CALLS) - short <= 6 * TOOL_CALLS

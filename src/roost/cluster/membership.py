@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from roost.cluster.notify import MEMBERS
-from roost.cluster.placement import IS_WAITING, ClusterPlacement
+from roost.cluster.placement import IS_WAITING, Placement
 from roost.cluster.replica import Replica
 from roost.core.rows import RunRow
 from roost.features.remote_hosts.host import JOINED
@@ -20,7 +20,7 @@ from roost.store.tables.work import runs as table
 @dataclass
 class Membership:
     _replica: Replica
-    _placement: ClusterPlacement
+    _placement: Placement
 
     def join(self, connection: Connection, worker: int, digests: dict[str, str]) -> bool:
         """Says False if a later worker has joined first. This one would take the lead from it.

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 from sqlalchemy import Connection
 
-from roost.engine.signals import CHANGED, DUE, SESSION, Signals, wait_for_event
+from roost.engine.signals import CHANGE_SECONDS, CHANGED, DUE, SESSION, Signals, wait_for_event
 from roost.store.db.database import Database
 from roost.store.db.postgres import conninfo
 from roost.store.db.statements import pipeline_of
@@ -36,10 +36,19 @@ class PgNotify(Signals):
         self._database = database
         self._sender = uuid.uuid4().hex
         self._unsent: dict[Signal, None] = {}
+        self._untold: object = None
+        """It stands for a change of which the others have not heard."""
 
     def send(self, topic: str, subject: str = "") -> None:
         self.send_here(topic, subject)
         self.send_to_others(topic, subject)
+
+    def note_change(self) -> None:
+        """Lets the next commit's signals tell the others, and tells them itself if none comes."""
+        super().note_change()
+        if self._untold is None:
+            self._untold = change = object()
+            asyncio.get_running_loop().call_later(CHANGE_SECONDS, self._tell_of, change)
 
     def send_to_others(self, topic: str, subject: str = "") -> None:
         if not self._unsent:
@@ -50,6 +59,8 @@ class PgNotify(Signals):
         """Tells the other replicas when the transaction commits."""
         pipeline = pipeline_of(connection)
         assert pipeline
+        if self._untold:
+            self._untold, signals = None, (*signals, (CHANGED, ""))
         for payload in _payloads(self._sender, signals):
             pipeline.hold_back(_NOTIFY, [payload])
 
@@ -70,6 +81,15 @@ class PgNotify(Signals):
                     async for notification in connection.notifies():
                         self._read(notification.payload)
             await asyncio.sleep(RECONNECT_SECONDS)
+
+    def _send_change(self) -> None:
+        self._has_change = False
+        self.send_here(CHANGED)
+
+    def _tell_of(self, change: object) -> None:
+        if self._untold is change:
+            self._untold = None
+            self.send_to_others(CHANGED)
 
     def _read(self, payload: str) -> None:
         with suppress(ValueError, TypeError, KeyError):  # It may come from another release.

@@ -17,7 +17,6 @@ from roost.cluster.replica import Members, Replica
 from roost.core.rows import RunColumns, RunRow, SessionRow
 from roost.core.settings.kinds import kind_of
 from roost.engine.agents.catalog import Catalog
-from roost.engine.coordinator import Placement
 from roost.engine.runs import recovery
 from roost.engine.runs.queue import Queue
 from roost.engine.runs.submit import Submission
@@ -45,7 +44,7 @@ _DROP_RELAYS = delete(relays).where(relays.c.run_id == bindparam("run"))
 
 
 @dataclass
-class ClusterPlacement(Placement):
+class Placement:
     _catalog: Catalog
     _queue: Queue
     _signals: PgNotify

@@ -7,23 +7,22 @@ signal only makes the next round come sooner.
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 from sqlalchemy import Connection, update
 
 from roost.cluster import news
 from roost.cluster.heartbeat import Heartbeat
+from roost.cluster.held_runs import HeldRuns
 from roost.cluster.jobs import Jobs, SessionJob
 from roost.cluster.leader_calls import LeaderCalls
 from roost.cluster.links import ClusterLinks
 from roost.cluster.membership import Membership
 from roost.cluster.news import HeldRun, News
 from roost.cluster.notify import MEMBERS, wait_and_clear
-from roost.cluster.placement import ClusterPlacement
+from roost.cluster.placement import Placement
 from roost.cluster.replica import Replica
 from roost.core.errors import RoostError
 from roost.core.rows import ReplicaRow, RunRow
@@ -43,24 +42,6 @@ MAX_FETCHED = 20
 MAX_CLAIMED = 200
 
 
-class RunOwner(Protocol):
-    @property
-    def is_busy(self) -> bool: ...
-
-    def to_hand_over(self, held: Sequence[HeldRun]) -> set[str]:
-        """Gives the sessions that have stopped here, and are to be placed anew."""
-
-    def handed_over(self, session_ids: set[str]) -> None: ...
-
-    def to_claim(self, held: Sequence[HeldRun]) -> list[HeldRun]:
-        """Gives the runs that are to start here, in their order."""
-
-    def apply(self, found: News, claimed: Sequence[tuple[RunRow, Recovered]]) -> None: ...
-
-    def abandon(self) -> None:
-        """Gives up its runs, which are no longer this replica's."""
-
-
 class _GivenUp(Exception):
     """Says that the others have found this replica silent."""
 
@@ -72,7 +53,8 @@ class PollLoop:
     _local_hosts: LocalHosts
     _inboxes: Inboxes
     _replica: Replica
-    _placement: ClusterPlacement
+    _held: HeldRuns
+    _placement: Placement
     _membership: Membership
     _heartbeat: Heartbeat
     _jobs: Jobs
@@ -85,11 +67,8 @@ class PollLoop:
         self._tasks: list[asyncio.Task[None]] = []
         self._workers: list[int] = []
 
-    async def join(self) -> None:
-        await self._heartbeat.join()
-
-    def start(self, owner: RunOwner, receiving: asyncio.Task[None]) -> None:
-        self._tasks = [receiving, asyncio.create_task(self._serve(owner))]
+    def start(self, receiving: asyncio.Task[None]) -> None:
+        self._tasks = [receiving, asyncio.create_task(self._serve())]
 
     def wake(self) -> None:
         self._is_due.set()
@@ -113,25 +92,22 @@ class PollLoop:
         await asyncio.gather(*tasks, return_exceptions=True)
         _release(self._next)
 
-    async def leave(self) -> None:
-        await self._heartbeat.leave()
-
-    async def _serve(self, owner: RunOwner) -> None:
+    async def _serve(self) -> None:
         complaint = None
         while True:
             waiting = list(self._next)
             try:
                 try:
                     # A round that failed may have left a fetched job, which a heartbeat finds.
-                    await self._round(owner, beats=self._heartbeat.is_due or complaint is not None)
+                    await self._round(beats=self._heartbeat.is_due or complaint is not None)
                 except _GivenUp:
-                    await self._rejoin(owner)
+                    await self._rejoin()
                 complaint = None
                 _release(waiting)
                 del self._next[: len(waiting)]
             except Exception as error:
                 if await self._is_outdated():
-                    return self._stop_for_good(owner)
+                    return self._stop_for_good()
                 if complaint != str(error):
                     complaint = str(error)
                     is_bug = not isinstance(error, RoostError)
@@ -140,9 +116,9 @@ class PollLoop:
                 continue
             await wait_and_clear(self._is_due, self._replica.tick)
 
-    async def _round(self, owner: RunOwner, beats: bool) -> None:
+    async def _round(self, beats: bool) -> None:
         fetched = await self._beat() if beats else []
-        found = await self._look(owner.is_busy)
+        found = await self._look(self._held.is_busy)
         if self._replica.is_leaving:
             fetched = []
         else:
@@ -154,10 +130,10 @@ class PollLoop:
             found = await self._look(is_busy=True)
         # A claimed run may need a secret or an agent that was stored a moment ago.
         await self._replica.refresh_to(found.versions)
-        owner.apply(found, await self._claim(owner.to_claim(found.held)))
-        if stopped := owner.to_hand_over(found.held):
+        self._held.apply(found, await self._claim(self._held.to_claim(found.held)))
+        if stopped := self._held.to_hand_over(found.held):
             await self._database.write(lambda c: self._membership.hand_over(c, stopped))
-            owner.handed_over(stopped)
+            self._held.handed_over(stopped)
         for job in fetched:
             await self._jobs.finish(job.id)
         await self._publish(found.own)
@@ -221,15 +197,15 @@ class PollLoop:
             return await self._database.read(opening.revision) != REVISION
         return False
 
-    def _stop_for_good(self, owner: RunOwner) -> None:
+    def _stop_for_good(self) -> None:
         logger.error("A newer Roost has upgraded the database, so this replica stops")
         self._replica.is_leaving = True
         self._replica.is_outdated.set()
-        owner.abandon()
+        self._held.abandon()
         _release(self._next)
 
-    async def _rejoin(self, owner: RunOwner) -> None:
-        owner.abandon()
+    async def _rejoin(self) -> None:
+        self._held.abandon()
         await self._local_hosts.review()
         if self._replica.is_leaving:
             self._heartbeat.note_beat(time.monotonic())  # Its runs wait for that before they stop.

@@ -20,6 +20,7 @@ from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
+from roost.engine.coordinator import Coordinator
 from roost.engine.feature import Feature
 from roost.engine.runs import approvals, recovery
 from roost.engine.runs.active import ActiveRun
@@ -75,11 +76,12 @@ class Caller:
 
 @dataclass
 class Engine:
-    """Takes runs from every door, and performs them in this process. `ClusterEngine` extends it."""
+    """Takes runs from every door, and performs them in this process."""
 
     _database: Database
     _catalog: Catalog
     _signals: Signals
+    _coordinator: Coordinator
     _queue: Queue
     _writer: LogWriter
     _submitter: Submitter
@@ -92,12 +94,13 @@ class Engine:
         self.started_at = time.time()
         self.is_stopping = False
         self._started = time.monotonic()
-        self._active: dict[str, ActiveRun] = {}
+        self.active: dict[str, ActiveRun] = {}
+        """It has the unfinished runs of this process, by id."""
         self._accepting: set[asyncio.Task[RunRow]] = set()
         self._arriving = 0
         """It counts the runs that were admitted, and are not yet in the queue."""
         self._recovering = asyncio.Lock()
-        self._recovered_all = False
+        self._recovered_all = self._coordinator.places_runs
         self._probe = WriteProbe(self._database)
         self._heartbeat = asyncio.create_task(self._beat())
         for feature in self._features:
@@ -125,18 +128,15 @@ class Engine:
             message = "The database cannot be reached or written. See the server's log."
             raise RoostError(message, "storage_unavailable", 503)
 
-    async def open(self) -> None:
-        """Gets ready for work, once the configuration is loaded."""
-
     async def recover(self, session_id: str | None = None) -> None:
         """Takes up the unfinished runs of earlier processes: all of them, or one session's."""
         if self._recovered_all:
             return
         async with self._recovering:
-            ours = set(self._active)
+            ours = set(self.active)
             claimed = await self._database.write(lambda c: recovery.claim(c, session_id, ours))
             for run, recovered in claimed:
-                self._start(run, recovered)
+                self.start(run, recovered)
             if claimed:
                 logger.info("Taking up %d unfinished runs", len(claimed))
             self._recovered_all = session_id is None
@@ -145,12 +145,16 @@ class Engine:
         if self.is_stopping:
             return
         self.is_stopping = True
+        async with self._coordinator.leaving():
+            await self._stop_runs(grace)
+
+    async def _stop_runs(self, grace: float) -> None:
         self._queue.resize(0)
         self._signals.send_here(STOPPING)
         self._signals.wake_all(SESSION)
-        for active in self._active.values():
+        for active in self.active.values():
             active.stop(grace)
-        if tasks := [active.task for active in self._active.values()]:
+        if tasks := [active.task for active in self.active.values()]:
             # A runtime that ignores its cancellation is left as a crash would leave it.
             await asyncio.wait(tasks, timeout=grace + GRACE_SECONDS)
         with suppress(TimeoutError):  # The database may be away.
@@ -199,17 +203,20 @@ class Engine:
         if not is_full:
             self._arriving += 1
         # A caller that gives up must not leave a stored run that nothing performs.
-        task = asyncio.create_task(self._store(submission, is_full))
+        task = asyncio.create_task(self._admit(submission, is_full))
         self._accepting.add(task)
         task.add_done_callback(self._accepting.discard)
         return await asyncio.shield(task)
 
-    async def follow(self, run: RunRow, after: int = 0) -> AsyncGenerator[list[Logged], None]:
+    def follow(self, run: RunRow, after: int = 0) -> AsyncGenerator[list[Logged], None]:
         """Yields committed events, in batches, until the run ends or this process stops.
 
         An empty batch is a heartbeat. A follower that falls behind reads from the database.
         """
-        active = self._active.get(run.id)
+        return self._coordinator.follow(run, after, self._follow_here)
+
+    async def _follow_here(self, run: RunRow, after: int) -> AsyncGenerator[list[Logged], None]:
+        active = self.active.get(run.id)
         while True:
             batch = active.log.recent(after) if active else None
             if batch is None:
@@ -232,13 +239,18 @@ class Engine:
 
     async def get(self, run_id: str, wait: float = 0) -> Run:
         """Gives a run, after waiting up to `wait` seconds for it to end or to need a person."""
-        active = self._active.get(run_id)
-        seen = active.log.committed_id if active else 0
-        run = await self._database.read(lambda c: runs.view(c, runs.find(c, run_id)))
-        if not (wait and active and run.state in ("queued", "running")):
-            return run
-        await self._wait_for_person(active.run, seen, wait)
-        return await self.get(run_id)
+
+        def read(connection: Connection) -> tuple[RunRow, Run, int]:
+            row = runs.find(connection, run_id)
+            seen = events.ask_last_id(connection, row.number)
+            return row, runs.view(connection, row), seen()
+
+        if wait:
+            row, run, seen = await self._database.read(read)
+            if run.state not in ("queued", "running"):
+                return run
+            await self._wait_for_person(row, seen, wait)
+        return await self._database.read(lambda c: runs.view(c, runs.find(c, run_id)))
 
     async def _wait_for_person(self, run: RunRow, after: int, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -256,9 +268,11 @@ class Engine:
         return run
 
     async def ended(self, run_id: str) -> None:
-        """Waits until this process is done with the run."""
-        if active := self._active.get(run_id):
+        """Waits until the run has ended, or this process stops."""
+        if active := self.active.get(run_id):
             await asyncio.wait([active.task])
+        if not (active and active.end) or active.run.lineage:
+            await self._coordinator.ended(run_id)
 
     async def cancel(self, principal: Principal, run_id: str) -> Run:
         database = self._database
@@ -280,9 +294,13 @@ class Engine:
     async def interrupt(self, session_id: str, run_id: str) -> None:
         """Ends a run whose cancel is stored."""
         await self.recover(session_id)
-        if active := self._active.get(run_id):
+        if active := self.active.get(run_id):
             active.cancel()
             await asyncio.wait([active.task], timeout=GRACE_SECONDS)
+            return
+        self._coordinator.wake_holders()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ended(run_id), GRACE_SECONDS)
 
     async def decide(
         self,
@@ -308,17 +326,25 @@ class Engine:
 
     async def _announce(self, decided: Awaitable[ApprovalRow]) -> ApprovalRow:
         approval = await decided
-        if active := self._active.get(approval.run_id):
+        if active := self.active.get(approval.run_id):
             active.notify(approval.id)
+        else:
+            self._coordinator.wake_holders()
         return approval
 
     def _is_full(self, session_id: str | None, is_offline: bool) -> bool:
         """Says whether a new run is one too many, which only one that has to queue can be."""
+        if self._coordinator.places_runs:
+            return False
         server, queue = self._catalog.config.server, self._queue
         overflow = queue.working + self._arriving - server.max_running
         if is_offline or (session_id and (queue.holds(session_id) or self._arriving)):
             return queue.queued + self._arriving >= server.max_queued
         return overflow >= 0 and queue.queued + overflow >= server.max_queued
+
+    async def _admit(self, submission: Submission, is_full: bool) -> RunRow:
+        with self._coordinator.admitting(submission) as admitted:
+            return await self._store(admitted, is_full)
 
     async def _store(self, submission: Submission, is_full: bool) -> RunRow:
         def store(connection: Connection) -> tuple[RunRow, bool]:
@@ -338,10 +364,12 @@ class Engine:
         return run
 
     def _take_new(self, run: RunRow) -> None:
-        self._start(run, None)
+        if not self._coordinator.take(run):
+            self.start(run, None)
 
-    def _start(self, run: RunRow, recovered: Recovered | None) -> None:
-        active = self._active[run.id] = ActiveRun(
+    def start(self, run: RunRow, recovered: Recovered | None) -> None:
+        """Performs a stored run in this process."""
+        active = self.active[run.id] = ActiveRun(
             run,
             recovered,
             self._catalog,
@@ -351,7 +379,7 @@ class Engine:
             self._runtimes,
             self._finisher,
             self._tools_of,
-            self._pass_up,
+            self._coordinator.pass_up if self._coordinator.places_runs else self._pass_up,
         )
         active.task.add_done_callback(lambda _: self._forget(active))
         self._signals.send_here(SESSION, run.session_id)
@@ -362,16 +390,17 @@ class Engine:
     def _pass_up(self, run: RunRow, event: Event) -> None:
         """Adds a task's event to the logs of the runs above it."""
         for run_id in run_tree.steps(run.lineage):
-            if (above := self._active.get(run_id)) and above.log.last_id:
+            if (above := self.active.get(run_id)) and above.log.last_id:
                 above.log.append(event)
 
     def _forget(self, active: ActiveRun) -> None:
-        del self._active[active.run.id]
+        del self.active[active.run.id]
         self._signals.send_here(SESSION, active.run.session_id)
+        self._coordinator.forget(active)
         if active.end is None:
             return
         for run in active.end.cancelled:
-            if below := self._active.get(run.id):
+            if below := self.active.get(run.id):
                 below.cancel()
         for run in [] if self.is_stopping else active.end.new_runs:
             self._take_new(run)
@@ -381,7 +410,7 @@ class Engine:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            for active in self._active.values():
+            for active in self.active.values():
                 active.log.wake()
 
 

@@ -64,7 +64,7 @@ class Meter:
     ) -> None:
         self._context = context
         self._endpoint = endpoint
-        self._ahead = ahead
+        self.ahead = ahead
         self._priced_as = priced_as
         self._in_flight: set[Reservation] = set()
         self._spare: Amount | None = None
@@ -173,7 +173,7 @@ class Meter:
             return
         self._spare = None
         minimum, charges = self._needed(), self._charges
-        granted = await self._context.reserve(minimum, _plus(minimum, estimate, self._ahead - 1))
+        granted = await self._context.reserve(minimum, _plus(minimum, estimate, self.ahead - 1))
         spare = _plus(granted, minimum, -1)
         # A settle during the wait may have reached the engine last, and replaced the grant.
         if charges == self._charges and spare.tokens and (spare.usd or not estimate.usd):

@@ -10,7 +10,7 @@ from roost.core.progress import Progress
 from roost.core.rows import RunRow
 from roost.core.run import RunOptions
 from roost.core.settings.config import ResolvedAgent
-from roost.engine.coordinator import Placement
+from roost.engine.coordinator import Coordinator
 from roost.engine.feature import Feature, RunEnd
 from roost.engine.runs.record import sign_run
 from roost.identity.key import NodeKey
@@ -24,7 +24,7 @@ class Finisher:
 
     launcher: Launcher
     key: NodeKey
-    placement: Placement
+    coordinator: Coordinator
     features: Sequence[Feature]
 
     async def end_processes(self, run: RunRow) -> None:
@@ -37,7 +37,7 @@ class Finisher:
         stored = runs.ask_for(connection, run.id)
         receipt = sign_run(self.key, run, signer, connection)
         run = stored()._replace(receipt=receipt)
-        self.placement.release(connection, run)
+        self.coordinator.release(connection, run)
         is_cut = run.has_children and run.state != "completed"
         end = RunEnd(
             run, progress, run_tree.request_cancel_below(connection, run) if is_cut else []

@@ -25,7 +25,7 @@ from roost.core.settings.config import ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
-from roost.engine.coordinator import Placement
+from roost.engine.coordinator import Coordinator
 from roost.engine.runs.approvals import ApprovalAnswer, decide
 from roost.engine.runs.settings import SettingsRequest, effective_settings
 from roost.engine.sessions.workspaces import Workspaces, settled
@@ -133,7 +133,7 @@ class Submitter:
     principals: Principals
     checkpoints: Checkpoints
     workspaces: Workspaces
-    placement: Placement
+    coordinator: Coordinator
 
     async def check(self, asked: Submission) -> str | None:
         """Refuses what is not allowed, or could only fail later. Gives the session, if any."""
@@ -215,7 +215,7 @@ class Submitter:
         if asked.retry_of:
             runs.add_retry(connection, asked.retry_of, run_id)
         self.checkpoints.add_message(connection, session.id, run_id, asked.message)
-        run = self.placement.place(connection, row, session)._replace(number=number())
+        run = self.coordinator.place(connection, row, session)._replace(number=number())
         if asked.on_store:
             asked.on_store(connection, run)
         # Last, since every run of this agent and user waits for that row until the commit.

@@ -16,6 +16,7 @@ from roost.core.settings.agent import DEFAULT_NAMESPACE, address_of
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
+from roost.engine.coordinator import Coordinator
 from roost.engine.engine import Caller
 from roost.engine.feature import Feature
 from roost.engine.operation import operation
@@ -43,6 +44,8 @@ class ConfigStatus(CamelRecord):
     loaded_at: datetime
     problems: list[str]
     """Why the file on disk is not the one in use. Each starts with its file and line."""
+    differences: list[str]
+    """In a cluster, a sentence for each replica that has another configuration."""
     editable: bool
     """Whether it is a YAML file, whose agents can be changed through the API."""
 
@@ -72,6 +75,7 @@ class AgentEditor(Feature):
     database: Database
     catalog: Catalog
     key: NodeKey
+    coordinator: Coordinator
     agents: AgentOperations
     _editing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
@@ -81,6 +85,7 @@ class AgentEditor(Feature):
         catalog, path = self.catalog, self.catalog.loaded.path
         facts: Json = {"path": path and str(path), "loaded_at": catalog.loaded_at}
         facts |= {"problems": catalog.problems, "editable": has_yaml(catalog.loaded)}
+        facts["differences"] = self.coordinator.differences()
         return ConfigStatus.model_validate(facts)
 
     @operation("anyone", "GET /v1/agent-schema")

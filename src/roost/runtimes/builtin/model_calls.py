@@ -19,6 +19,7 @@ from roost.providers.meter import AnswerCut, Meter
 from roost.runtimes.builtin.history import estimate, said
 
 FULL_WINDOW = 0.98
+CALLS_AHEAD = 4  # A run that uses tools reserves so many at a time, and so writes less often.
 CONTINUE_TOKENS = 100  # With a chat template's marks, and room for a few words.
 
 Stream = AsyncGenerator[Event | Answer, None]
@@ -114,6 +115,8 @@ class ModelCaller:
         finally:
             # A stream that was cut, by the provider or by a cancel, is still charged.
             self.meter.settle(reservation, usage or reservation.guess(streamed))
+        if _has_calls(answer):
+            self.meter.ahead = CALLS_AHEAD
         for warning in answer.warnings:
             if warning not in self._warned:  # Each call of a run brings the same ones.
                 self._warned.add(warning)
