@@ -30,6 +30,7 @@ from roost.engine.operations.credentials import Credentials
 from roost.engine.operations.records import RecordOperations
 from roost.engine.operations.sign_ins import SignIns
 from roost.engine.sessions.follow import SessionFollower
+from roost.engine.signals import Signals
 from roost.features.a2a_tasks.pushes import Pushes
 from roost.features.a2a_tasks.tasks import A2ATasks
 from roost.features.attachments.tools import Attachments
@@ -77,6 +78,7 @@ def open_doors(
     engine: Engine,
     features: Sequence[Feature],
     catalog: Catalog,
+    signals: Signals,
     key: NodeKey,
     principals: Principals,
     coordinator: Coordinator,
@@ -90,8 +92,6 @@ def open_doors(
     node, cookie = node_signer(key), SignInCookie(key)
     agents, sign_ins, statuses = feature(AgentOperations), feature(SignIns), feature(AgentStatuses)
     follower = feature(SessionFollower)
-    signals = follower.signals
-    follower.database.on_change = signals.note_change
     routers = [
         routes.router(engine, follower, feature(RecordOperations), feature(Metrics)),
         public.router(engine, node.did, agents, sign_ins, feature(Webhooks)),

@@ -207,6 +207,8 @@ class Node:
 
             coordinator = cluster = ClusterCoordinator(config.database, home, database, key)
             signals, leader, directory = cluster.signals, cluster.leader_calls, cluster.links
+        self._signals = signals
+        database.on_change = signals.note_change
         writer = LogWriter(database, coordinator)
         stack.push_async_callback(writer.close)
 
@@ -231,7 +233,7 @@ class Node:
         hosts = RemoteHosts(database, coordinator, directory)
         await hosts.load()
         sources = [PackageAgents(home).complete, hosts.complete]
-        prepare = partial(_put_in_force, home, queue, workspaces)
+        prepare = partial(_put_in_force, home, queue, workspaces, signals)
         catalog = Catalog(self.resolved, home, database, key, coordinator, sources, prepare)
         self.catalog, self._coordinator = catalog, coordinator
 
@@ -326,7 +328,7 @@ class Node:
         from roost.api import open_doors
 
         access = self._key, self._principals, self._coordinator, self._accepted_tokens
-        doors = open_doors(api, self.engine, self._features, self.catalog, *access)
+        doors = open_doors(api, self.engine, self._features, self.catalog, self._signals, *access)
         self._doors.enter_context(doors)
 
     def _mark_stopped(self) -> None:
@@ -378,10 +380,11 @@ def load_tracer() -> "type[Tracer]":
 
 
 def _put_in_force(
-    home: Path, queue: Queue, workspaces: Workspaces, resolved: ResolvedConfig
+    home: Path, queue: Queue, workspaces: Workspaces, signals: Signals, resolved: ResolvedConfig
 ) -> ResolvedConfig:
     """Applies a new configuration to the queue and the folders, and hides the backups in it."""
     queue.resize(resolved.config.server.max_running)
+    signals.note_change()
     with suppress(OSError):  # Roost starts on a full disk too, and a run claims its own.
         for found in resolved.agents.values():
             workspaces.names.claim(found.agent)
