@@ -113,6 +113,32 @@ def _is_draft_2020(text):
     return jsonschema_rs.meta.is_valid(schema)
 
 
+def _check_output_schema(schema, banned, requires_all):
+    """Checks a schema that the model is to be held to."""
+    for part in _subschemas(schema):
+        for key in banned:
+            refuse_if(key in part, f"Invalid output schema: '{key}' is not permitted")
+        is_typed = part.keys() & {"type", "anyOf", "allOf", "$ref", "enum", "const"}
+        refuse_if(not is_typed, "Invalid output schema: a schema must have a 'type' key")
+        if part.get("type") == "object":
+            is_closed = part.get("additionalProperties") is False
+            refuse_if(not is_closed, "'additionalProperties' must be supplied and be false")
+            lacks = set(part.get("properties", ())) - set(part.get("required", ()))
+            refuse_if(requires_all and lacks, "'required' must include every key in properties")
+
+
+def _check_openai_format(form, model, service):
+    refuse_if(service in ("deepseek", "glm"), "This response_format type is unavailable now")
+    is_old = re.match(r"gpt-3|gpt-4(-|$)", model)
+    refuse_if(is_old, "'response_format' of type 'json_schema' is not supported with this model")
+    refuse_if(not re.fullmatch(r"[\w-]{1,64}", form.get("name", "")), "Invalid format name")
+    _check_root("response_format", form["schema"], ("oneOf", "anyOf", "allOf", "enum", "not"))
+    _check_openai_schema("response_format", form["schema"])
+    if form.get("strict"):
+        banned = ("oneOf", "allOf", "not", "if", "patternProperties", "uniqueItems")
+        _check_output_schema(form["schema"], banned, requires_all=True)
+
+
 # Anthropic
 
 BINDS_THINKING = r"claude-(opus-5-[56]|sonnet-5-[56]|haiku-5-5|fable-5-[1-9])"
@@ -152,6 +178,11 @@ def anthropic(body, model, service):
     _anthropic_messages(body)
     _anthropic_images(blocks)
     _anthropic_settings(body, model)
+    if form := (body.get("output_config") or {}).get("format"):
+        is_old = re.match(r"claude-(3|\w+-4(-0|-20|$))", model)
+        refuse_if(is_old, "This model does not support output format")
+        banned = ("minimum", "maximum", "multipleOf", "maxItems", "uniqueItems", "oneOf", "not")
+        _check_output_schema(form["schema"], banned, requires_all=False)
 
 
 def _anthropic_messages(body):
@@ -251,6 +282,8 @@ def chat(body, model, service):
         refuse_if("max_completion_tokens" in body, "Extra inputs are not permitted", 422)
     if model == "glm-5.3":
         refuse_if(body.get("thinking") == {"type": "disabled"}, "This model always thinks")
+    if form := (body.get("response_format") or {}).get("json_schema"):
+        _check_openai_format(form, model, service)
     _chat_messages(body["messages"], service)
 
 
@@ -289,6 +322,8 @@ def responses(body, model, service):
     _check_effort((body.get("reasoning") or {}).get("effort"), model)
     refuse_if((body.get("max_output_tokens") or 16) < 16, "max_output_tokens must be 16 or more")
     refuse_if(body.get("include") and model.startswith("gpt-4"), "No encrypted content here")
+    if (form := (body.get("text") or {}).get("format") or {}).get("type") == "json_schema":
+        _check_openai_format(form, model, service)
     items = body["input"] if isinstance(body.get("input"), list) else []
     kinds = [item.get("type") or "" for item in items]
     typed = list(zip(items, kinds, strict=True))
@@ -313,6 +348,11 @@ def gemini(body, model, service):
     refuse_if(level and model.startswith("gemini-2"), "Thinking level is not supported")
     has_no_minimal = re.match(r"gemini-(3\.[78]-flash|4|3.*-pro)", model)
     refuse_if(level == "MINIMAL" and has_no_minimal, "Thinking level MINIMAL is not supported")
+    generation = body.get("generationConfig") or {}
+    is_json = generation.get("responseMimeType") == "application/json"
+    refuse_if("responseJsonSchema" in generation and not is_json, "A schema needs a mime type")
+    is_mixed = is_json and body.get("tools") and model.startswith("gemini-2")
+    refuse_if(is_mixed, "Function calling with a response mime type is unsupported")
     refuse_if(not body["contents"], "contents is not specified")
     waiting = 0
     for content in body["contents"]:

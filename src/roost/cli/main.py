@@ -68,6 +68,10 @@ def run(
         Literal["wait", "deny"] | None,
         typer.Option(help="Default: the agent's, else wait on a terminal and deny in a pipe."),
     ] = None,
+    output_schema: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A JSON Schema. Prints only the JSON that meets it."),
+    ] = None,
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the run object.")] = False,
 ) -> None:
@@ -79,13 +83,14 @@ def run(
     import asyncio
 
     from roost.cli.commands.run import read_message, run
-    from roost.options import Options, to_request
+    from roost.options import Options, read_schema, to_request
 
     options = Options(
         session_id=session,
         attachments=attach or [],
         permission_mode=permission_mode,
         approvals=approvals,
+        output_schema=read_schema(output_schema) if output_schema else None,
     )
     asked = to_request(read_message(message), options)
     # Not uvloop, which would make the terminal non-blocking in order to read a prompt.

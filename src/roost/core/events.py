@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -35,6 +35,7 @@ class Init(Event):
     model: str | None = None
     cwd: str = ""
     permission_mode: str = ""
+    output_schema: Json | None = omitted()
 
 
 class Notice(Event):
@@ -237,6 +238,8 @@ class Result(Event):
     duration_api_ms: int
     usage: Usage
     model_usage: dict[str, Usage]
+    output: Any = omitted()
+    """The answer as a value, if the run has an output schema and has completed."""
 
 
 class Error(Event):

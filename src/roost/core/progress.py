@@ -1,5 +1,7 @@
 """Sums what a run has done so far from its events and charges."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from roost.core.base import omitted
@@ -54,6 +56,9 @@ class Progress(BaseModel):
     code: str | None = None
     steps: list[StepStatus] | None = omitted()
     landed: Landing | None = omitted()
+    output: Any = omitted()
+    faults: list[str] | None = omitted()
+    """What was wrong with each answer that missed the output schema and was asked for again."""
 
     @property
     def cost_usd(self) -> float | None:

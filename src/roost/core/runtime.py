@@ -70,6 +70,10 @@ class Turn(Record):
     """The attempt before this one had no chance to tidy up."""
     has_past: bool = False
     """The session holds earlier work, whether or not this runtime has checkpoints of it."""
+    output_schema: Json | None = None
+    """What the answer has to meet. The message says so too, and the engine checks it."""
+    corrections: int = 0
+    """How many of the run's answers have missed it. From 1, `message` asks for a better one."""
     timezone: str = "UTC"
     """The IANA name of the zone that the run's user lives in."""
     budgeted: bool = True

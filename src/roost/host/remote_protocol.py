@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from roost.core.base import Json, Record, Zone
+from roost.core.base import Json, Record, Zone, omitted
 from roost.core.lenient_json import has_more_values
 from roost.core.messages import Message
 from roost.core.permissions.policy import Policy
@@ -88,6 +88,8 @@ class Assign(Record):
     mode: Name | None = None
     timezone: Zone = "UTC"
     memory: str = ""
+    output_schema: Json | None = omitted()
+    corrections: int = omitted(0)
     operations: list[OperationTool] = []
     committer: tuple[Word, Word] | None = None
     """The agent's name and address in git."""

@@ -41,6 +41,7 @@ class ModelCall:
     max_output_tokens: int | None = None
     effort: str | None = None
     thinking: ThinkingSettings | None = None
+    output_schema: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -71,3 +72,5 @@ class ProviderError(RunFailed):
         self.without_advice = message
         self.is_bad_call = False
         """The provider failed the request because the model wrote a malformed tool call."""
+        self.is_about_output_schema = False
+        """The provider refused a request that had an output schema, which may be the cause."""

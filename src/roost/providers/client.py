@@ -124,7 +124,10 @@ class ModelClient:
             return response
         async with response:
             said = await error_body(response)
-        raise errors.from_response(endpoint, response.status, response.headers, said)
+        error = errors.from_response(endpoint, response.status, response.headers, said)
+        is_invalid = response.status in (400, 404, 422) and error.kind in ("rejected", "refused")
+        error.is_about_output_schema = is_invalid and call.output_schema is not None
+        raise error
 
     def _session(self, endpoint: Endpoint) -> Session:
         addresses = endpoint.private_addresses

@@ -242,10 +242,10 @@ def test_a_request_for_a_title_or_tags_starts_no_work(client, model):
     title = "Provide a concise, 5-word-or-less title for the conversation.\n\nUser: Fix it\nAI: ok"
     named = Chat(client, "a").say(task.format('{ "title": "here" }'))
     assert json.loads(named) == {"title": "Delete the old logs in the"}
-    assert Chat(client, "a").say(task.format('{ "tags": [] }')) == "{}"
+    assert Chat(client, "a").say(task.format('{ "tags": [] }')) == '{"tags": []}'
     assert Chat(client, "a").say(title, stream=True) == "Fix it"
+    assert Chat(client, "talker").say(title) == "Fix it"
     assert model.requests() == []
-    assert Chat(client, "talker").say(title + "[[say A Repair]]") == "A Repair"
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_a_request_for_a_title_or_tags_starts_no_work(client, model):
         ({"model": "poor"}, 429, "budget_exceeded", "runTokens"),
         ({"n": 2}, 400, "unsupported_parameter", "of n "),
         ({"tools": [TOOL], "tool_choice": "required"}, 400, "unsupported_parameter", "own tools"),
-        ({"response_format": {"type": "json_object"}}, 400, "unsupported_parameter", "free text"),
+        ({"response_format": {"type": "json_schema"}}, 400, "invalid_request", "schema is req"),
         ({"messages": []}, 400, "invalid_request", "messages"),
         ({"messages": [{"role": "king"}]}, 400, "invalid_request", "messages.0.role"),
         ({"messages": [user(" ")]}, 400, "invalid_request", "empty"),

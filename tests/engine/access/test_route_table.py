@@ -28,6 +28,9 @@ TABLE = {
     "GET /v1/models":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/models/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
     "POST /v1/chat/completions":                       (401, 401, 404, 403, 200, 200, 200),
+    "POST /v1/responses":                              (401, 401, 404, 403, 200, 200, 200),
+    "GET /v1/responses/{response_id}":                 (401, 401, 404, 404, 404, 200, 200),
+    "POST /v1/responses/{response_id}/cancel":         (401, 401, 404, 404, 404, 200, 200),
     "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
@@ -126,6 +129,7 @@ BODIES = {
         "model": "team:a",
         "messages": [{"role": "user", "content": "hi"}],
     },
+    "POST /v1/responses": lambda: {"model": "team:a", "input": "hi"},
     "POST /v1/mcp-sign-ins": lambda: {"callbackUrl": "http://127.0.0.1/?state=s&code=c"},
     "POST /v1/setup": lambda: {"provider": "custom", "model": "m"},
     "POST /v1/pairings": lambda: {"code": "AAAA-AAAA", "user": "alice"},
@@ -198,6 +202,9 @@ class Objects:
 
     def run_id(self):
         return self.alice.run("team:a", "hi")["runId"]
+
+    def response_id(self):
+        return self.alice.post("/v1/responses", BODIES["POST /v1/responses"]()).body["id"]
 
     def session_id(self):
         return self.alice.run("team:a", "hi")["sessionId"]

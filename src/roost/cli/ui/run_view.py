@@ -7,6 +7,7 @@ from roost.cli.ui import tool_calls, workflows
 from roost.cli.ui.output import columns, duration, is_terminal, money, one_line, out, say, tokens
 from roost.core import events
 from roost.core.messages import Message, Thinking, ToolUse
+from roost.core.output import as_json
 from roost.core.run import Run
 
 if TYPE_CHECKING:
@@ -35,9 +36,12 @@ class RunView:
         self._calls: dict[str, ToolUse] = {}
         self._last_call = ""
         self._is_workflow = False
+        self._has_schema = False
 
     def show(self, event: events.Event) -> None:
         match event:
+            case events.Init(output_schema=dict()):
+                self._has_schema, self._live = True, None
             case events.PartialMessage(partial=events.Delta(type=kind, text=text)):
                 if kind == "text":
                     self._partial.append(text)
@@ -63,6 +67,8 @@ class RunView:
 
     def close(self, run: Run) -> None:
         self._end_message("".join(self._partial))
+        if self._has_schema and run.state == "completed":
+            out(as_json(run.output))
         for denied in run.denied:
             call = one_line(tool_calls.summary(denied.tool_name, denied.input), 80)
             say(f"Denied: {call} ({one_line(denied.reason)})", "yellow")
@@ -90,7 +96,7 @@ class RunView:
         self._partial = []
         if self._live:
             self._live.finish()
-        elif text.strip():
+        elif text.strip() and not self._has_schema:  # With one, stdout gets only the output.
             if self._has_answered:
                 out()
             out(text.removesuffix("\n"))

@@ -45,6 +45,8 @@ class Model(Record):
     """It does not cache `instructions`, so the system prompt goes first in `input`."""
     schema_references: bool = True
     """It understands `$ref` in a tool's schema."""
+    output_schema: Literal["always", "without_tools"] | None = None
+    """When its provider can hold its answer to a schema."""
     plain_arguments: bool = False
     """The name of a tool's argument may hold only letters, digits and `_.-`."""
     short_call_ids: bool = False

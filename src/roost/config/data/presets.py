@@ -27,6 +27,8 @@ class Dialect(NamedTuple):
     """It passes `cache_control` on to the model."""
     cache_key: bool = False
     """It takes `prompt_cache_key`."""
+    has_grammars: bool = False
+    """It can hold any model's answer to a schema."""
 
 
 class Preset(NamedTuple):
@@ -63,7 +65,7 @@ def _on_this_machine(port: int) -> Preset:
         None,
         free=True,
         anthropic_path=("/v1", ""),
-        dialect=Dialect("max_tokens", pdfs=False),
+        dialect=Dialect("max_tokens", pdfs=False, has_grammars=True),
     )
 
 

@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_snake
 from roost.core.access import OWNER, SYSTEM, Slug
 from roost.core.base import Settings
 from roost.core.budget import Budget
+from roost.core.output import OutputSchema
 from roost.core.permissions import rules
 from roost.core.permissions.policy import PermissionMode, Policy
 from roost.core.settings.a2a import A2A, A2AServer, Card
@@ -156,6 +157,8 @@ class Agent(Settings):
     system_prompt: str | None = None
     system_prompt_file: str | None = None
     """A UTF-8 file, relative to the configuration, in place of `systemPrompt`."""
+    output_schema: OutputSchema | None = None
+    """A JSON Schema that each answer has to meet. A run's `output` is then the answer's value."""
     max_turns: PositiveInt | None = None
     """Model calls a run. Default: 50."""
     max_output_tokens: PositiveInt | None = None

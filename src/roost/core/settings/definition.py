@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from roost.core.base import Body, Json
 from roost.core.budget import Budget
 from roost.core.errors import RoostError
+from roost.core.output import OutputSchema
 from roost.core.permissions.policy import PermissionMode
 from roost.core.settings.a2a import A2A, A2AServer
 from roost.core.settings.agent import Agent, McpServer, ThinkingSettings
@@ -40,6 +41,7 @@ class Definition(Body):
     effort: str | None = None
     thinking: ThinkingSettings | None = None
     system_prompt: str | None = None
+    output_schema: OutputSchema | None = None
     max_turns: PositiveInt | None = None
     max_output_tokens: PositiveInt | None = None
     context_window: PositiveInt | None = None

@@ -62,6 +62,8 @@ class RuntimeKind:
     """Roost's own loop does the work, so the log holds all that the model saw."""
     reports_tools = False
     """Each tool call of the agent is sure to be in the log."""
+    takes_corrections = False
+    """It can be asked for a better answer within a run, without doing its work again."""
     is_installed = False
     """Installing a package adds such an agent, without the configuration naming it."""
     is_program = False

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from roost.core.base import Record
+from roost.core.base import Json, Record, omitted
 from roost.core.budget import Budget
 from roost.core.permissions.policy import Policy
 from roost.core.settings.agent import Agent
@@ -46,6 +46,7 @@ class RemoteAgentSpec(Record):
     delegates: Literal["*"] | Words = []
     shared_session: bool = False
     memory: bool = False
+    output_schema: Json | None = omitted()
 
 
 class RemoteAgent(Agent):

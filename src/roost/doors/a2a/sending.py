@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import replace
+from typing import Any
 
 from a2a import types
 from a2a.utils.errors import UnsupportedOperationError
@@ -23,6 +24,7 @@ from roost.features.a2a_tasks.tasks import A2ATasks
 from roost.features.a2a_tasks.view import TaskView
 
 MAX_ID_CHARACTERS = 255
+OUTPUT_SCHEMA = "outputSchema"
 HOW_TO_DECIDE = '{"approvalId": "%s", "decision": "allow_once", "allow_always" or "deny"}'
 
 
@@ -60,7 +62,10 @@ async def start(
         texts = [Text(text=f"Attached: {', '.join(file.name for file in files)}")]
     is_session = await tasks.is_session(caller.principal, found.agent.address, context)
     request = RunRequest(
-        message=_joined(texts), attachments=files, session_id=context if is_session else None
+        message=_joined(texts),
+        attachments=files,
+        session_id=context if is_session else None,
+        output_schema=_output_schema(sent),
     )
     submission = from_request(found, caller.principal, request, True, key)
     name = None if is_session else context or None
@@ -111,6 +116,12 @@ def _decision(view: TaskView, sent: types.Message) -> SentDecision:
         how = HOW_TO_DECIDE % asked.approval_id
         raise RoostError(f"The task waits for a decision on a tool call. Send the data part {how}.")
     return SentDecision(approval_id=asked.approval_id, decision="allow_once", answer=words)
+
+
+def _output_schema(sent: types.Message) -> Any:
+    if OUTPUT_SCHEMA not in sent.metadata:
+        return None
+    return value_of(types.Part(data=sent.metadata.fields[OUTPUT_SCHEMA]))
 
 
 def _texts(message: types.Message) -> list[Text]:

@@ -1,1 +1,1 @@
-"""Serves OpenAI's chat format, in which a model is an agent."""
+"""Serves OpenAI's two formats, in which a model is an agent."""

@@ -31,10 +31,16 @@ def shaped(error: RoostError) -> Json:
         "error": {
             "message": str(error),
             "type": kind or "invalid_request_error",
-            "param": None,
+            "param": next(iter(error.fields), None),
             "code": CODES.get(error.code, error.code),
         }
     }
+
+
+def error_event(error: RoostError) -> Json:
+    """Gives an error for a stream of responses. Some clients read it flat, and some nested."""
+    nested = shaped(error)
+    return {**nested["error"], **nested, "type": "error", "sequence_number": 0}
 
 
 def frame(data: Json) -> str:
@@ -62,7 +68,8 @@ class ErrorShape:
         streaming = False
 
         async def end(error: RoostError) -> None:
-            body = frame(shaped(error)) + DONE
+            is_response = path.startswith("/v1/responses")
+            body = frame(error_event(error) if is_response else shaped(error)) + DONE
             await send({"type": "http.response.body", "body": body.encode()})
 
         async def reshape(message: Message) -> None:
@@ -97,6 +104,7 @@ class ErrorShape:
 def _reshaped(start: Message, body: bytes) -> bytes:
     refusal = json.loads(body)
     error = RoostError(refusal["error"], refusal["code"], start["status"])
+    error.fields = refusal.get("fields", {})
     body = json.dumps(shaped(error)).encode()
     MutableHeaders(scope=start)["content-length"] = str(len(body))
     return body

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from starlette.types import Receive, Scope, Send
 
@@ -11,12 +12,12 @@ from roost.core.base import Json
 from roost.core.budget import Usage
 from roost.core.errors import RoostError
 from roost.core.rows import RunRow
+from roost.core.run import Run
 from roost.core.settings.agent import Agent
 from roost.doors.common import HEARTBEAT, EventStream
-from roost.doors.openai.errors import DONE, failure, frame, shaped
+from roost.doors.openai.errors import failure
 from roost.engine.engine import Caller
-from roost.features.completions.answer import CompletionText, finish_reason
-from roost.features.completions.request import CompletionRequest
+from roost.features.completions.answer import CompletionText, Piece, finish_reason
 from roost.features.completions.sessions import Completions
 
 
@@ -24,34 +25,20 @@ class Unanswered(RoostError):
     """The run has ended with no answer, and the status says whether a retry is safe."""
 
 
-@dataclass(frozen=True)
-class CompletionReply:
-    body: CompletionRequest
-    run_id: str
-    created_at: float
+class Reply(Protocol):
+    """Words one answer in one of OpenAI's formats. `reason` is why it ended."""
 
-    def whole(self, message: Json, usage: Usage, finish_reason: str = "stop") -> Json:
-        choice = _choice(finish_reason, message={"role": "assistant", "refusal": None, **message})
-        return self._head("chat.completion") | {"choices": [choice], "usage": _usage(usage)}
+    def whole(self, pieces: list[Piece], usage: Usage, reason: str) -> Json: ...
 
-    def chunk(self, delta: Json, finish_reason: str | None = None) -> str:
-        choices = [_choice(finish_reason, delta=delta)]
-        return frame(self._head("chat.completion.chunk") | {"choices": choices})
+    def opening(self) -> str:
+        """Gives the first frames of a stream."""
 
-    def end(self, usage: Usage, finish_reason: str = "stop") -> str:
-        counts, options = "", self.body.stream_options
-        if options and options.include_usage:
-            head = self._head("chat.completion.chunk")
-            counts = frame(head | {"choices": [], "usage": _usage(usage)})
-        return self.chunk({}, finish_reason) + counts + DONE
+    def more(self, pieces: list[Piece]) -> str: ...
 
-    def _head(self, kind: str) -> Json:
-        return {
-            "id": f"chatcmpl-{self.run_id}",
-            "object": kind,
-            "created": int(self.created_at),
-            "model": self.body.model,
-        }
+    def closing(self, usage: Usage, reason: str) -> str: ...
+
+    def broken(self, error: RoostError, ended: Run | None) -> str:
+        """Gives the last frames of a stream that has no answer."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +48,16 @@ class WaitingRequest:
     completions: Completions
     caller: Caller
     run: RunRow
-    reply: CompletionReply
+    reply: Reply
     retry_id: str | None
     """It is set if this request is a retry."""
     return_seconds: float | None
     """Its client may take so long to come back with a retry. None is for ever."""
 
     async def whole(self, agent: Agent) -> Json:
-        answer = CompletionText(deltas=False)
+        answer, pieces = CompletionText(deltas=False), []
         async for batch in self.caller.engine.follow(self.run):
-            answer.feed(batch)
+            pieces += answer.feed(batch)
         ended = await self.completions.finish(self.caller.engine, self.run, answer)
         if (reason := finish_reason(ended)) is None:
             # Only the built-in loop is known to do nothing before its model has answered.
@@ -78,27 +65,24 @@ class WaitingRequest:
             error = failure(ended, may_have_acted=ended.num_turns > 0 or not is_seen)
             said = f"\n\nThe agent said: {text}" if (text := answer.text()) else ""
             raise Unanswered(f"{error}{said}", error.code, error.status)
-        message = {"content": answer.text()}
-        if reasoning := answer.text("reasoning_content"):
-            message["reasoning_content"] = reasoning
-        return self.reply.whole(message, ended.usage, reason)
+        return self.reply.whole(pieces, ended.usage, reason)
 
     async def chunks(self) -> AsyncIterator[str]:
-        answer, reply = CompletionText(deltas=True), self.reply
-        yield reply.chunk({"role": "assistant", "content": ""})
+        answer, reply, ended = CompletionText(deltas=True), self.reply, None
+        yield reply.opening() or HEARTBEAT
         try:
             async with aclosing(self.caller.engine.follow(self.run)) as batches:
                 async for batch in batches:
                     if not batch:
                         yield HEARTBEAT
-                    elif pieces := answer.feed(batch):
-                        yield "".join(reply.chunk({channel: text}) for channel, text in pieces)
+                    elif frames := reply.more(answer.feed(batch)):
+                        yield frames
             ended = await self.completions.finish(self.caller.engine, self.run, answer)
             if (reason := finish_reason(ended)) is None:
                 raise failure(ended)
-            yield reply.end(ended.usage, reason)
+            yield reply.closing(ended.usage, reason)
         except RoostError as error:
-            yield frame(shaped(error)) + DONE
+            yield reply.broken(error, ended)
 
     async def attend(self, answering: Awaitable[None], receive: Receive) -> None:
         """Waits for `answering`. If the client leaves first, that ends, and so does the run."""
@@ -131,16 +115,3 @@ class AttendedStream(EventStream):
 async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _choice(finish_reason: str | None, **content: Json) -> Json:
-    return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.total - usage.output_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total,
-        "prompt_tokens_details": {"cached_tokens": usage.cache_read_input_tokens},
-    }

@@ -20,7 +20,9 @@ ELSEWHERE = (
 class A2AKind(RuntimeKind):
     name = A2A
     description = "An agent elsewhere, which speaks A2A"
-    not_taken = settings_other_than("a2a", "approvers", "budget", "fallback", "permission_mode")
+    not_taken = settings_other_than(
+        "a2a", "approvers", "budget", "fallback", "output_schema", "permission_mode"
+    )
     is_external = calls_other_server = is_open_to_api = True
     why_no_switch = "With runtime a2a, only the remote agent chooses what does the work."
     why_not_on_host = "An A2A agent belongs on the hub, which calls it itself."

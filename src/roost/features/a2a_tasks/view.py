@@ -21,6 +21,7 @@ from roost.core.events import (
     Assistant,
     Delta,
     Event,
+    Init,
     Logged,
     PartialMessage,
     Result,
@@ -37,6 +38,7 @@ from roost.features.a2a_tasks.queries import Phase
 from roost.store import approvals, events
 
 ANSWER = "answer"
+OUTPUT = "output"
 ENDS: dict[str, Phase] = {
     "completed": "completed",
     "failed": "failed",
@@ -66,6 +68,7 @@ class TaskView:
         self._metadata: Json = {}
         self._said: Assistant | None = None
         self._deltas: list[str] = []
+        self._has_schema = False
 
     @classmethod
     def read(cls, connection: Connection, run: RunRow, artifacts: bool = True) -> "TaskView":
@@ -111,6 +114,8 @@ class TaskView:
     def _apply(self, event: Event, at: float) -> list[Json]:
         name = f"{self.run.id}-{event.id}"
         match event:
+            case Init():
+                self._has_schema = event.output_schema is not None
             case User():
                 parts = sender_parts(event.message)
                 self._history.append(self._message("USER", event.message.id or name, parts))
@@ -143,7 +148,7 @@ class TaskView:
             case ApprovalResolved():
                 return self._resolve(event, at)
             case Result():
-                return self._end(event, name, at)
+                return self._output(event) + self._end(event, name, at)
         return []
 
     def _resolve(self, event: ApprovalResolved, at: float) -> list[Json]:
@@ -157,6 +162,13 @@ class TaskView:
             name = event.message_id or f"{event.approval_id}-answer"
             self._history.append(self._message("USER", name, parts))
         return self._ask_or_work(at)
+
+    def _output(self, result: Result) -> list[Json]:
+        if not self._has_schema or result.is_error:
+            return []
+        parts = [data_part(result.output)]
+        self._artifacts[OUTPUT] = {"artifactId": OUTPUT, "name": OUTPUT, "parts": parts}
+        return self._chunk(self._artifacts[OUTPUT], append=False, last=True)
 
     def _end(self, result: Result, name: str, at: float) -> list[Json]:
         self.pending = {}

@@ -6,10 +6,12 @@ from typing import Literal
 
 from roost.core import events
 from roost.core.messages import Thinking
+from roost.core.output import as_json
 from roost.core.repetition import Repetition
 from roost.core.run import Run
 
 Channel = Literal["content", "reasoning_content"]
+Piece = tuple[Channel, str]
 FINISH_REASONS = {"output_cut": "length", "model_refused": "content_filter"}
 NOTE_CHARACTERS = 200
 
@@ -20,7 +22,10 @@ def finish_reason(run: Run) -> str | None:
 
 
 class CompletionText:
-    """Collects what the agent says as the content, and what it thinks and does as reasoning."""
+    """Collects what the agent says as the content, and what it thinks and does as reasoning.
+
+    With an output schema, the content is only the output, and comes once that has been checked.
+    """
 
     def __init__(self, deltas: bool) -> None:
         self.used_tools = False
@@ -30,17 +35,22 @@ class CompletionText:
         self._sent: list[str] = []  # The content of the current message.
         self._is_streamed = False
         self._repetition = Repetition()
+        self._has_schema = False
 
     def text(self, channel: Channel = "content") -> str:
         return "".join(self._pieces[channel])
 
-    def feed(self, batch: Iterable[events.Logged]) -> list[tuple[Channel, str]]:
+    def feed(self, batch: Iterable[events.Logged]) -> list[Piece]:
         """Reads events, and gives the pieces that they add."""
         wanted = (one for one in batch if self._deltas or one.type != "partial_message")
         return [piece for one in wanted for piece in self._of(one.parse())]
 
-    def _of(self, event: events.Event) -> Iterator[tuple[Channel, str]]:
+    def _of(self, event: events.Event) -> Iterator[Piece]:
         match event:
+            case events.Init():
+                self._has_schema = event.output_schema is not None
+            case events.Result(is_error=False) if self._has_schema:
+                yield from self._add("content", as_json(event.output))
             case events.PartialMessage(partial=events.Delta(type="text", text=text)):
                 yield from self._say(text)
             case events.PartialMessage(partial=events.Delta(text=text)):
@@ -73,8 +83,10 @@ class CompletionText:
                 self._repetition, self._is_streamed = Repetition("".join(self._sent)), False
                 yield from self._note("Note:", event.message)
 
-    def _say(self, text: str) -> Iterator[tuple[Channel, str]]:
+    def _say(self, text: str) -> Iterator[Piece]:
         """Adds content. A restarted answer goes on from what was sent, or in a new paragraph."""
+        if self._has_schema:
+            return
         self._is_streamed = True
         text = self._repetition.feed(text)
         if self._repetition.has_diverged:
@@ -83,14 +95,14 @@ class CompletionText:
         self._sent.append(text)
         yield from self._add("content", text)
 
-    def _note(self, label: str, detail: str) -> Iterator[tuple[Channel, str]]:
+    def _note(self, label: str, detail: str) -> Iterator[Piece]:
         was_open = "reasoning_content" in self._open
         self._open.discard("reasoning_content")
         yield from self._add("reasoning_content", f"{label} {detail[:NOTE_CHARACTERS]}")
         if not was_open:
             self._open.discard("reasoning_content")
 
-    def _add(self, channel: Channel, text: str) -> Iterator[tuple[Channel, str]]:
+    def _add(self, channel: Channel, text: str) -> Iterator[Piece]:
         if text:
             if self._pieces[channel] and channel not in self._open:
                 text = "\n\n" + text

@@ -17,6 +17,7 @@ from roost.features.completions.request import ChatMessage
 
 RECAP_CHARACTERS = 200_000
 WITH_DOCUMENTS = re.compile(r"### Task:\s*Respond to the user query")
+_LISTS_FILES = re.compile(r"\A<attached_files>\n(?:<file .*\n)+</attached_files>")
 _REASONING = re.compile(
     r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL
 )
@@ -34,11 +35,28 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def as_typed(text: str) -> str:
-    """Removes the documents that Open WebUI puts before the newest message, and later omits."""
-    if WITH_DOCUMENTS.match(text):
-        text = text.rpartition("</context>")[2].rpartition("</user_query>")[2]
-    return text.strip()
+def as_typed(message: ChatMessage) -> str:
+    """Gives a message less the documents and the list of files that Open WebUI puts before it."""
+    typed = "\n".join(text for _, text in _split_documents(message)).strip()
+    return _LISTS_FILES.sub("", typed).strip()
+
+
+def _split_documents(message: ChatMessage) -> Iterator[tuple[str, str]]:
+    """Gives the documents and the rest, for each text part. Only the newest message has any."""
+    for text in (part.text for part in message.content if part.type == "text"):
+        rest = text
+        if WITH_DOCUMENTS.match(text):
+            rest = text.rpartition("</context>")[2].rpartition("</user_query>")[2]
+        yield text.removesuffix(rest), rest
+
+
+def _said_once(message: ChatMessage) -> str:
+    """Gives a message's text. In one with an image, each text part has the same documents."""
+    texts, told = [], set[str]()
+    for documents, rest in _split_documents(message):
+        texts.append(rest if documents in told else documents + rest)
+        told.add(documents)
+    return "\n".join(texts)
 
 
 def bare(answer: str) -> str:
@@ -50,7 +68,7 @@ def identify(scope: str, dialogue: list[ChatMessage]) -> str:
     said: list[object] = []
     for role, group in groupby(dialogue, lambda message: message.role):
         if role != "assistant":
-            said += [(as_typed(one.text), [part.source for part in one.files]) for one in group]
+            said += [(as_typed(one), [part.source for part in one.files]) for one in group]
         elif answer := bare("".join(one.text for one in group)):
             said.append(answer)
     return digest(scope, said)
@@ -75,7 +93,7 @@ def split(dialogue: list[ChatMessage], role: str) -> tuple[list[ChatMessage], li
 
 
 def content(new: list[ChatMessage]) -> list[Block]:
-    text = "\n\n".join(one.text for one in new)
+    text = "\n\n".join(map(_said_once, new))
     files = [part for one in new for part in one.files]
     if len(text) > MAX_MESSAGE_CHARACTERS or len(files) > MAX_ATTACHMENTS:
         most = f"{MAX_MESSAGE_CHARACTERS:,} characters and {MAX_ATTACHMENTS} attachments"

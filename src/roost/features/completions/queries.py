@@ -1,17 +1,20 @@
 """Holds the queries on the runs that answered a chat client's history."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, exists, insert, select, update
 
+from roost.core.events import Logged
 from roost.core.rows import CompletionRow, RunRow
 from roost.core.run import UNFINISHED
-from roost.store.db.statements import fetch_first, values_of
+from roost.store.db.statements import fetch_all, fetch_first, values_of
 from roost.store.tables.features import completions
 from roost.store.tables.work import events, runs
 
 MAX_ALIKE = 20
+MAX_RETOLD_RUNS = 500
 # The official SDKs pause for 8 seconds at most before a retry.
 PAUSE_SECONDS = 10
 # Long enough for a restart of the server.
@@ -40,6 +43,25 @@ def alike(connection: Connection, asked: str, answer: str) -> list[Match]:
         for fits in (completions.c.answer == answer, completions.c.answer.is_(None))
         for row in connection.execute(query.where(fits))
     ]
+
+
+def of_run(connection: Connection, run: RunRow) -> Match | None:
+    found = fetch_first(connection, CompletionRow, select(completions).filter_by(run_id=run.id))
+    return Match(found, run.session_id, run.number) if found else None
+
+
+def runs_until(connection: Connection, last: RunRow) -> Sequence[RunRow]:
+    """Gives this run and those before it in its session, the newest first."""
+    query = select(runs).where(runs.c.session_id == last.session_id, runs.c.number <= last.number)
+    query = query.order_by(runs.c.number.desc()).limit(MAX_RETOLD_RUNS)
+    return fetch_all(connection, RunRow, query)
+
+
+def answer_events(connection: Connection, run: int) -> Sequence[Logged]:
+    """Gives the events that the content of a whole answer is made from."""
+    query = select(events.c["id", "type", "data"]).where(events.c.run == run)
+    query = query.where(events.c.type.in_(("system", "assistant", "result")))
+    return fetch_all(connection, Logged, query.order_by(events.c.id))
 
 
 def retried(

@@ -6,21 +6,46 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from roost.core.base import Json
 from roost.core.errors import RoostError
+from roost.core.output import check_schema
 from roost.core.run import Attachment, too_large
 
 MAX_PARTS = 20_000
 OWN_TOOLS = "an agent calls its own tools, never the client's"
-# Those that change what the answer means: the values that ask for nothing, and why no other works.
-REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
+# For each parameter, the values that ask for nothing, and why no other works.
+Refusals = dict[str, tuple[Callable[[Any], bool], str]]
+# Those that change what the answer means.
+REFUSED: Refusals = {
     "n": (lambda n: n == 1, "a run gives one answer"),
     "tool_choice": (lambda choice: choice in ("auto", "none"), OWN_TOOLS),
     "function_call": (lambda choice: choice in ("auto", "none"), OWN_TOOLS),
-    "response_format": (lambda form: form == {"type": "text"}, "an agent answers in free text"),
     "stop": (lambda stop: not stop, "an agent does not stop at a word"),
     "logprobs": (lambda wanted: not wanted, "an agent has no probabilities to give"),
     "modalities": (lambda kinds: kinds == ["text"], "an agent answers in text"),
 }
+
+
+def unsupported(name: str, why: str) -> RoostError:
+    message = f"This value of {name[:100]} cannot be honoured: {why}. Leave it out."
+    return RoostError(message, "unsupported_parameter").at(name[:100])
+
+
+def check_values(given: Json, refused: Refusals, prefix: str = "") -> None:
+    for name, (is_harmless, why) in refused.items():
+        if given.get(name) is not None and not is_harmless(given[name]):
+            raise unsupported(prefix + name, why)
+
+
+def check_count(messages: object) -> object:
+    """Counts the messages unparsed, since parsing a million would hold up the server."""
+    count = 0
+    for message in messages if isinstance(messages, list) else ():
+        content = message.get("content") if isinstance(message, dict) else None
+        count += len(content) if content and isinstance(content, list) else 1
+        if count > MAX_PARTS:
+            raise too_large(f"A history may have {MAX_PARTS:,} messages and parts at most")
+    return messages
 
 
 class Lenient(BaseModel):
@@ -94,6 +119,31 @@ class StreamOptions(Lenient):
     include_usage: bool | None = None
 
 
+class NamedSchema(Lenient):
+    description: str | None = None
+    schema_: Json | None = Field(None, alias="schema")
+
+    def output_schema(self, kind: str, field: str) -> Json | None:
+        """Gives the checked schema for a format of this type. `field` is where a schema is sent."""
+        if kind != "json_schema":
+            return {"type": "object"} if kind == "json_object" else None
+        if self.schema_ is None:
+            raise RoostError(f"Invalid request: {field} is required").at(field)
+        described = {"description": self.description} if self.description else {}
+        try:
+            return check_schema(described | self.schema_)
+        except ValueError as error:
+            raise RoostError(f"Invalid request: {field} {error}").at(field) from None
+
+
+FormatType = Literal["text", "json_object", "json_schema"]
+
+
+class ResponseFormat(Lenient):
+    type: FormatType = "text"
+    json_schema: NamedSchema = NamedSchema(schema=None)
+
+
 class CompletionRequest(Lenient):
     model_config = ConfigDict(extra="allow")
 
@@ -102,27 +152,21 @@ class CompletionRequest(Lenient):
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
+    response_format: ResponseFormat | None = None
     user: Any = None
     """Keeps apart the chats of people who share a token."""
 
     @field_validator("messages", mode="before")
     @classmethod
     def _count(cls, messages: object) -> object:
-        """Counts the messages unparsed, since parsing a million would hold up the server."""
-        count = 0
-        for message in messages if isinstance(messages, list) else ():
-            content = message.get("content") if isinstance(message, dict) else None
-            count += len(content) if content and isinstance(content, list) else 1
-            if count > MAX_PARTS:
-                raise too_large(f"A history may have {MAX_PARTS:,} messages and parts at most")
-        return messages
+        return check_count(messages)
+
+    def output_schema(self) -> Json | None:
+        form = self.response_format or ResponseFormat()
+        return form.json_schema.output_schema(form.type, "response_format.json_schema.schema")
 
     def check(self) -> None:
-        given = self.model_extra or {}
-        for name, (is_harmless, why) in REFUSED.items():
-            if given.get(name) is not None and not is_harmless(given[name]):
-                message = f"This value of {name} cannot be honoured: {why}. Leave it out."
-                raise RoostError(message, "unsupported_parameter")
+        check_values(self.model_extra or {}, REFUSED)
         if not self.dialogue or self.dialogue[-1].role != "user":
             raise RoostError(
                 "The last message must be the user's. An agent cannot extend an answer."

@@ -22,7 +22,7 @@ class InboxKind(RuntimeKind):
     name = "inbox"
     description = "An outside program, which pulls its tasks"
     # All else is up to the worker, which Roost neither starts nor watches.
-    not_taken = settings_other_than("delegates")
+    not_taken = settings_other_than("delegates", "output_schema")
     is_external = pulls_tasks = True
     why_no_switch = "With runtime inbox, only the worker chooses what does the work."
     why_not_on_host = "An inbox belongs on the hub, where its worker pulls from."

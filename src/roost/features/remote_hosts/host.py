@@ -110,6 +110,8 @@ class RemoteAttemptProxy(AttemptProxy):
             model=None if agent.model == agent.offer.model else agent.model,
             mode=turn.mode,
             memory=turn.memory,
+            output_schema=turn.output_schema,
+            corrections=turn.corrections,
             operations=turn.operations,
             committer=(turn.git.name, turn.git.email) if turn.git else None,
         )

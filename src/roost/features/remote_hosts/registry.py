@@ -183,6 +183,7 @@ def _agent(host: str, namespace: str, offer: RemoteAgentSpec, may_fall_back: boo
         runtime="remote",
         provider=offer.provider,
         model=offer.model,
+        output_schema=offer.output_schema,
         timeout_seconds=offer.timeout_seconds,
         permission_mode=offer.policy.mode,
         allowed_tools=offer.policy.allowed,

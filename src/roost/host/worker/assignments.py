@@ -133,6 +133,8 @@ class Assignments:
             attempt=assign.attempt,
             crashed=assign.crashed,
             has_past=assign.has_past,
+            output_schema=assign.output_schema,
+            corrections=assign.corrections,
             timezone=assign.timezone,
             mode=assign.mode,
             launch=found.launch,

@@ -89,6 +89,7 @@ def _offer(home: Path, resolved: ResolvedConfig, found: ResolvedAgent) -> Remote
         budget=agent.budget,
         approvals=agent.approvals,
         approvers=agent.approvers,
+        output_schema=agent.output_schema,
         fallback=agent.fallback,
         delegates=agent.delegates,
         shared_session=agent.shared_session,

@@ -13,6 +13,7 @@ from roost.core.settings.provider import Endpoint
 from roost.providers import fitting
 from roost.providers.answer_builder import AnswerBuilder, AnswerPart
 from roost.providers.calls import ModelCall, Stop
+from roost.providers.output_schemas import openai_format
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -44,6 +45,9 @@ def request(endpoint: Endpoint, call: ModelCall) -> Json:
         body["reasoning_effort"] = call.effort
     if call.max_output_tokens:
         body[dialect.limit_field or model.limit_field] = call.max_output_tokens
+    if call.output_schema:
+        form = openai_format(call.output_schema)
+        body["response_format"] = {"type": "json_schema", "json_schema": form}
     if dialect.cache_key:
         body["prompt_cache_key"] = cache_key(call)
     return body | _thinking(call, dialect)

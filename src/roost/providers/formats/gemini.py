@@ -38,6 +38,9 @@ def request(endpoint: Endpoint, call: ModelCall) -> Json:
         body["tools"] = [{"functionDeclarations": functions}]
     if call.max_output_tokens:
         body["generationConfig"]["maxOutputTokens"] = call.max_output_tokens
+    if call.output_schema:
+        body["generationConfig"]["responseMimeType"] = "application/json"
+        body["generationConfig"]["responseJsonSchema"] = call.output_schema
     if thinking := _thinking(call):
         body["generationConfig"]["thinkingConfig"] = thinking
     return body

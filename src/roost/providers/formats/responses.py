@@ -10,6 +10,7 @@ from roost.providers import fitting
 from roost.providers.answer_builder import AnswerBuilder, AnswerPart
 from roost.providers.calls import ModelCall
 from roost.providers.formats.chat import cache_key
+from roost.providers.output_schemas import openai_format
 
 _LEAST_OUTPUT_TOKENS = 16
 _KINDS = {"message": "text", "reasoning": "thinking", "function_call": "tool_use"}
@@ -32,6 +33,8 @@ def request(endpoint: Endpoint, call: ModelCall) -> Json:
         body["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in call.tools]
     if call.max_output_tokens:
         body["max_output_tokens"] = max(call.max_output_tokens, _LEAST_OUTPUT_TOKENS)
+    if call.output_schema:
+        body["text"] = {"format": {"type": "json_schema", **openai_format(call.output_schema)}}
     reasoning = {"effort": call.effort} if call.effort else {}
     if call.thinking and call.thinking.type != "disabled":
         reasoning["summary"] = "auto"

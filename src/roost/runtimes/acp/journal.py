@@ -27,6 +27,8 @@ class AcpState(BaseModel):
     conversation: str | None = None
     run: str | None = None
     """The last run whose prompt the agent has taken up."""
+    corrections: int = 0
+    """How often that run had been asked for a better answer."""
     is_answered: bool = False
     has_acted: bool = False
     """That run has made a tool call."""
@@ -59,10 +61,12 @@ class AcpJournal:
             AcpState(**last) if last.get("runtime") == runtime else AcpState(runtime=runtime)
         )
         self.last_run = self.state.run
-        self.is_resumed = self.state.run == turn.run_id
+        is_same_run = self.state.run == turn.run_id
+        self.is_resumed = is_same_run and self.state.corrections == turn.corrections
         if not self.is_resumed:
             kept = self.state.model_dump(include={"conversation", "versions", "cost_usd", "memory"})
-            self.state = AcpState(runtime=runtime, **kept)
+            kept["turns"] = self.state.turns if is_same_run else 0
+            self.state = AcpState(runtime=runtime, corrections=turn.corrections, **kept)
 
     def count_on(self, usage: RunUsage) -> None:
         """Has `usage` go on from the stored count of turns, and each write store its count."""

@@ -16,7 +16,7 @@ class AcpKind(ProgramKind):
     """Declares one coding agent. Its profile says how it is started."""
 
     runtime_class = "roost.runtimes.acp.runtime:AcpRuntime"
-    keeps_process = True
+    keeps_process = takes_corrections = True
     name: str
     description: str = ""
     api_formats: tuple[Api, ...] = ()

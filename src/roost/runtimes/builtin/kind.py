@@ -8,6 +8,7 @@ class BuiltinKind(RuntimeKind):
     description = "Roost's own loop, with file, shell, web and MCP tools"
     aliases = ("http-api",)
     is_own_loop = reports_tools = needs_provider = is_open_to_api = True
+    takes_corrections = True
     runtime_class = "roost.runtimes.builtin.loop:BuiltinRuntime"
 
 
