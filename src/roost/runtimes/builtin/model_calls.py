@@ -141,7 +141,8 @@ class ModelCaller:
             if _has_calls(latest) or not latest.message.text:
                 break
             added = [answer.message, said("user", CONTINUE)]
-            asked = replace(call, messages=[*call.messages, *added])
+            # Held to a schema, the model would have to begin its answer again.
+            asked = replace(call, messages=[*call.messages, *added], output_schema=None)
             try:
                 async with aclosing(self.ask(asked, tokens + estimate(added))) as stream:
                     async for item in stream:

@@ -60,7 +60,7 @@ class HistoryProbe:
 
     async def passes(self, messages: Messages) -> bool:
         """Says whether the provider takes them. An unrelated failure raises `ProviderError`."""
-        call = replace(self._call, messages=[*messages, said("user", QUESTION)])
+        call = replace(self._call, messages=[*messages, said("user", QUESTION)], output_schema=None)
         ask = self._caller.ask_once if self._transient else self._caller.ask
         try:
             answer = await answer_of(ask(call, self._overhead + estimate(messages)))
