@@ -87,7 +87,7 @@ def test_a_wrong_answer_is_asked_for_again_and_no_work_is_repeated(server):
     script = call("Bash", command="echo x >> once") + say(ADA | {"age": -1})
     run = ended(server, "a", f"{script} [[again]] [[say Sure:\n```json\n{json.dumps(ADA)}\n```]]")
     assert (run["state"], run["output"]) == ("completed", ADA)
-    [warning] = notices(server.events(run["runId"]))
+    [warning] = notices(server.events(run))
     assert "At /age: -1 is less than the minimum" in str(warning)
     assert (server.folder / "once").read_text() == "x\n"
     later = server.run("a", "[[say free text]]", sessionId=run["sessionId"])

@@ -27,7 +27,7 @@ def run_of(server, response):
 
 
 def told(server, response):
-    events = server.events(run_of(server, response)["runId"])
+    events = server.events(run_of(server, response))
     return json.dumps([event for event in events if "sender" in str(event)])
 
 
