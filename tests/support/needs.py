@@ -11,6 +11,7 @@ NEEDS = {
     "agents": "it runs a real coding agent",
     "axe": "it runs axe-core, from npm",
     "browser": "it drives Chromium",
+    "clients": "it runs other people's client libraries, from PyPI and npm",
     "emulators": "it runs an emulator of a chat service, from npm",
     "firefox": "it is a main browser test, which runs in Firefox too",
     "local_model": "it runs the starter model",
@@ -92,7 +93,7 @@ def check_program(program):
 
 def _install(items):
     # They import this module.
-    from support import axe, emulators, local_servers, runtimes, system
+    from support import axe, clients, emulators, local_servers, runtimes, system
 
     system.install(set().union(*map(_programs, items)))
     marks = set().union(*map(_marks, items))
@@ -100,6 +101,8 @@ def _install(items):
         runtimes.install_all()
     if "axe" in marks:
         axe.install()
+    if "clients" in marks:
+        clients.install_all()
     if "emulators" in marks:
         emulators.install_all()
     if "local_servers" in marks:

@@ -8,12 +8,14 @@ from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from a2a.utils.errors import ContentTypeNotSupportedError
+from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from roost.core.run import too_large
+from roost.doors.a2a import legacy
 from roost.doors.a2a.handler import Handler, rest_refusal
 from roost.features.a2a_tasks.view import MAX_DEPTH, MAX_VALUES, is_small
 
@@ -51,13 +53,24 @@ class Bindings:
             return JSONResponse(build_error_response(None, NOT_JSON))
         await _check_size(request)
         response: Response = await self._json_rpc.endpoint(request)
+        if isinstance(response, EventSourceResponse):
+            method = (await request.json())["method"]
+            if method == "message/stream":
+                legacy.mark_question_as_final(response)
         return response
 
     async def rest(self, request: Request, path: str) -> Response:
         route, request.scope["path_params"] = self._find(request.method, path)
+        if not route.path.startswith("/v1/"):
+            return await self._serve(route, request, path)
+        return legacy.rest_response(request, path, await self._serve(route, request, path))
+
+    async def _serve(self, route: Route, request: Request, path: str) -> Response:
         if await request.body() and not _is_json(request):
             return rest_refusal(NOT_JSON, 415)
         await _check_size(request)
+        if route.path.startswith("/v1/"):
+            request = await legacy.rest_request(request, path)
         response: Response = await route.endpoint(request)
         if hasattr(request.state, "refusal"):
             return rest_refusal(*request.state.refusal)
