@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.model import call, take_refusals
-from support.server import module_server, notices
+from support.server import module_server, notices, until
 
 PERSON = {
     "type": "object",
@@ -92,6 +92,15 @@ def test_a_wrong_answer_is_asked_for_again_and_no_work_is_repeated(server):
     assert (server.folder / "once").read_text() == "x\n"
     later = server.run("a", "[[say free text]]", sessionId=run["sessionId"])
     assert (later["text"], later["output"]) == ("free text", None)
+
+
+def test_a_crash_while_the_agent_is_asked_again_loses_nothing(server):
+    held = call("Bash", command="touch held; sleep 600")
+    run = server.submit("a", f"[[say No.]] [[again]] {held} {say(ADA)}", outputSchema=PERSON)
+    until((server.folder / "held").exists)
+    server.kill()
+    run = server.start().wait(run)
+    assert (run["output"], run["numTurns"]) == (ADA, 3)
 
 
 def test_a_run_whose_answers_all_miss_fails_and_keeps_its_text(server):
