@@ -11,7 +11,7 @@ from support.model import call
 from support.server import Server, notices, of_type, until
 from support.worker import Worker, use
 
-PLAIN = "loop order ttl twice cancel failing notes presence swap talk race picky 海报"
+PLAIN = "loop order ttl twice cancel failing notes presence swap talk race picky typed 海报"
 WORKERS = [
     *({"id": name} for name in PLAIN.split()),
     {"id": "slow", "timeoutSeconds": 0.2},
@@ -362,3 +362,14 @@ def test_work_outlives_a_kill_and_a_silent_worker_strands_nothing(tmp_path, mode
         assert "ERROR" not in server.output
     finally:
         server.close()
+
+
+def test_a_worker_is_told_the_output_schema_and_its_reply_is_checked(server):
+    worker = Worker(server, "typed")
+    for reply, ending in (("6", (6, None)), ("six", (None, "output_invalid"))):
+        run = server.submit("typed", "Add them", outputSchema={"type": "integer"})
+        assert '{"type": "integer"}' in str(until(worker.inbox))
+        worker.take(run)
+        worker.reply(run, reply)
+        ended = server.wait(run)
+        assert (ended["output"], ended["code"]) == ending

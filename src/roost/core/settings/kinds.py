@@ -64,6 +64,8 @@ class RuntimeKind:
     """Each tool call of the agent is sure to be in the log."""
     takes_corrections = False
     """It can be asked for a better answer within a run, without doing its work again."""
+    is_told_schema = True
+    """An output schema is stated after its message, which is so a prompt and not data."""
     is_installed = False
     """Installing a package adds such an agent, without the configuration naming it."""
     is_program = False

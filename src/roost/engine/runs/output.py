@@ -7,14 +7,22 @@ from roost.core.errors import RunFailed
 from roost.core.events import Notice
 from roost.core.messages import Message, Text
 from roost.core.output import as_json, read_output
+from roost.core.rows import RunRow
 from roost.core.runtime import Turn
+from roost.core.settings.agent import Agent
 from roost.core.settings.kinds import kind_of
 from roost.engine.runs.recorder import Recorder
 
 MAX_CORRECTIONS = 2
 
 
-def asking(message: Message, schema: Json | None, faults: list[str] | None) -> Message:
+def schema_of(run: RunRow, agent: Agent) -> Json | None:
+    """Gives the run's own schema, or else that of the agent that was asked."""
+    own: Json | None = run.options.get("output_schema")
+    return agent.output_schema if own is None else own
+
+
+def asking(message: Message, schema: Json | None, faults: list[str] | None = None) -> Message:
     """Gives the message for an attempt. After an answer that missed the schema, it says how."""
     if schema is None:
         return message

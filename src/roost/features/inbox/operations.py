@@ -25,6 +25,7 @@ from roost.engine.engine import Caller, Stopping
 from roost.engine.feature import Feature, RunEnd
 from roost.engine.operation import operation
 from roost.engine.runs.context import recap
+from roost.engine.runs.output import asking, schema_of
 from roost.engine.runs.runtimes import EngineRuntime
 from roost.engine.signals import Signals
 from roost.features.delegation.tasks import NOTE_LEFT, Delegation, Status
@@ -107,7 +108,8 @@ class InboxOperations(Feature):
         def read(connection: Connection) -> list[Json]:
             found: list[tuple[int, float, Json]] = []
             for run in waiting:
-                text = self.checkpoints.message(connection, run.session_id, run.id).text
+                message = self.checkpoints.message(connection, run.session_id, run.id)
+                text = asking(message, schema_of(run, agent)).text
                 more = {
                     "task_id": run.id,
                     "context": recap(connection, run) or None,

@@ -12,6 +12,7 @@ GO_TOGETHER = "`runtime: package` and `package`, the installed agent's name, go 
 class PackageKind(RuntimeKind):
     name = "package"
     description = "An installed agent package"
+    is_told_schema = False
     not_taken = (
         *("hooks", "tools", "mcp_servers", "skills", "packs"),
         *("web_search", "context_window", "memory"),
