@@ -18,7 +18,7 @@ MAX_CORRECTIONS = 2
 
 def schema_of(run: RunRow, agent: Agent) -> Json | None:
     """Gives the run's own schema, or else that of the agent that was asked."""
-    own: Json | None = run.options.get("output_schema")
+    own: Json | None = run.options.get("outputSchema")
     return agent.output_schema if own is None else own
 
 

@@ -59,7 +59,7 @@ def runs_until(connection: Connection, last: RunRow) -> Sequence[RunRow]:
 
 def answer_events(connection: Connection, run: int) -> Sequence[Logged]:
     """Gives the events that the content of a whole answer is made from."""
-    query = select(events.c["id", "type", "data"]).where(events.c.run == run)
+    query = select(*events.c["id", "type", "data"]).where(events.c.run == run)
     query = query.where(events.c.type.in_(("system", "assistant", "result")))
     return fetch_all(connection, Logged, query.order_by(events.c.id))
 

@@ -65,13 +65,14 @@ class Responses:
             previous, standing = await self._previous(principal, address, body.previous_response_id)
         if chat.instructions not in standing:
             standing = f"{standing}\n\n{chat.instructions}".strip()
+        form = body.format.model_dump(by_alias=True, exclude_none=True)
+        if body.format.schema_ is not None:
+            form["schema"] = schema
         shown = body.model_dump(include={"model", "instructions", "previous_response_id"}) | {
             "background": bool(body.background),
             "metadata": body.metadata or {},
-            "text": {"format": body.format.model_dump(by_alias=True, exclude_none=True)},
+            "text": {"format": form},
         }
-        if schema is not None and body.format.type == "json_schema":
-            shown["text"]["format"]["schema"] = schema
         details = ResponseDetails(shown=shown, standing=standing)
         instructions = f"{body.instructions or ''}\n\n{standing}".strip()
         keep = partial(self._keep, details)
