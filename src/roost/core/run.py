@@ -7,7 +7,7 @@ import base64
 import binascii
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
@@ -15,6 +15,7 @@ from roost.core.base import Body, CamelRecord, Json, omitted
 from roost.core.budget import RunBudget, Usage
 from roost.core.errors import RoostError
 from roost.core.events import StepKind
+from roost.core.output import OutputSchema
 from roost.core.permissions.policy import PermissionMode
 
 State = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "expired"]
@@ -65,6 +66,8 @@ class RunOptions(Body):
     approvals: Literal["wait", "deny"] | None = None
     budget: RunBudget | None = None
     """One more limit. The agent's and the node's still hold."""
+    output_schema: OutputSchema | None = omitted()
+    """A JSON Schema that the answer has to meet, in place of the agent's."""
 
 
 class RunRequest(RunOptions):
@@ -169,6 +172,8 @@ class Run(CamelRecord):
     state: State
     text: str
     """The last thing that the agent said."""
+    output: Any = None
+    """The answer as a value, once a run that has an output schema has completed."""
     usage: Usage
     cost_usd: float | None
     """Null when a model call had no known price."""

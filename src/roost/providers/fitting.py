@@ -13,6 +13,7 @@ from roost.core.messages import Block, File, Text, ToolReturn, ToolUse
 from roost.core.settings.agent import ThinkingSettings
 from roost.core.settings.provider import Api, Endpoint
 from roost.providers.calls import HistoryMessage, ModelCall, ToolSchema
+from roost.providers.output_schemas import fit_output_schema
 from roost.providers.schemas import UnfitSchema, fit_schema, is_union
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -41,7 +42,8 @@ def fit_call(endpoint: Endpoint, call: ModelCall) -> tuple[ModelCall, list[str]]
         messages, left_out = _without_files(call, model.images, takes_pdfs)
         warnings += left_out
     call = replace(call, messages=messages, tools=tools, thinking=thinking, effort=effort)
-    return replace(call, max_output_tokens=limit), warnings
+    schema = fit_output_schema(endpoint, model, call)
+    return replace(call, max_output_tokens=limit, output_schema=schema), warnings
 
 
 def fit_tools(model: Model, tools: list[ToolSchema]) -> tuple[list[ToolSchema], list[str]]:

@@ -193,6 +193,7 @@ def view(connection: Connection, row: RunRow) -> Run:
         summary=row.summary,
         state=state,
         text=progress.text,
+        output=progress.output if row.state == "completed" else None,
         usage=progress.usage,
         cost_usd=run_tree.cost_usd(connection, row) if row.has_children else progress.cost_usd,
         num_turns=progress.turns,

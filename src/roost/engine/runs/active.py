@@ -25,6 +25,7 @@ from roost.engine.runs import approvals
 from roost.engine.runs.context import RunContext
 from roost.engine.runs.event_log import LogWriter, RunLog, Superseded
 from roost.engine.runs.finish import Finisher, approval_needed
+from roost.engine.runs.output import accept_answer
 from roost.engine.runs.prepare import Preparer, ToolSource
 from roost.engine.runs.queue import Queue, WorkTimer
 from roost.engine.runs.recovery import Recovered
@@ -84,7 +85,9 @@ class ActiveRun:
             while True:
                 async with self._attempt():
                     context = await self._prepare()
-                    return await self._execute(context)
+                    await self._execute(context)
+                    if await self._is_answered(context):
+                        return
 
         # Only this task is ever cancelled, so nothing interrupts the finish.
         self._work = asyncio.create_task(work())
@@ -215,6 +218,17 @@ class ActiveRun:
                 self._recorder.record(event)
                 if self.log.last_id - self.log.committed_id > MAX_UNCOMMITTED:
                     await self.log.flush()
+
+    async def _is_answered(self, context: RunContext) -> bool:
+        """Checks the answer. One that misses its schema may lead to another attempt."""
+        recorder = self._recorder
+        if approval_needed(self.run, recorder.progress) or await accept_answer(
+            context.turn, recorder
+        ):
+            return True
+        self._crashed = False
+        await self._next_attempt(self.run.performer)
+        return False
 
     async def _finish(self, work: asyncio.Task[None]) -> None:
         """Waits for the work, and then stores the run's end or leaves it for the next start."""

@@ -31,6 +31,7 @@ from roost.engine.runs import budgets
 from roost.engine.runs.approvals import Approvals
 from roost.engine.runs.context import RunContext
 from roost.engine.runs.event_log import RunLog
+from roost.engine.runs.output import asking, schema_of
 from roost.engine.runs.queue import LARGE_BYTES, WorkTimer
 from roost.engine.runs.recorder import Recorder
 from roost.engine.runs.settings import SettingsRequest, effective_settings, live_policy
@@ -104,7 +105,10 @@ class Preparer:
             workspace = await self._workspace(run, session, agent, author, recorder)
         home = self.workspaces.agent_home(agent, session.owner)
         facts = {"model": agent.model, "cwd": str(workspace), "permission_mode": policy.mode}
-        recorder.begin(run, _prefaced(stored.message, stored.preface), dict(facts))
+        schema, faults = schema_of(run, catalog.agent(run.agent_id).agent), recorder.progress.faults
+        message = asking(stored.message, schema if agent.kind.is_told_schema else None, faults)
+        logged = _prefaced(stored.message, stored.preface)
+        recorder.begin(run, logged, {**facts, "output_schema": schema})
         keeps_history = self._update_session(run, log, session, agent, workspace)
 
         told = [Text(text=one.before_message) for one in stored.briefings if one.before_message]
@@ -125,7 +129,9 @@ class Preparer:
             agent=agent,
             endpoint=resolved.endpoint,
             policy=policy,
-            message=_prefaced(stored.message, preface),
+            message=_prefaced(message, preface),
+            output_schema=schema,
+            corrections=len(faults or ()),
             sender=run.sender,
             timezone=self.principals.timezones.get(run.owner) or node_timezone(node.config),
             checkpoints=stored.checkpoints if keeps_history else [],

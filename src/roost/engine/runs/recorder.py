@@ -196,6 +196,7 @@ class Recorder:
                 duration_api_ms=progress.api_ms,
                 usage=progress.usage,
                 model_usage=progress.model_usage,
+                output=progress.output if state == "completed" else None,
             )
         )
         if progress.error and progress.code == "runtime_crashed":

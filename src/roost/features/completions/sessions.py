@@ -1,11 +1,14 @@
 """Turns a request into a run, in the session that its history matches."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from roost.core.base import Json
 from roost.core.messages import Block, Message, Text
 from roost.core.rows import CompletionRow, RunRow
 from roost.core.run import MAX_ATTACHMENTS, MAX_MESSAGE_CHARACTERS, Run, RunOptions, too_large
@@ -17,7 +20,7 @@ from roost.engine.runs.submit import Submission
 from roost.features.completions import history, queries
 from roost.features.completions.answer import CompletionText, finish_reason
 from roost.features.completions.queries import Match
-from roost.features.completions.request import CompletionRequest
+from roost.features.completions.request import ChatMessage
 from roost.store import events, locks
 from roost.store.checkpoints import Checkpoints
 from roost.store.db.database import Database
@@ -28,6 +31,30 @@ LATEST_RETRY = "retry/latest"
 
 class AnswerTaken(Exception):
     """Says that another request has gone on from the same answer."""
+
+
+class Previous(NamedTuple):
+    """Holds the run that a request names as the one to go on from."""
+
+    run_id: str
+    match: Match | None
+    """None if its session cannot be gone on in."""
+    said: Callable[[], Awaitable[list[ChatMessage]]]
+    """Reads the conversation up to its answer, for a new session."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """Holds what a request asks, in either format."""
+
+    dialogue: list[ChatMessage]
+    instructions: str
+    output_schema: Json | None
+    previous: Previous | None = None
+    """With one, `dialogue` is only what follows it."""
+    on_store: Callable[[Connection, RunRow], None] | None = None
+    kind: str = ""
+    """Its format, unless that is the chat's. A request is never a retry of one in another."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,19 +86,23 @@ class Completions(Feature):
         self,
         caller: Caller,
         resolved: ResolvedAgent,
-        body: CompletionRequest,
+        question: Question,
         chat: list[object],
         key: str | None,
         retry_timeout: float | None,
     ) -> RunRow:
         """Starts the request's run. `chat` is whatever the client says about whose chat this is."""
-        agent, dialogue, instructions = resolved.agent, body.dialogue, body.instructions
+        agent, dialogue, instructions = resolved.agent, question.dialogue, question.instructions
+        previous, schema = question.previous, question.output_schema
         if len(instructions) > MAX_MESSAGE_CHARACTERS:
             raise too_large(
                 f"System messages may have {MAX_MESSAGE_CHARACTERS:,} characters at most"
             )
         scope = history.digest(caller.principal.name, agent.address, chat)
+        if previous:
+            scope = history.digest(scope, previous.run_id)
         asked, told = history.identify(scope, dialogue), history.digest(instructions)
+        rest = [one for one in (schema, question.kind) if one]
 
         async def accept(before: Match | None, retold: list[Block], new: list[Block]) -> RunRow:
             is_changed = before.completion.instructions != told if before else bool(instructions)
@@ -84,30 +115,41 @@ class Completions(Feature):
                 follows=before.completion.run_id if before else None,
                 has_more=had_more or not agent.kind.is_own_loop,
             )
+
+            def store(connection: Connection, run: RunRow) -> None:
+                queries.add(connection, row._replace(run_id=run.id))
+                if question.on_store:
+                    question.on_store(connection, run)
+
             completion = Completion(
                 resolved,
                 caller.principal,
                 Message(role="user", content=[*lead, *retold, *new]),
-                RunOptions(approvals=agent.approvals),
+                RunOptions(approvals=agent.approvals, output_schema=schema),
                 before.session_id if before else None,
                 idempotency_key=key,
-                fingerprint=history.digest(asked, told, dialogue[-1].text),
-                title=history.as_typed(dialogue[-1].text),
+                fingerprint=history.digest(asked, told, dialogue[-1].text, *rest),
+                title=history.as_typed(dialogue[-1]),
                 precondition=partial(_take, row.follows),
-                on_store=lambda c, run: queries.add(c, row._replace(run_id=run.id)),
+                on_store=store,
                 asked=asked,
                 retry_timeout=retry_timeout,
                 server_started_at=caller.engine.started_at,
             )
             return await caller.engine.accept(caller.marked(completion))
 
-        for cut in history.cuts(scope, dialogue):
+        for cut in [] if previous else history.cuts(scope, dialogue):
             if before := await self.database.read(partial(_match, cut=cut, told=told)):
                 with suppress(AnswerTaken):
                     return await accept(before, [], history.content(cut.new))
         earlier, latest = history.split(dialogue, "user")
         new = history.content(latest)
         room = MAX_ATTACHMENTS + 1 - len(new)
+        if previous:
+            if previous.match:
+                with suppress(AnswerTaken):
+                    return await accept(previous.match, history.retell(earlier, room), new)
+            earlier = await previous.said() + earlier
         retold = [] if agent.has_one_session else history.retell(earlier, room)
         return await accept(None, retold, new)
 

@@ -80,7 +80,7 @@ def task(
 ) -> Submission:
     """Makes a task from a run, or with no `invocation` from a person's own client.
 
-    `after` names the earlier task that it follows, so that the same words are not a repeat.
+    `after` names the task that it follows and its schema, so that the same words are no repeat.
     """
     agent, message = resolved.agent, Message(role="user", content=[Text(text=text)])
     options = RunOptions(approvals=agent.approvals or "wait")

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack
 
 from pydantic import Field
 from sqlalchemy import Connection
@@ -19,6 +19,7 @@ from roost.core.base import Json, Record, omitted
 from roost.core.errors import NotFound, RoostError, RunFailed
 from roost.core.events import Assistant, Event, Init, ToolOutput, ToolResult, ToolStarted
 from roost.core.messages import Message, Text, ToolUse
+from roost.core.output import OutputSchema, as_json
 from roost.core.rows import MessageRow, RunColumns, RunRow
 from roost.core.run import DEFAULT_TTL_SECONDS, UNFINISHED, Priority, Seconds, State
 from roost.core.runtime import Turn
@@ -62,6 +63,8 @@ class Task(Record):
     state: State
     text: str
     """The answer. Of a task that did not complete, the last that it said."""
+    output: Any = omitted()
+    """The answer as a value, if it had an output schema."""
     error: str | None
     code: str | None
     cost_usd: float | None
@@ -130,6 +133,7 @@ class Delegation(Feature):
         ttl_seconds: Seconds = DEFAULT_TTL_SECONDS,
         continue_task: str | None = None,
         from_task: str | None = None,
+        output_schema: OutputSchema | None = None,
     ) -> Task:
         """Give another agent a task, and wait for its answer.
 
@@ -137,12 +141,16 @@ class Delegation(Feature):
         task's id at once. A task that has not started after ttl_seconds expires.
         continue_task, an earlier task's id, sends this to the same conversation and files.
         from_task gives the agent its own copy of the files as that task left them, as for a review.
+        With output_schema, a JSON Schema, the result's output is the answer as a value.
         """
         engine, person, invocation = caller.engine, caller.principal, caller.invocation
         resolved = rules.target(self.catalog, person, self._sender(caller), alias)
         task = self._redacted_for(resolved.agent, caller, task)
         after = f"/{continue_task}/{from_task}" if continue_task or from_task else ""
-        asked = rules.task(person, invocation, resolved, task, wait, priority, ttl_seconds, after)
+        rest = after if output_schema is None else f"{after}/{as_json(output_schema)}"
+        asked = rules.task(person, invocation, resolved, task, wait, priority, ttl_seconds, rest)
+        options = asked.options.model_copy(update={"output_schema": output_schema})
+        asked = replace(asked, options=options)
         if after:
             asked = await self._following(caller, asked, continue_task, from_task)
         run = await engine.accept(caller.marked(asked))
@@ -285,6 +293,7 @@ class Delegation(Feature):
             alias=run.agent_id,
             state=run.state,
             text=run.text,
+            output=run.output,
             error=run.error,
             code=run.code,
             cost_usd=run.cost_usd,
@@ -343,7 +352,9 @@ class DirectRoute(EngineRuntime):
         return bool(agent.delegates and not agent.kind.pulls_tasks and message and routed(message))
 
     async def run(self, turn: Turn, context: RunContext) -> AsyncGenerator[Event, None]:
-        arguments = routed(await context.recorder.load_message())
+        arguments: Json = routed(await context.recorder.load_message())
+        if turn.output_schema is not None:
+            arguments["output_schema"] = turn.output_schema
         yield Init(tools=["send_task"])
         if not context.recorder.progress.turns:
             use = ToolUse(id=ROUTED_CALL_ID, name="send_task", input=arguments)

@@ -40,6 +40,9 @@ def request(endpoint: Endpoint, call: ModelCall) -> Json:
         body["tools"][-1]["cache_control"] = _CACHE
     if call.effort:
         body["output_config"] = {"effort": call.effort}
+    if call.output_schema:
+        form = {"type": "json_schema", "schema": call.output_schema}
+        body.setdefault("output_config", {})["format"] = form
     return body
 
 

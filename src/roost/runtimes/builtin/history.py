@@ -22,6 +22,7 @@ class History:
 
     - `prompt` {run, message, time, recap} opens a run.
     - `answer` {message, broken, tokens} is one whole answer.
+    - `correction` {message, number} asks again, after an answer that missed the output schema.
     - `started` {id} is written before a tool runs, and `result` {result} after.
     - `unanswered` {code, error, text, withdraws} ends a run that got no whole answer. It keeps
       the text that did come, or withdraws a prompt that the provider refuses.
@@ -40,6 +41,7 @@ class History:
         self.windows: dict[str, int] = {}
         """Holds the windows that turned out smaller than they were thought to be."""
         self.turns = 0
+        self.corrections = 0
         self.calls: list[ToolUse] = []
         """Holds the latest answer's calls, until all have results."""
         self.broken: dict[str, str] = {}
@@ -86,6 +88,9 @@ class History:
                 self.broken, self.started, self._results = entry["broken"], set(), {}
                 if entry["tokens"]:
                     self._measured = (len(self.messages), entry["tokens"])
+            case "correction":
+                self.messages.append(HistoryMessage.model_validate(entry["message"]))
+                self.corrections = entry["number"]
             case "started":
                 self.started.add(entry["id"])
             case "result":
@@ -129,7 +134,7 @@ class History:
         if recap := entry.get("recap"):
             self.messages.append(said("user", recap))
         self.run_id, self.prompt, self.turns = entry["run"], len(self.messages), 0
-        self.failure, self._asked = None, message
+        self.failure, self._asked, self.corrections = None, message, 0
         time: list[Block] = [Text(text=entry["time"])] if entry.get("time") else []
         self.messages.append(HistoryMessage(role="user", content=[*time, *message.content]))
 

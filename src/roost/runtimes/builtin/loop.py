@@ -87,6 +87,7 @@ class Loop:
         self._window = Window(turn, self._journal, self._caller, self._size, overhead)
         self._dispatcher = ToolDispatcher(turn, self._journal, self._offer.tools)
         self._cut_calls = 0
+        self._output_schema = turn.output_schema
 
     async def open(self) -> None:
         turn, history = self._turn, self._history
@@ -99,6 +100,10 @@ class Loop:
             time = time_tag(turn.timezone)
             entry = {"run": turn.run_id, "message": prompt, "time": time, "recap": recap}
             await self._journal.write({"kind": "prompt", **entry})
+        elif history.has_ended and not history.failure and turn.corrections > history.corrections:
+            prompt = HistoryMessage(role="user", content=turn.message.content)
+            entry = {"message": prompt, "number": turn.corrections}
+            await self._journal.write({"kind": "correction", **entry})
         elif turn.crashed and not history.calls and not history.has_ended:
             # The crash cut a model call short, and the provider bills for that too.
             self._caller.meter.charge(self._model, Usage(input_tokens=self._window.tokens))
@@ -143,6 +148,9 @@ class Loop:
                             has_streamed = True
                             yield item
             except ProviderError as error:
+                if error.is_about_output_schema and self._output_schema is not None:
+                    self._output_schema = None  # The message states it, and the engine checks it.
+                    continue
                 step = await recovery.after_error(call, error)
                 if step == "withdraw":
                     await self._give_up(error, None, withdraws=True)
@@ -170,6 +178,7 @@ class Loop:
             max_output_tokens=agent.max_output_tokens,
             effort=agent.effort,
             thinking=agent.thinking,
+            output_schema=self._output_schema,
         )
 
     async def _keep(self, answer: Answer) -> None:
