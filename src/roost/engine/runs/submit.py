@@ -155,6 +155,8 @@ class Submitter:
         )
         request = SettingsRequest(asked.sender.name, agent.address, changes, asked.options, above)
         effective_settings(self.catalog, self.principals, request)
+        if asked.options.output_schema is not None and "output_schema" in agent.kind.not_taken:
+            raise RoostError(f"An agent of runtime {agent.runtime_name} takes no output schema.")
         if refusal := agent.kind.refusal(agent, asked.options, asked.message):
             raise refusal
         return session.id if session else None
@@ -334,7 +336,10 @@ def from_request(
     """Makes a submission. `attended` says whether the run may wait for an approval."""
     approvals = request.approvals or resolved.agent.approvals or ("wait" if attended else None)
     options = RunOptions(
-        permission_mode=request.permission_mode, approvals=approvals, budget=request.budget
+        permission_mode=request.permission_mode,
+        approvals=approvals,
+        budget=request.budget,
+        output_schema=request.output_schema,
     )
     content = [Text(text=request.message), *map(as_block, request.attachments)]
     fingerprint = None
