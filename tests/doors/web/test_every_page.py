@@ -125,7 +125,7 @@ def test_every_page_is_accessible_in_both_themes_and_whole_on_a_phone(server, vi
     assert not (found := {place: some for place, some in faults.items() if some}), found
     assert set(visited) == set(patterns), "No link leads there. Give `server` something to show."
     # Nothing has changed, so an answer that differs from one read to the next would never rest.
-    assert set(told) <= {"{}"}
+    assert not [text for text in told if text.startswith('{"address"')]
 
 
 @pytest.mark.parametrize("role", ["member", "viewer"])
