@@ -48,9 +48,11 @@ class Refusals:
 
 
 @asynccontextmanager
-async def egress(confinement: Confinement, record: Record | None = None) -> AsyncIterator[Path]:
+async def egress(
+    confinement: Confinement, record: Record | None = None, refusals: Refusals | None = None
+) -> AsyncIterator[Path]:
     """Gives the `socket` for `Launcher.start`. `record` gets a `Notice` for each refusal."""
-    opened, refusals = Egress(confinement), Refusals()
+    opened, refusals = Egress(confinement), refusals or Refusals()
     if record:
         refusals.send_to(record)
     try:

@@ -83,6 +83,11 @@ class Installed:
         return [code_folder(self.folder), self.root / "env" / "python"]
 
     @property
+    def program_path(self) -> list[Path]:
+        """Gives the folders for `PATH`, where pip and npm put its dependencies' programs."""
+        return [self.root / "env" / "python" / "bin", self.root / "env" / "node_modules" / ".bin"]
+
+    @property
     def server_command(self) -> list[str] | None:
         """Gives an MCP server's command, which needs `server_env` and fetches nothing."""
         if self.entry.command is None:

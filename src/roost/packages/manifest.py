@@ -216,6 +216,8 @@ class Manifest(Section):
     permissions: Permissions = Permissions()
     env_requirements: list[EnvRequirement] = []
     compatibility: Compatibility = Compatibility()
+    dependencies: Any = None
+    """Upstream's list of other packages. `imports` reads it."""
     connector: Connector | None = None
     mcp_server: PackageMcpServer | None = None
     """Set exactly when `runtime` is mcp."""
@@ -229,13 +231,26 @@ class Manifest(Section):
         return "mcp" if self.mcp_server else "toolpack"
 
     @property
+    def imports(self) -> dict[str, bool]:
+        """Gives the packages whose modules it imports, and whether each is required."""
+        listed = self.dependencies if isinstance(self.dependencies, list) else []
+        entries = [one for one in listed if isinstance(one, dict)]
+        named = {str(one.get("package_id", "")): bool(one.get("is_required", 1)) for one in entries}
+        return {
+            name: is_required
+            for name, is_required in named.items()
+            if re.fullmatch(SLUG, name) and name != self.package_id
+        }
+
+    @property
     def needs(self) -> list[str]:
-        """Gives the packages that an agent names."""
+        """Gives the packages that it imports, and those that an agent names."""
         if not self.agent:
-            return []
+            return list(self.imports)
         steps = self.agent.orchestration.steps if self.agent.orchestration else []
         named = [step.tool.partition(":")[0] for step in steps]
         named += self.agent.tool_access.allowed_packages or []
+        named += self.imports
         return [name for name in dict.fromkeys(named) if name != self.package_id]
 
     @property

@@ -1,12 +1,13 @@
 """Declares the operator's settings for Guard, which judges every call of a package's tool."""
 
 import os
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from roost.core.base import Settings
 from roost.core.permissions.policy import Access, Policy, Ruling
+from roost.core.settings.sandbox import DOMAIN
 
 Action = Literal["allow", "prompt", "deny"]
 ActionType = Literal[
@@ -29,6 +30,12 @@ def guarded(policy: Policy, tool: str, access: Access, action: Action) -> Ruling
     # `auto` leans on the agent's sandbox, which does not hold what a pack sends or deletes.
     unsandboxed = policy.model_copy(update={"sandboxed": False})
     return unsandboxed.rule(tool, "read" if action == "allow" else "other")
+
+
+def _is_a_domain(name: str) -> str:
+    if not DOMAIN.fullmatch(name):
+        raise ValueError("must be a name such as api.example.com or *.example.com")
+    return name
 
 
 class RateLimit(Settings):
@@ -54,6 +61,10 @@ class Guard(Settings):
     """By PACKAGE/TOOL, in place of what its action types give."""
     agent_overrides: dict[str, AgentOverride] = {}
     """By the name of an agent's package."""
+    allowed_domains: dict[str, list[Annotated[str, AfterValidator(_is_a_domain)]]] = {}
+    """By package: more hosts for one that declares a restricted network."""
+    workspace_readers: list[str] = []
+    """Packages that may read their caller's workspace, though their manifests do not ask to."""
     rate_limits: dict[str, RateLimit] = {}
     """By package, or `default`."""
     timeout_seconds: PositiveFloat = 60

@@ -23,7 +23,7 @@ from roost.packages.install import consent
 from roost.packages.lockfile import Installed, find, installed
 from roost.packages.run.environment import PackageEnvironment, PackageEnvironments
 from roost.packages.run.process import started
-from roost.packages.run.tools import LIST_TOOLS, PackTool, tools_of
+from roost.packages.run.tools import LIST_TOOLS, PackTool, entry_tool, tools_of
 from roost.providers.client import ModelClient
 from roost.sandbox.launcher import Launcher
 
@@ -35,7 +35,7 @@ class Packages(Feature):
         self._catalog = catalog
         self._launcher = launcher
         self._environments = PackageEnvironments(
-            catalog.home, lambda: catalog.resolved, catalog.secrets.get
+            catalog.home, lambda: catalog.resolved, catalog.secrets.get, catalog.secrets.redactor
         )
         self._runtime = PackageRuntime(launcher, models, self._environments)
         self._rates = Rates()
@@ -71,15 +71,17 @@ class Packages(Feature):
             names = list(packages) if allowed is None else allowed
         elif caller:
             names = [caller.name]
+        packs = [packages[name] for name in names if name in packages]
+        tools = [tool for pack in packs for tool in tools_of(pack)]
+        if caller:  # A model always names its tool.
+            tools += [tool for tool in map(entry_tool, packs) if tool and tool.covers]
         return [
             AgentTool(
                 _offer(tool),
                 partial(self._call, tool, caller),
                 judge=partial(self._judge, tool, caller),
             )
-            for name in names
-            if name in packages
-            for tool in tools_of(packages[name])
+            for tool in tools
         ]
 
     def _judge(self, tool: PackTool, caller: Installed | None, turn: Turn, call: Call) -> Call:

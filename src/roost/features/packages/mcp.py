@@ -7,7 +7,6 @@ from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.runtime import Context
 from roost.core.settings.agent import McpServer
-from roost.gateway.egress import Refusals
 from roost.packages.run.environment import PackageEnvironment
 from roost.packages.run.tools import LIST_TOOLS, PackTool
 from roost.sandbox.launcher import Launcher
@@ -24,7 +23,7 @@ async def call_server(
     context: Context,
 ) -> object:
     """Starts the server, makes one call and ends it. The caller holds the deadline."""
-    package = tool.package
+    package, refusals = tool.package, environment.refusals
     command, *args = package.server_command or [""]
     server = McpServer(command=command, args=args, timeout_seconds=86_400)
     transport = McpTransport(
@@ -39,7 +38,6 @@ async def call_server(
     try:
         with ExitStack() as stack:
             if transport.egress:
-                refusals = Refusals()
                 refusals.send_to(context.record)
                 stack.enter_context(transport.egress.serving(refusals))
             if tool.tool is LIST_TOOLS:
@@ -51,10 +49,11 @@ async def call_server(
                 ]
             output = await connection.call(tool.tool.name, arguments)
     except ToolError as error:
-        raise RoostError(f"The server of {package.name} failed: {error}", "server_error") from None
+        why = refusals.added_to(f"The server of {package.name} failed: {error}")
+        raise RoostError(why, "server_error") from None
     finally:
         connection.close()
         await asyncio.wait([connection.task])
     if output.is_error:
-        raise RoostError(f"{package.name} failed: {output.text}", "tool_error")
+        raise RoostError(refusals.added_to(f"{package.name} failed: {output.text}"), "tool_error")
     return output.text

@@ -52,13 +52,15 @@ def about(manifest: Manifest, source: str, trust: Trust) -> dict[str, object]:
 
 def asks(manifest: Manifest) -> dict[str, object]:
     permissions, server, connector = manifest.permissions, manifest.mcp_server, manifest.connector
-    domains = [*permissions.network.allowed_domains, *(server.allowed_domains if server else [])]
+    domains = [f"{name} and the names below it" for name in permissions.network.allowed_domains]
+    domains += server.allowed_domains if server else []
     asks: dict[str, object] = {
         "Network": permissions.network.level + (f" ({', '.join(domains)})" if domains else ""),
         "File access": permissions.filesystem.level,
         "Programs": permissions.code_execution.level,
         "Data": permissions.data_access.level,
         "Connector": connector and " ".join([connector.provider, *connector.scopes]),
+        "Imports": ", ".join(manifest.imports),
         "Server": server and " ".join(server.command),
     }
     if not (agent := manifest.agent):

@@ -48,7 +48,12 @@ def read_needs(manifest: Manifest, source: Source, folder: Path) -> Needs:
     if source.path and (path := folder / "pyproject.toml").is_file():
         project = Source(source.path.with_name(path.name))
         needs.python += _requirements(_listed(path, project), project, ("project", "dependencies"))
-    needs.python = list(dict.fromkeys(needs.python))
+    # On an index, the name of a package that it imports may be a stranger's.
+    needs.python = [
+        one
+        for one in dict.fromkeys(needs.python)
+        if canonicalize_name(Requirement(one).name) not in manifest.imports
+    ]
     return needs
 
 

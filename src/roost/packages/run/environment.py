@@ -14,14 +14,16 @@ from roost.core.errors import RoostError
 from roost.core.runtime import Turn
 from roost.core.settings.agent import is_owners
 from roost.core.settings.config import ResolvedConfig
-from roost.core.settings.sandbox import Confinement, Network
+from roost.core.settings.sandbox import INSIDE_PORT, Confinement
 from roost.packages.guard import rules
-from roost.packages.lockfile import Installed
-from roost.sandbox.addresses import allows_name
+from roost.packages.lockfile import Installed, installed
+from roost.packages.run import files, network
+from roost.redaction.redactor import Redactor
 from roost.sandbox.confine import confine
 from roost.sandbox.files import remove_tree
 
 KIT = Path(__file__).parents[1] / "kit"
+PROXIED = KIT / "proxied"
 MAX_PROCESSES = 256
 
 
@@ -32,6 +34,10 @@ class PackageEnvironment:
     env: dict[str, str]
     confinement: Confinement | None
     memory_mb: int
+    passing: list[Path]
+    """The folders whose files end with the process."""
+    refusals: network.PackageRefusals
+    redactor: Redactor
 
 
 def is_sandboxed(package: Installed, turn: Turn) -> bool:
@@ -44,6 +50,7 @@ class PackageEnvironments:
     home: Path
     resolved: Callable[[], ResolvedConfig]
     secret: Callable[[str, str], str | None]
+    redactor: Callable[[str], Redactor]
     _scratch: asyncio.Task[None] | None = None
 
     async def check(self, package: Installed) -> None:
@@ -56,8 +63,10 @@ class PackageEnvironments:
         self, package: Installed, turn: Turn, seconds: float
     ) -> AsyncIterator[PackageEnvironment]:
         """Prepares for the turn's own agent, or for a pack that it calls. Raises `RoostError`."""
-        await self.check(package)
-        env = self._secrets(package, turn.agent.namespace) | package.server_env
+        packages = self._with_imports(package)
+        for one in packages:
+            await self.check(one)
+        env = self._secrets(package, turn.agent.namespace)
         is_persistent = package.manifest.permissions.data_access.level == "persistent"
         if is_persistent:
             owner = turn.home.parent  # An agent's id cannot start with a dot.
@@ -66,10 +75,29 @@ class PackageEnvironments:
             home = await self._scratch_folder() / secrets.token_hex(8)
         home.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            yield await asyncio.to_thread(self._environment, package, turn, home, env, seconds)
+            yield await asyncio.to_thread(self._environment, packages, turn, home, env, seconds)
         finally:
             if not is_persistent:
                 await asyncio.to_thread(remove_tree, home)
+
+    def _with_imports(self, package: Installed) -> list[Installed]:
+        """Gives the package and all that it imports, which runs with its rights and secrets."""
+        present, found = installed(self.home), [package]
+        for one in found:
+            for name, is_required in one.manifest.imports.items():
+                if (other := present.get(name)) is None and is_required:
+                    why = f"needs the package {name}, which is not installed."
+                    raise RoostError(
+                        f"{one.name} {why} `roost install` adds it.", "missing_dependency"
+                    )
+                if other and other.is_community and not package.is_community:
+                    why = f"is {package.trust}, and so may not import the community package {name}."
+                    raise RoostError(
+                        f"{package.name} {why} Install both with one trust.", "untrusted_package"
+                    )
+                if other and all(name != known.name for known in found):
+                    found.append(other)
+        return found
 
     async def _scratch_folder(self) -> Path:
         """Gives the scratch folder, from which what a crash left goes before the first use."""
@@ -90,51 +118,60 @@ class PackageEnvironments:
         return found
 
     def _environment(
-        self, package: Installed, turn: Turn, home: Path, env: dict[str, str], seconds: float
+        self, packages: list[Installed], turn: Turn, home: Path, env: dict[str, str], seconds: float
     ) -> PackageEnvironment:
-        resolved, agent = self.resolved(), turn.agent
+        package, resolved, agent = packages[0], self.resolved(), turn.agent
+        guard, permissions = resolved.config.guard, package.manifest.permissions
         is_own = package.manifest.agent is not None
-        files = package.manifest.permissions.filesystem.level
-        writes, reads = files in ("workspace_write", "any"), files == "workspace_read"
-        memory_mb = agent.limits.memory_mb or resolved.config.guard.memory_mb
+        level = permissions.filesystem.level
+        if level in ("none", "temp") and package.name in guard.workspace_readers:
+            level = "workspace_read"
+        writes, reads = level in ("workspace_write", "any"), level == "workspace_read"
+        memory_mb = agent.limits.memory_mb or guard.memory_mb
+        passing = [] if permissions.data_access.level == "persistent" else [home]
         confinement = None
         if is_sandboxed(package, turn):
-            mounts = map(Path, agent.mounts if is_own else ())
+            passing.append(Path("/tmp"))
+            readable = [KIT, *(one.root for one in packages), *([turn.workspace] if reads else [])]
+            readable += map(Path, agent.mounts if is_own else ())
+            # Any other kind of agent can write its home, and could put a link there.
+            if agent.package and level != "none" and files.folder_of(turn).is_dir():
+                readable.append(files.folder_of(turn))
             program = shutil.which(package.server_command[0]) if package.server_command else None
             confinement = confine(
                 resolved,
                 self.home,
                 writable=[home, turn.workspace] if writes else [home],
-                readable=[package.root, KIT, *([turn.workspace] if reads else []), *mounts],
+                readable=readable,
                 programs=[Path(program)] if program else [],
-                network=_within(_network(package), agent.network),
+                network=network.within(network.granted(package, guard), agent.network),
                 memory_mb=memory_mb,
                 processes=agent.limits.processes or MAX_PROCESSES,
                 # The run's clock stops while a person decides, and this one does not.
                 cpu_seconds=math.ceil(seconds + 1) * (os.cpu_count() or 1),
                 for_owner=is_owners(agent, turn.session_owner),
             )
-        cwd = turn.workspace if writes or reads else home
-        variables = agent.env | env if is_own else env
-        return PackageEnvironment(cwd, home, variables, confinement, memory_mb)
+        return PackageEnvironment(
+            cwd=turn.workspace if writes or reads else home,
+            home=home,
+            env=_variables(agent.env | env if is_own else env, packages, confinement is not None),
+            confinement=confinement,
+            memory_mb=memory_mb,
+            passing=passing,
+            refusals=network.PackageRefusals(package, guard),
+            redactor=self.redactor(agent.namespace),
+        )
 
 
-def _network(package: Installed) -> Network:
-    declared, server = package.manifest.permissions.network, package.manifest.mcp_server
-    domains = [*(declared.allowed_domains if declared.level != "none" else [])]
-    domains += server.allowed_domains if server else []
-    if declared.level == "unrestricted":
-        return "public"
-    # Most published packages say `restricted` and name no domain.
-    if declared.level == "restricted" and not domains and not package.is_community:
-        return "public"
-    return domains or "none"
-
-
-def _within(asked: Network, outer: Network) -> Network:
-    if "public" in (asked, outer):
-        return outer if asked == "public" else asked
-    if isinstance(asked, str) or isinstance(outer, str):
-        return "none"
-    both = [name for name in asked if allows_name(outer, name)]
-    return [*both, *(name for name in outer if allows_name(asked, name))] or "none"
+def _variables(
+    given: dict[str, str], packages: list[Installed], is_confined: bool
+) -> dict[str, str]:
+    """Adds the places of the packages' programs and modules, for the programs that they start."""
+    programs = [str(folder) for one in packages for folder in one.program_path]
+    modules = [str(folder) for one in packages for folder in one.python_path]
+    own = {
+        "PATH": os.pathsep.join([*programs, given.get("PATH", os.environ.get("PATH", os.defpath))]),
+        "PYTHONPATH": os.pathsep.join([str(PROXIED), *modules] if is_confined else modules),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    return given | own | ({"ROOST_PROXY_PORT": str(INSIDE_PORT)} if is_confined else {})

@@ -16,6 +16,7 @@ from roost.core.runtime import Context, Turn
 from roost.gateway.egress import egress
 from roost.packages.lockfile import Installed
 from roost.packages.run.environment import KIT, PackageEnvironment
+from roost.packages.run.files import ReturnedFiles
 from roost.sandbox.instance import python
 from roost.sandbox.launcher import Launcher
 
@@ -31,10 +32,20 @@ START = (
 
 
 class Process:
-    def __init__(self, name: str, process: asyncio.subprocess.Process, memory_mb: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        process: asyncio.subprocess.Process,
+        environment: PackageEnvironment,
+        turn: Turn,
+        context: Context,
+    ) -> None:
         self._name = name
         self._process = process
-        self._memory_mb = memory_mb
+        self._memory_mb = environment.memory_mb
+        self._refusals = environment.refusals
+        self._files = ReturnedFiles(name, turn, environment.redactor)
+        self._context = context
         self._pending = bytearray()
         self._total = 0
         self._printed = b""
@@ -47,7 +58,19 @@ class Process:
             await self._process.stdin.drain()
 
     async def receive(self) -> Json:
-        """Gives the next message, or raises `RunFailed`."""
+        """Gives the next request or the result, whose files it keeps. Raises `RunFailed`."""
+        while (message := await self._next()).get("type") == "file":
+            try:
+                self._files.add(message)
+            except ValueError:
+                raise self.broken("a malformed file") from None
+        if self._files and message.get("type") == "result" and "value" in message:
+            message["value"], kept = await asyncio.to_thread(self._files.keep, message["value"])
+            for artifact in kept:
+                self._context.record(artifact)
+        return message
+
+    async def _next(self) -> Json:
         assert self._process.stdout
         await asyncio.sleep(0)  # Lines that are already here must not hold the event loop.
         searched = 0
@@ -76,7 +99,7 @@ class Process:
             why = f"ran out of its {self._memory_mb} MB of memory. See `guard.memoryMb`."
             return RunFailed(f"{self._name} {why}", "memory_limit")
         said = clip(str(result["error"]), MAX_ERROR_CHARACTERS)
-        return RunFailed(f"{self._name} failed: {said}", code)
+        return RunFailed(self._refusals.added_to(f"{self._name} failed: {said}"), code)
 
     async def _keep_prints(self) -> None:
         assert self._process.stderr
@@ -96,7 +119,8 @@ class Process:
             how = "was killed, perhaps for its memory or its processor time,"
         printed = self._printed.decode(errors="replace").strip()
         tail = f" Its output ends:\n{printed}" if printed else ""
-        return RunFailed(f"{self._name} {how} without a result.{tail}", "runtime_crashed")
+        said = self._refusals.added_to(f"{self._name} {how} without a result.{tail}")
+        return RunFailed(said, "runtime_crashed")
 
 
 @asynccontextmanager
@@ -112,8 +136,9 @@ async def started(
     tag, confinement = f"{turn.run_id}/package-{secrets.token_hex(8)}", environment.confinement
     async with AsyncExitStack() as stack:
         socket = None
-        if confinement and confinement.network != "none":
-            socket = await stack.enter_async_context(egress(confinement, context.record))
+        if confinement:  # Also with no network, so that a refusal can name its host.
+            way_out = egress(confinement, context.record, environment.refusals)
+            socket = await stack.enter_async_context(way_out)
         stack.push_async_callback(launcher.end, tag)
         child = await launcher.start(
             # -S hides Roost's own libraries, and -I the working folder.
@@ -126,11 +151,15 @@ async def started(
             confinement=confinement,
             socket=socket,
         )
-        process = Process(package.name, child, environment.memory_mb)
+        process = Process(package.name, child, environment, turn, context)
         stack.callback(_close_pipes, child)
         stack.callback(process.printing.cancel)
-        path = [str(folder) for folder in package.python_path]
-        await process.send({**job, "path": path, "memory": environment.memory_mb * 2**20})
+        shown = [*confinement.readable, *confinement.writable] if confinement else []
+        folders = {
+            "passing": environment.passing,
+            "lasting": [path for path in shown if path not in environment.passing],
+        }
+        await process.send({**job, **folders, "memory": environment.memory_mb * 2**20})
         yield process
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from roost.core.base import Json
 from roost.core.errors import RoostError
@@ -10,6 +11,7 @@ from roost.core.permissions.policy import Access, is_stricter
 from roost.core.permissions.rules import matches
 from roost.core.runtime import Turn
 from roost.core.settings.config import Config
+from roost.core.settings.packages import Action
 from roost.packages.guard import rules
 from roost.packages.lockfile import Installed
 from roost.packages.manifest import ManifestTool
@@ -37,6 +39,8 @@ CALL_TOOL = ManifestTool(
 class PackTool:
     package: Installed
     tool: ManifestTool
+    covers: tuple["PackTool", ...] = ()
+    """For a pack's entrypoint, the tools whose work it may do."""
 
     @property
     def name(self) -> str:
@@ -49,6 +53,8 @@ class PackTool:
 
     @property
     def access(self) -> Access:
+        if self.covers:
+            return "read" if all(one.access == "read" for one in self.covers) else "other"
         types = rules.action_types(self.package, self.tool)
         is_harmless = self.tool is not CALL_TOOL and set(types) <= {"read", "compute"}
         return "read" if is_harmless else "other"
@@ -75,7 +81,11 @@ class PackTool:
             meant, inner = self.meant(arguments)
         except RoostError as error:
             return rules.Judgement("deny", str(error), "input", [], 0)
-        judgement = rules.judge(self.package, meant.tool, inner, config, approved)
+        if self.covers:
+            judgements = (one.judge(arguments, turn, caller, config) for one in self.covers)
+            judgement = max(judgements, key=lambda one: get_args(Action).index(one.action))
+        else:
+            judgement = rules.judge(self.package, meant.tool, inner, config, approved)
         if matches(meant.name, turn.policy.disallowed):
             why = f"{meant.name} is not allowed for this agent."
             return replace(judgement, action="deny", reason=why, source="agent")
@@ -93,17 +103,30 @@ def tools_of(package: Installed) -> list[PackTool]:
     return [PackTool(package, tool) for tool in tools]
 
 
+def entry_tool(package: Installed) -> PackTool | None:
+    """Gives the tool for a call that names none: a pack's only one, or else its entrypoint."""
+    manifest = package.manifest
+    declared = [] if manifest.agent else manifest.capabilities.tools
+    if len(declared) == 1:
+        return PackTool(package, declared[0])
+    if manifest.kind != "toolpack" or not manifest.entrypoint:
+        return None
+    own = (None, manifest.entrypoint, f"{manifest.entrypoint}:run")
+    if len(there := [tool for tool in declared if tool.entrypoint in own]) == 1:
+        return PackTool(package, there[0])
+    name = "run"
+    while any(tool.name == name for tool in declared):
+        name += "_"
+    return PackTool(package, ManifestTool(name=name), tuple(tools_of(package)))
+
+
 def find_tool(package: Installed, name: str | None, arguments: Json) -> tuple[PackTool, Json]:
-    """Finds a tool. With no name it takes the only one, or that at the package's entrypoint."""
+    """Finds a tool. With no name it takes `entry_tool`."""
     manifest, offered = package.manifest, tools_of(package)
     if manifest.agent:
         raise RoostError(f"{package.name} is an agent, and not a tool pack.", "not_executable")
-    declared = manifest.capabilities.tools
-    if name is None and manifest.entrypoint and len(declared) > 1:
-        own = (None, manifest.entrypoint, f"{manifest.entrypoint}:run")
-        declared = [tool for tool in declared if tool.entrypoint in own]
-    if name is None and len(declared) == 1:
-        name = declared[0].name
+    if name is None and (entry := entry_tool(package)):
+        return entry, arguments
     if name and offered[-1].tool is CALL_TOOL and name not in (LIST_TOOLS.name, CALL_TOOL.name):
         return offered[-1], {"tool": name, "arguments": arguments}
     for one in offered:

@@ -13,6 +13,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from . import files
 from .exceptions import PackageNotAllowed, Refused
 
 # Ready beforehand, since by then there may be no memory to build it with.
@@ -47,6 +48,10 @@ def main() -> None:
     job = pipe.receive()
     try:
         line = _encode({"type": "result", "value": _perform(job, pipe)})
+        # Landlock's sandbox has a second name for /tmp.
+        passing = [os.getenv("TMPDIR", top) if top == "/tmp" else top for top in job["passing"]]
+        for piece in files.messages(line.decode(), [*passing, *job["passing"]], job["lasting"]):
+            pipe.outgoing.write(_encode(piece))
     except MemoryError:
         line = NO_MEMORY
     except (Refused, PackageNotAllowed) as error:
@@ -61,19 +66,28 @@ def main() -> None:
 def _perform(job: dict[str, Any], pipe: Pipe) -> Any:
     with suppress(ValueError, OSError):  # It is lower already, or this system has no such limit.
         resource.setrlimit(resource.RLIMIT_DATA, (job["memory"], job["memory"]))
-    sys.path[1:1] = job["path"]
-    given = []
-    if "context" in job:
+    sys.path[1:1] = os.environ["PYTHONPATH"].split(os.pathsep)  # -I has kept Python from it.
+    module, _, name = job["entrypoint"].partition(":")
+    function = getattr(importlib.import_module(module), name or "run")
+    if "context" not in job:
+        value = function(**job["arguments"])
+    elif _takes_goal(function):
+        value = function(job["context"]["goal"], job["arguments"])
+    else:
         from .context import AgentContext
 
-        given = [AgentContext(job["context"], pipe.exchange)]
-    module, _, name = job["entrypoint"].partition(":")
-    value = getattr(importlib.import_module(module), name or "run")(*given, **job["arguments"])
+        value = function(AgentContext(job["context"], pipe.exchange), **job["arguments"])
     if isinstance(value, Coroutine):
         import asyncio
 
         return asyncio.run(value)
     return value
+
+
+def _takes_goal(function: Any) -> bool:
+    """Says whether it is `run(goal, context)`, an older form in which the context is a dict."""
+    code = getattr(function, "__code__", None)
+    return bool(code and code.co_varnames[: code.co_argcount] == ("goal", "context"))
 
 
 def _encode(message: Any) -> bytes:
