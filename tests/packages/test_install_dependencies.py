@@ -153,3 +153,19 @@ def test_an_npx_server_is_fetched_at_install_and_no_script_runs(tmp_path, site):
     site.close()
     assert json.loads(served(package)) == ["--flag"]
     package.check()
+
+
+def test_the_server_installs_from_git_with_dependencies_and_knows_where_to_update(
+    tmp_path, site, serve
+):
+    site.wheel("tiny", {"tiny.py": ""}, "1.0")
+    folder = needing(tmp_path / "source", "tiny")
+    author = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+    for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "First"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+    server, wanted = serve({"id": "a"}), {"source": folder.as_uri()}
+    offer = server.post("/v1/package-offers", wanted).body
+    assert (offer["facts"]["Installs"], installed(roost_home())) == ("tiny", {})
+    assert server.post("/v1/packages", wanted | {"digest": offer["digest"]}).status == 201
+    assert (installed(roost_home())["a-pack"].python_path[1] / "tiny.py").is_file()
+    assert server.get("/v1/packages/a-pack")["update"] == wanted | {"registry": None}

@@ -19,9 +19,6 @@ FILES = [
     {"name": "shot.png", "mimeType": "image/png", "buffer": PNG},
     {"name": "notes.txt", "mimeType": "text/plain", "buffer": b"words in the file"},
 ]
-REFUSED_SOCKETS = """window.WebSocket = class extends WebSocket {
-    constructor(url, protocols) { super(url.replace("/live", "/refused"), protocols); }
-}"""
 ASKS = call("Bash", command="echo asked")
 
 
@@ -139,50 +136,31 @@ def test_a_list_moves_by_itself_and_back_returns_to_the_same_place(server, visit
 
 def test_many_tabs_stay_live_and_ask_only_for_what_has_changed(server, visit):
     user = person(server)
-    session = user.run("a", "[[say The first]]")["sessionId"]
-    first = visit(user, f"/chat/{session}")
+    first = visit(user, "/sessions")
     tabs = [first, *(first.context.new_page() for _ in range(6))]
     for tab in tabs[1:]:
         tab.goto(first.url)
-    user.run("a", "[[say Seen everywhere]]", sessionId=session)
-    user.run("a", "Another")
     for tab in tabs:
-        expect(tab.locator(".markdown")).to_have_text(["The first", "Seen everywhere"])
-        expect(tab.locator(".recent nav a")).to_have_count(2)
-    for tab in tabs[1:]:
-        tab.close()
-
+        expect(tab.get_by_text("No sessions")).to_be_visible()
     asked = []
     first.on("request", lambda request: asked.append(request.url))
     server.approval(server.submit("a", ASKS))
-    user.run("a", "A third")
-    expect(first.locator(".recent nav a")).to_have_count(3)
-    assert all("/v1/sessions?" in url for url in asked)
+    user.run("a", "Seen everywhere")
+    for tab in tabs:
+        expect(tab.locator("tbody tr")).to_have_text([re.compile("Seen everywhere")])
+    assert asked and all("/v1/sessions?" in url for url in asked)
 
     visit.tolerate("net::ERR_", "WebSocket connection")
+    for tab in tabs[1:]:
+        tab.close()
     server.kill()
     expect(first.get_by_text("Reconnecting")).to_be_visible()
     server.start()
-    user.run("a", "After the restart")
-    expect(first.locator(".recent nav a")).to_have_count(4)
     expect(first.get_by_text("Reconnecting")).to_be_hidden()
+    user.run("a", "After the restart")
+    expect(first.locator("tbody tr")).to_have_count(2)
 
 
-def test_a_page_keeps_up_where_no_websocket_gets_through(server, visit):
-    user = person(server)
-    session = user.run("a", "[[say The first]]")["sessionId"]
-    page = visit(user, "/nowhere")
-    visit.tolerate("WebSocket connection")
-    page.add_init_script(REFUSED_SOCKETS)
-    page.goto(f"{server.url}/?anew#/chat/{session}")
-    expect(page.locator(".ending")).to_be_visible()
-    user.run("a", "[[say The second]]", sessionId=session)
-    user.run("a", "Another")
-    expect(page.locator(".markdown")).to_have_text(["The first", "The second"])
-    expect(page.locator(".recent nav a")).to_have_count(2)
-
-
-@pytest.mark.firefox
 def test_a_deleted_session_and_a_lost_role_leave_a_way_on(server, visit):
     visit.tolerate("status of 404")
     user = person(server)

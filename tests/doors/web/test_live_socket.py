@@ -32,8 +32,8 @@ def checksum(server, address):
         return zlib.crc32(response.read())
 
 
-def dial(server, path="live", **options):
-    return connect(f"ws://127.0.0.1:{server.port}/{path}", proxy=None, open_timeout=60, **options)
+def dial(server, **options):
+    return connect(f"ws://127.0.0.1:{server.port}/live", proxy=None, open_timeout=60, **options)
 
 
 def told(socket):
@@ -107,25 +107,6 @@ def test_the_socket_needs_the_whole_sign_in_and_ends_with_it(server):
     with showing(user) as socket, pytest.raises(ConnectionClosed):
         server.request("DELETE", f"/v1/tokens/{user.get('/v1/me')['tokenId']}")
         told(socket)
-
-
-def test_a_sessions_events_reach_only_those_who_see_it_and_only_while_they_do(server):
-    alice, bob = person(server), person(server)
-    path = f"live/sessions/{alice.run('a', '[[say private]]')['sessionId']}"
-
-    def listen(user):
-        headers = {"Authorization": f"Bearer {user.token}"}
-        return dial(user, path, subprotocols=["roost"], additional_headers=headers)
-
-    with listen(bob) as socket:
-        assert list(socket) == []
-    with listen(alice) as socket, pytest.raises(ConnectionClosed):
-        while "event: entry" not in socket.recv(PATIENCE_SECONDS):
-            pass
-        server.request("DELETE", f"/v1/namespaces/default/members/{alice.name}")
-        while True:
-            socket.recv(PATIENCE_SECONDS)
-    assert "Traceback" not in server.output
 
 
 @pytest.mark.parametrize("message", ["{", b"[]", '[["metrics", 0]]', str([["v1/me", 0]] * 101)])

@@ -147,8 +147,8 @@ def test_retry_starts_one_run_however_it_is_pressed(server, visit):
     run = server.run("a", "[[fail 400]]")
     page = visit(server, "/runs")
     # With no news of the new run, the button stays where it is.
-    page.route_web_socket(re.compile("/live/sessions/"), lambda socket: None)
-    page.goto(f"{server.url}/?anew#/chat/{run['sessionId']}")
+    page.route("**/events", lambda route: route.fulfill(status=204))
+    page.goto(f"{server.url}/#/chat/{run['sessionId']}")
     count, retry = posts_of(page), button(page, "Retry")
     with page.expect_response("**/retry"):
         retry.dblclick(delay=100)

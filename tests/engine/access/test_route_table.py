@@ -34,6 +34,12 @@ TABLE = {
     "GET /v1/me":                                      (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents":                                  (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/agents/{agent_id}":                       (401, 401, 404, 200, 200, 200, 200),
+    "POST /v1/agents":                                 (401, 401, 404, 403, 403, 200, 200),
+    "DELETE /v1/agents/{agent_id}":                    (401, 401, 404, 403, 403, 403, 200),
+    "GET /v1/agents/{agent_id}/settings":              (401, 401, 404, 403, 403, 403, 200),
+    "PATCH /v1/agents/{agent_id}/settings":            (401, 401, 404, 403, 403, 403, 200),
+    "GET /v1/agent-schema":                            (401, 401, 200, 200, 200, 200, 200),
+    "GET /v1/config":                                  (401, 401, 403, 403, 403, 403, 200),
     "GET /v1/agents/{agent_id}/choices/{setting}":     (401, 401, 404, 403, 200, 200, 200),
     "POST /v1/agents/{agent_id}/runs":                 (401, 401, 404, 403, 200, 200, 200),
     "GET /v1/runs":                                    (401, 401, 200, 200, 200, 200, 200),
@@ -70,6 +76,9 @@ TABLE = {
     "GET /v1/messages":                                (401, 401, 200, 200, 200, 200, 200),
     "GET /v1/packages":                                (401, 401, 403, 403, 403, 403, 200),
     "GET /v1/packages/{package}":                      (401, 401, 403, 403, 403, 403, 404),
+    "POST /v1/package-offers":                         (401, 401, 403, 403, 403, 403, 400),
+    "POST /v1/packages":                               (401, 401, 403, 403, 403, 403, 400),
+    "DELETE /v1/packages/{package}":                   (401, 401, 403, 403, 403, 403, 404),
     "GET /v1/schedules":                               (401, 401, 200, 200, 200, 200, 200),
     "POST /v1/schedules":                              (401, 401, 404, 403, 201, 201, 201),
     "GET /v1/schedules/{schedule_id}":                 (401, 401, 404, 404, 404, 200, 200),
@@ -109,6 +118,8 @@ TABLE = {
     "POST /v1/namespaces":                             (401, 401, 403, 403, 403, 403, 201),
     "GET /v1/namespaces/{namespace}":                  (401, 401, 404, 200, 200, 200, 200),
     "PATCH /v1/namespaces/{namespace}":                (401, 401, 403, 403, 403, 403, 200),
+    "GET /v1/namespaces/{namespace}/contents":         (401, 401, 403, 403, 403, 403, 200),
+    "DELETE /v1/namespaces/{namespace}":               (401, 401, 403, 403, 403, 403, 409),
     "PUT /v1/namespaces/{namespace}/members/{user}":   (401, 401, 404, 403, 403, 200, 200),
     "DELETE /v1/namespaces/{namespace}/members/{user}":(401, 401, 404, 403, 403, 200, 200),
     "GET /v1/namespaces/{namespace}/secrets":          (401, 401, 404, 403, 403, 200, 200),
@@ -125,6 +136,10 @@ FOR_HOSTS = {"POST /mcp": 200, "GET /events/{alias}": 403}
 DEFINITION = {"provider": {"api": "anthropic", "baseUrl": "http://127.0.0.1:9"}, "model": "m"}
 BODIES = {
     "PUT /v1/namespaces/{namespace}/agents/{agent_id}": lambda: DEFINITION,
+    "POST /v1/agents": lambda: {"id": fresh(), "namespace": "team", "settings": DEFINITION},
+    "PATCH /v1/agents/{agent_id}/settings": lambda: {"changes": {"name": "A"}, "preview": True},
+    "POST /v1/package-offers": lambda: {"source": "./nonesuch"},
+    "POST /v1/packages": lambda: {"source": "./nonesuch", "digest": ""},
     "POST /v1/chat/completions": lambda: {
         "model": "team:a",
         "messages": [{"role": "user", "content": "hi"}],
@@ -179,14 +194,16 @@ def fresh():
 class Objects:
     """Makes a new object for each `{name}` that a path asks for."""
 
-    def __init__(self, owner, alice, template):
-        self.owner, self.alice, self.template = owner, alice, template
+    def __init__(self, owner, alice, route):
+        self.owner, self.alice, self.route = owner, alice, route
 
     def __getitem__(self, name):
         return getattr(self, name)()
 
     def agent_id(self):
-        if "{namespace}" not in self.template:
+        if self.route == "DELETE /v1/agents/{agent_id}":
+            return "team:spare"
+        if "{namespace}" not in self.route:
             return "team:a"
         assert self.owner.request("PUT", "/v1/namespaces/team/agents/own", DEFINITION).status == 200
         return "own"
@@ -256,6 +273,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
     agents = [
         {"id": "a", "namespace": "team", "memory": True},
         {"id": "a", "namespace": "other"},
+        {"id": "spare", "namespace": "team"},
         HOLDER,
     ]
     owner = serve(*agents, SIGNS_IN, privateAddresses=["127.0.0.1:9"])
@@ -279,7 +297,7 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
         method, template = route.split()
         body, path, statuses = BODIES.get(route, lambda: None), None, []
         for name in CALLERS:
-            path = path or template.format_map(Objects(owner, alice, template))
+            path = path or template.format_map(Objects(owner, alice, route))
             reply = callers[name].request(method, path, body(), {"Accept": "*/*"})
             statuses.append(reply.status)
             if reply.status == 404:

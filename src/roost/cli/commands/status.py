@@ -1,4 +1,4 @@
-"""Implements `roost status`, `roost usage` and `roost stop`."""
+"""Implements `roost status` and `roost stop`."""
 
 import os
 import signal
@@ -9,16 +9,13 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
-from roost.cli.base import Item, each_item
+from roost.cli.base import each_item
 from roost.cli.ui.output import (
     duration,
-    money,
     out,
     print_fields,
     print_json,
-    print_table,
     say,
-    tokens,
 )
 from roost.config.home import remote_url, roost_home
 from roost.core.errors import RoostError
@@ -59,6 +56,10 @@ async def status(as_json: bool) -> None:
             "Sandbox": f"off for {unsandboxed}" if unsandboxed else "on",
         }
     )
+    if facts["configProblems"]:
+        out("The configuration on disk is not the one in use:", "red")
+        for problem in facts["configProblems"]:
+            out(f"  {problem}", "red")
     for agent_id, caveats in facts["caveats"].items():
         out(f"{agent_id}: {' '.join(caveats)}", "yellow")
 
@@ -99,6 +100,7 @@ def _end(what: str, pid: int, is_alive: Callable[[], bool]) -> None:
 
 
 async def _ask() -> dict[str, Any]:
+    from roost.core.access import OWNER
     from roost.core.run import UNFINISHED
     from roost.transport import Transport, find_server
 
@@ -112,7 +114,10 @@ async def _ask() -> dict[str, Any]:
             "offline" if (one["status"], one["presence"]) == ("ready", "offline") else one["status"]
             for one in agents
         )
+        is_owner = (await transport.request("GET", "/v1/me"))["name"] == OWNER
+        config = await transport.request("GET", "/v1/config") if is_owner else {"problems": []}
         return {
+            "configProblems": config["problems"],
             "uptime": (await transport.request("GET", "/v1/health"))["uptime"],
             "agents": {"ready": 0, "unavailable": 0, **states},
             "runs": runs,
@@ -126,30 +131,3 @@ def _print_no_server(holder: ServerInfo | None) -> None:
     out("No server is running. Start one with `roost serve`.")
     if holder:
         out(f"A command is working in-process, as process {holder.pid}.")
-
-
-def print_usage(report: Item) -> None:
-    if spend := report["spend"]:
-        rows = [(row["day"], row["agentId"], row["model"], *_sums([row])) for row in spend]
-        header = ("DAY (UTC)", "AGENT", "MODEL", "RUNS", "TOKENS", "COST")
-        print_table(header, [*rows, ("Total", "", "", *_sums(spend))])
-    else:
-        say("Nothing was used in this period.")
-    if report["budgets"]:
-        out()
-        print_table(("BUDGET OF", "KEY", "SPENT", "LIMIT"), map(_budget, report["budgets"]))
-
-
-def _sums(rows: list[Item]) -> tuple[int, str, str]:
-    usage = {kind: sum(row["usage"][kind] for row in rows) for kind in rows[0]["usage"]}
-    usd = sum(row["costUsd"] or 0 for row in rows)
-    cost = money(usd)
-    if any(row["unpricedCalls"] for row in rows):
-        cost = f"{cost} + unknown" if usd else money(None)
-    return sum(row["runs"] for row in rows), tokens(usage), cost
-
-
-def _budget(budget: Item) -> tuple[str, ...]:
-    group = next((f"{kind} {budget[kind]}" for kind in ("user", "namespace") if budget[kind]), None)
-    whose = budget["agentId"] or group or "(the node)"
-    return whose, budget["key"], money(budget["spentUsd"]), money(budget["limitUsd"])

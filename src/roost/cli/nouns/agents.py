@@ -1,15 +1,23 @@
 """Declares the verbs of `roost agents`."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from roost.cli.asking import Yes, agree
 from roost.cli.base import AsJson, Config, Item, noun, print_list, request, route
-from roost.cli.ui.output import one_line, print_fields, print_json, say
+from roost.cli.ui.output import one_line, out, print_fields, print_json, say
 from roost.core.errors import RoostError
 
-app = noun("List and show agents, and set up a namespace's own.")
+app = noun("List, show, add, edit and remove agents.")
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="KEY=VALUE...", help="Such as budget.dayUsd=5. KEY= removes one."),
+]
+DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 Address = Annotated[str, typer.Argument(metavar="[NAMESPACE:]ID")]
 
 
@@ -72,10 +80,83 @@ def set_agent(
 
 
 @app.command()
-def remove(address: Address, config: Config = None) -> None:
-    """Remove an agent that `set` made, and cancel its runs. Its sessions stay."""
-    request(config, "DELETE", _route(address))
+def settings(address: Address, config: Config = None, as_json: AsJson = False) -> None:
+    """Show an agent's settings as they are written, with no secret."""
+    found = request(config, "GET", route("/v1/agents/{}/settings", address))
+    print_json(found if as_json else found["settings"])
+
+
+@app.command()
+def schema(
+    stored: Annotated[bool, typer.Option("--stored", help="Those of a stored agent.")] = False,
+    config: Config = None,
+) -> None:
+    """Print the JSON Schema of the settings that `add` and `edit` take."""
+    source = "stored" if stored else "file"
+    print_json(request(config, "GET", route("/v1/agent-schema", source=source)))
+
+
+@app.command()
+def add(
+    address: Address, settings: Settings = None, yes: Yes = False, config: Config = None
+) -> None:
+    """Add an agent to agents.yaml, after showing the diff."""
+    namespace, _, agent_id = address.rpartition(":")
+    body: Item = {"id": agent_id, "namespace": namespace or "default", "source": "file"}
+    body |= {"settings": _changes(settings or [])}
+    _edit(lambda more: request(config, "POST", "/v1/agents", body | more), yes)
+    say(one_line(f"Added {address}."))
+
+
+@app.command()
+def edit(address: Address, settings: Settings, yes: Yes = False, config: Config = None) -> None:
+    """Change an agent's settings. For one of agents.yaml, the diff is shown first."""
+    path, body = route("/v1/agents/{}/settings", address), {"changes": _changes(settings or [])}
+    _edit(lambda more: request(config, "PATCH", path, body | more), yes)
+    say(one_line(f"Saved {address}."))
+
+
+@app.command()
+def remove(address: Address, yes: Yes = False, config: Config = None) -> None:
+    """Remove an agent, and cancel its runs. Its sessions stay."""
+    try:  # A stored one goes first, also where an agent of the file has taken its id.
+        request(config, "DELETE", _route(address))
+    except RoostError as error:
+        if error.status != 404:
+            raise
+        _edit(lambda more: request(config, "DELETE", route("/v1/agents/{}", address, **more)), yes)
     say(one_line(f"Removed {address}."))
+
+
+def _edit(send: Callable[[Item], Item], yes: bool) -> None:
+    """Previews an edit, asks if it changes the file, and makes it on the version that was shown."""
+    preview = send({"preview": True})
+    for line in (preview["diff"] or "").splitlines():
+        out(line, DIFF_STYLES.get(line[:1]))
+    for note in preview["notes"]:
+        say(one_line(note), "yellow")
+    if preview["diff"]:
+        agree("Write this to the file?", yes)
+    for note in send({"version": preview["version"]})["notes"]:
+        if note not in preview["notes"]:
+            say(one_line(note), "yellow")
+
+
+def _changes(pairs: list[str]) -> Item:
+    changes: Item = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        *outer, name = key.split(".")
+        place: Any = changes
+        for step in outer:
+            place = place.setdefault(step, {}) if isinstance(place, dict) else None
+        if not (equals and isinstance(place, dict)):
+            raise RoostError("Write each setting once, as KEY=VALUE, such as budget.dayUsd=5.")
+        try:
+            place[name] = json.loads(text or "null")
+        except ValueError:
+            place[name] = text
+    return changes
 
 
 def _route(address: str) -> str:

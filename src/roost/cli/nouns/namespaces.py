@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from roost.cli.asking import Yes, add_or_replace, agree
 from roost.cli.base import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
 from roost.cli.commands.people import DayUsd, MonthUsd, budget_of, show_budget
-from roost.cli.ui.output import out, print_json
+from roost.cli.ui.output import out, print_fields, print_json
 
-app = noun("List and create namespaces, and say who belongs to them.")
+app = noun("List, create and delete namespaces, and say who belongs to them.")
 Name = Annotated[str, typer.Argument(metavar="NAMESPACE")]
 User = Annotated[str, typer.Argument(metavar="USER")]
 
@@ -25,12 +26,14 @@ def create(
     name: Name,
     day_usd: DayUsd = None,
     month_usd: MonthUsd = None,
+    yes: Yes = False,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a namespace."""
     body = {"name": name, "budget": budget_of(day_usd, month_usd)}
-    created = request(config, "POST", "/v1/namespaces", body)
+    question = "Go on, and give it this budget?" if body["budget"] else "Go on with that one?"
+    created = add_or_replace(config, "POST", "/v1/namespaces", body, question, yes)
     return print_json(created) if as_json else out(f"The namespace {name} is ready.")
 
 
@@ -49,10 +52,12 @@ def add(
     name: Name,
     user: User,
     role: Annotated[Literal["admin", "member", "viewer"], typer.Option()] = "member",
+    yes: Yes = False,
     config: Config = None,
 ) -> None:
     """Give a user a role in a namespace, or change it."""
-    request(config, "PUT", route("/v1/namespaces/{}/members/{}", name, user), {"role": role})
+    path = route("/v1/namespaces/{}/members/{}", name, user)
+    add_or_replace(config, "PUT", path, {"role": role}, f"Give them the role {role}?", yes)
     out(f"{user} now has the role {role} in {name}.")
 
 
@@ -61,6 +66,34 @@ def remove(name: Name, user: User, config: Config = None) -> None:
     """Take a user out of a namespace."""
     request(config, "DELETE", route("/v1/namespaces/{}/members/{}", name, user))
     out(f"{user} is no longer in {name}.")
+
+
+@app.command()
+def show(name: Name, config: Config = None, as_json: AsJson = False) -> None:
+    """Show what a namespace holds, and what deleting it would do."""
+    contents = request(config, "GET", route("/v1/namespaces/{}/contents", name))
+    return print_json(contents) if as_json else _print_contents(contents)
+
+
+@app.command()
+def delete(name: Name, yes: Yes = False, config: Config = None) -> None:
+    """Delete a namespace with its roles, secrets, agents and schedules. Its sessions stay."""
+    contents = request(config, "GET", route("/v1/namespaces/{}/contents", name))
+    if not contents["obstacles"]:
+        _print_contents(contents)
+        agree(f"Delete the namespace {name}?", yes)
+    request(config, "DELETE", route("/v1/namespaces/{}", name, discard=True))
+    out(f"Deleted {name}.")
+
+
+def _print_contents(contents: Item) -> None:
+    print_fields(
+        {
+            "Deleted with it": "; ".join(contents["deleted"]) or "nothing",
+            "Kept for the owner": "; ".join(contents["kept"]) or "nothing",
+            "In the way": " ".join(contents["obstacles"]) or None,
+        }
+    )
 
 
 def _row(namespace: Item) -> list[object]:

@@ -3,8 +3,6 @@
 The page lists the addresses that it has read, each with the checksum of its answer. After a change
 the server reads them again with the page's own credential, and names those that differ. So a page
 learns nothing that a GET would not tell it, and a new route needs no code here.
-
-A session's events come over a WebSocket too, since a browser has only six connections for streams.
 """
 
 import asyncio
@@ -13,7 +11,7 @@ import zlib
 from collections import defaultdict
 from contextlib import suppress
 from typing import Annotated
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from fastapi import APIRouter
 from pydantic import Field, TypeAdapter, ValidationError
@@ -63,27 +61,6 @@ def router(signals: Signals) -> APIRouter:
         finally:
             for task in (beating, *(watch.task for watch in watches.values())):
                 task.cancel()
-
-    @routes.websocket("/live/sessions/{session_id}")
-    async def relay_events(socket: WebSocket, session_id: str) -> None:
-        """Passes on the text of the session's stream. After a refusal it only closes."""
-        is_refused = False
-
-        async def receive() -> Message:
-            await socket.receive()  # The page sends nothing, so it has gone.
-            return {"type": "http.disconnect"}
-
-        async def send(message: Message) -> None:
-            nonlocal is_refused
-            is_refused |= message.get("status", 200) != 200
-            if message.get("body") and not is_refused:
-                await socket.send_text(message["body"].decode())
-
-        await socket.accept(PROTOCOL)
-        address = f"v1/sessions/{quote(session_id)}/events?{socket.url.query}"
-        with suppress(WebSocketDisconnect, RuntimeError):
-            await socket.app(_request(socket, address), receive, send)
-            await socket.close()
 
     return routes
 

@@ -12,20 +12,22 @@ from roost.core.settings.agent import Agent
 from roost.core.settings.provider import Provider
 from roost.redaction.redactor import MASK
 
-MAX_DEPTH = 8
+MAX_DEPTH = 24
 
 
 def merged(settings: Json, changes: Json) -> Json:
-    """Applies a JSON merge patch: null removes a key, and an object changes only its own keys."""
-    result = dict(settings)
+    """Applies a JSON merge patch. A setting that loses its last key goes too."""
+    result = _patched(settings, changes)
+    return {key: one for key, one in result.items() if not (one == {} and changes.get(key))}
+
+
+def _patched(value: Any, changes: Json) -> Json:
+    result = dict(value) if isinstance(value, dict) else {}
     for key, change in changes.items():
-        if isinstance(change, dict):
-            old = result.get(key)
-            change = merged(old if isinstance(old, dict) else {}, change) or None
         if change is None:
             result.pop(key, None)
         else:
-            result[key] = change
+            result[key] = _patched(result.get(key), change) if isinstance(change, dict) else change
     return result
 
 

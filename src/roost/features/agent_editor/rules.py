@@ -15,7 +15,7 @@ from roost.core.settings.provider import LOCAL, LOGIN
 OPEN = (
     *("name", "description", "provider", "model", "effort", "thinking", "systemPrompt"),
     *("maxTurns", "maxOutputTokens", "contextWindow", "timeoutSeconds", "budget", "fallback"),
-    *("sandbox", "network", "limits", "memory", "sharedSession"),
+    *("sandbox", "network", "limits", "memory", "sharedSession", "outputSchema"),
 )
 # With no sandbox, these decide what the agent does on the machine.
 OPEN_IN_SANDBOX = (

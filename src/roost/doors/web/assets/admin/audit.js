@@ -1,28 +1,60 @@
 // The audit log.
 
-import { getPage } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { empty, paged, section, table, time } from "../lib/ui.js";
-import { who } from "../pages/parts.js";
+import { href } from "../lib/router.js";
+import { empty, section, table, time } from "../lib/ui.js";
+import { isOwner, who } from "../pages/parts.js";
+import { watchList } from "../pages/watch.js";
+
+const IS_ID = /^[0-9a-f]{8}-[0-9a-f-]{27}$/;
+const IN_THE_NAME = ["title", "tokenId", "owner", "agentId"];
+
+// The first pattern that fits an action says where its subject is shown.
+const PLACES = [
+  [/schedule/, ({ subject, exists }) => exists && href`/schedules/${subject}`],
+  [/session|changes/, ({ subject, exists }) => exists && href`/sessions/${subject}`],
+  [/workflow|run/, ({ subject, exists }) => exists && href`/runs/${subject}`],
+  [/^(remove|delete|forget)_(agent|package|user|namespace|host|record)/, () => null],
+  [/agent/, ({ subject }) => href`/agents/${subject}`],
+  [/package/, ({ subject }) => href`/packages/${subject}`],
+  [/secret/, ({ namespace }) => href`/admin/secrets?namespace=${namespace}`],
+  [/member|namespace/, () => "#/admin/namespaces"],
+  [/token|log_in/, (_, me) => isOwner(me) && "#/admin/tokens"],
+  [/user|password|timezone/, () => "#/admin/users"],
+  [/pairing/, () => "#/admin/pairings"],
+  [/^mcp/, () => "#/mcp"],
+  [/note|memor/, () => "#/memories"],
+];
 
 const act = ({ action }) => action[0].toUpperCase() + action.slice(1).replaceAll("_", " ");
 
+function subject(entry, me) {
+  const name = entry.title || (IS_ID.test(entry.subject) ? `A ${entry.action.split("_").at(-1).replace("changes", "session")}` : entry.subject);
+  const address = PLACES.find(([pattern]) => pattern.test(entry.action))?.[1](entry, me);
+  return h("div.truncate", { title: entry.subject }, address ? h("a", { href: address }, name) : name);
+}
+
+function inWords(value) {
+  if (Array.isArray(value)) return value.map(inWords).join(", ");
+  return typeof value === "object" ? pairs(Object.entries(value)) : String(value);
+}
+
+const pairs = (entries) => entries.filter(([, value]) => value != null && value.length !== 0).map(([key, value]) => `${key}: ${inWords(value)}`).join(" · ");
+
 function details(entry) {
-  const given = Object.entries(entry.details).filter(([, value]) => value != null);
-  const text = given.map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`).join(", ");
+  const text = pairs(Object.entries(entry.details).filter(([key]) => !IN_THE_NAME.includes(key)));
   return h("span", { title: text }, text);
 }
 
-const COLUMNS = [
-  { title: "When", class: "muted", cell: (entry) => time(entry.at) },
-  { title: "Who", class: "wide name", cell: (entry) => who(entry.actor) },
-  { title: "Did", class: "grow-on-phone", cell: (entry) => [act(entry), h("small.underneath", `${entry.actor} · ${entry.subject} `, details(entry))] },
-  { title: "To", class: "wide name", cell: (entry) => h("div.truncate", { title: entry.subject }, entry.subject) },
-  { title: "Namespace", class: "wide muted", cell: (entry) => entry.namespace },
-  { title: "Details", class: "grow wide faint", cell: details },
-];
-
-export async function audit({ signal }) {
-  return section("Audit log", { note: "Administrative acts, the newest first." }, paged(await getPage("v1/audit", {}, signal),
-    (rows) => (rows.length ? table(COLUMNS, rows) : empty("admin", "Nothing yet", "Changes to users, members, tokens, secrets and schedules are listed here."))));
+export async function audit({ me, signal }) {
+  const columns = [
+    { title: "Did", cell: act },
+    { title: "To", class: "name", cell: (entry) => subject(entry, me) },
+    { title: "Who", class: "wide name", cell: (entry) => who(entry.actor) },
+    { title: "Namespace", class: "wide muted", cell: (entry) => entry.namespace },
+    { title: "Details", class: "grow wide faint", cell: details },
+    { title: "When", class: "wide muted", cell: (entry) => time(entry.at) },
+  ];
+  const draw = (rows) => (rows.length ? table(columns, rows) : empty("admin", "Nothing yet", "Changes to people, agents, packages, secrets and schedules are listed here."));
+  return section("Audit log", { note: "Administrative acts, the newest first." }, (await watchList("v1/audit", {}, draw, signal)).element);
 }

@@ -7,7 +7,7 @@ import { icon } from "../lib/icons.js";
 import { go } from "../lib/router.js";
 import { badge, button, codeBlock, empty, notice, paged, section, table, time } from "../lib/ui.js";
 import { has, isOwner, who } from "../pages/parts.js";
-import { addButton, change, removeButton, rowButton, setPassword } from "./parts.js";
+import { addButton, addOrReplace, change, removeButton, rowButton, setPassword } from "./parts.js";
 
 const LIFETIMES = [...[30, 90, 365].map((days) => [days * 86_400, `In ${days} days`]), ["", "Never"]];
 
@@ -15,7 +15,7 @@ const names = async (url, signal) => (await getAll(url, {}, signal)).map(({ name
 
 export async function tokens({ me, signal }) {
   const revoke = (token) => removeButton("Revoke", `${token.label || "the token"} of ${token.user ?? token.host}`, "It stops working at once, on open streams too.", () => remove(path`v1/tokens/${token.tokenId}`));
-  const actions = isOwner(me) ? addButton("New token", newToken) : button("Set my password", { icon: "key", onclick: () => setPassword(me.name, me) });
+  const actions = isOwner(me) ? addButton("New token", newToken) : button("Set my password", { icon: "key", onclick: () => setPassword(me.name) });
   const draw = (rows) => table([
     { title: "For", class: "name", cell: (token) => (token.user ? who(token.user) : h("span.who", icon("host"), token.host)) },
     { title: "Label", class: "grow", cell: (token) => [token.label || h("span.faint", "None"), " ", token.tokenId === me.tokenId && badge("This browser", "accent")] },
@@ -41,16 +41,18 @@ async function newToken() {
     h("div.pair", field("Label", input("label", { maxlength: 200, placeholder: "Optional" })), field("Expires", select("expiresInSeconds", LIFETIMES))));
   if (!made) return;
   const hub = new URL(".", location).href.slice(0, -1);
-  dialog(`The token of ${made.user ?? made.host}`, notice("warn", "Copy it now. It is not shown again."), codeBlock(made.token),
-    made.host && codeBlock(`roost join --hub ${hub}`, "On the host, with the token in ROOST_TOKEN"));
+  const shown = dialog({ title: `The token of ${made.user ?? made.host}`, stays: true }, notice("warn", "Copy it now. It is not shown again."), codeBlock(made.token),
+    made.host && codeBlock(`roost join --hub ${hub}`, "On the host, with the token in ROOST_TOKEN"),
+    h("div.form-actions", button("I have copied it", { kind: "primary", once: true, onclick: () => shown.close() })));
 }
 
 export async function secrets({ me, query, signal }) {
   const offered = (await names("v1/namespaces", signal)).filter((name) => has(me, "admin", name));
   const namespace = offered.includes(query.namespace) ? query.namespace : offered[0];
   const url = (name) => path`v1/namespaces/${namespace}/secrets/${name}`;
-  const set = (known) => change(known ? `Replace ${known}` : `New secret in ${namespace}`, "Store", ({ name = known, value }) => put(url(name), { value }),
-    !known && field("Name", input("name", { required: true, class: "mono", placeholder: "GITHUB_TOKEN", pattern: "[A-Za-z_]\\w*" })),
+  const add = ({ name, value }) => addOrReplace((replace) => put(url(name), { value, replace }), `Replace ${name}?`, "Replace", "Its present value cannot be brought back.");
+  const set = (known) => change(known ? `Replace ${known}` : `New secret in ${namespace}`, "Store", known ? (body) => put(url(known), body) : add,
+    !known && field("Name", input("name", { required: true, class: "mono", placeholder: "GITHUB_TOKEN", pattern: "[A-Za-z_]\\w*", title: "This must have only letters, digits and _, with no digit first." })),
     field("Value", textarea("value", { required: true, rows: 3, class: "mono secret", spellcheck: "false", autocomplete: "off" }), "It cannot be read back."));
   const actions = [
     offered.length > 1 && select("namespace", offered, { "aria-label": "Namespace", value: namespace, onchange: ({ target }) => go("/admin/secrets", { namespace: target.value }) }),
@@ -64,7 +66,7 @@ export async function secrets({ me, query, signal }) {
       { title: "Changed", class: "muted", cell: ({ updatedAt }) => time(updatedAt) },
       { title: "", class: "actions", cell: ({ name }) => [
         rowButton(`Replace ${name}`, "edit", () => set(name)),
-        removeButton("Remove", name, "Agents that name it become unavailable.", () => remove(url(name))),
+        removeButton("Remove", name, `Agents of ${namespace} that name it become unavailable.`, () => remove(url(name))),
       ] },
     ], rows)
     : empty("key", `No secrets in ${namespace}`, ["Store a key here, and name it in an agent's settings as ", h("code", "${secret:NAME}"), "."]));

@@ -1,19 +1,19 @@
 // The signed records of sessions that others have deleted.
 
 import { download, getPage, path, remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { shortId } from "../lib/format.js";
+import { quoted } from "../lib/forms.js";
 import { empty, paged, section, table, time } from "../lib/ui.js";
 import { who } from "../pages/parts.js";
 import { removeButton, rowButton } from "./parts.js";
 
-const actions = ({ sessionId: id }) => [
-  rowButton(`Export the record of ${shortId(id)}`, "download", () => download(path`v1/sessions/${id}/record`, `${id}.jsonl`)),
-  removeButton("Delete", `the record of ${shortId(id)}`, "Only copies that were exported stay.", () => remove(path`v1/records/${id}`)),
+const actions = ({ sessionId: id, summary }) => [
+  rowButton(`Export the record of ${quoted(summary || shortId(id))}`, "download", () => download(path`v1/sessions/${id}/record`, `${id}.jsonl`)),
+  removeButton("Delete", `the record of ${quoted(summary || shortId(id))}`, "Only copies that were exported stay.", () => remove(path`v1/records/${id}`)),
 ];
 
 const COLUMNS = [
-  { title: "First message", class: "grow", cell: (record) => [record.summary, h("small.underneath", `${record.agentId} · ${record.deletedBy}`)] },
+  { title: "First message", class: "grow", cell: (record) => record.summary },
   { title: "Agent", class: "wide name", cell: (record) => who(record.agentId) },
   { title: "Deleted by", class: "wide name", cell: (record) => who(record.deletedBy) },
   { title: "Deleted", class: "muted", cell: (record) => time(record.deletedAt) },

@@ -89,3 +89,9 @@ export async function ask(title, { onsubmit, dismiss = "Cancel", ...options }, .
 export function confirm(title, text, submit, act) {
   return ask(title, { submit, kind: "danger", onsubmit: act }, h("p.muted", text));
 }
+
+/** The start of a text that stands for a thing in a dialog's title. */
+export function quoted(text) {
+  const letters = [...text.replace(/\s+/g, " ").trim()];
+  return `“${letters.slice(0, 60).join("")}${letters.length > 60 ? "…" : ""}”`;
+}

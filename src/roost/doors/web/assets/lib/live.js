@@ -1,6 +1,6 @@
 // Keeping up with the server, until a signal aborts.
 
-import { ApiError, openSocket, path, request, withQuery } from "./api.js";
+import { ApiError, request } from "./api.js";
 
 const RETRY_MS = 1000;
 // Three missed heartbeats: the connection died unnoticed, as when a laptop sleeps.
@@ -13,29 +13,23 @@ export function unlessExpected(error) {
 }
 
 /**
- * Calls `onEvent({id, type, data})` for each event of a session, once, across breaks and restarts.
- * It throws when the server refuses. A hidden tab stops listening, and catches up later.
+ * Calls `onEvent({id, type, data})` for each event of a stream, once, across breaks and restarts.
+ * It ends on 204, and throws when the server refuses. A browser has six connections to a host for
+ * all its tabs, so a hidden tab gives its own up, and catches up later.
  */
-export async function follow(sessionId, onEvent, { after, signal }) {
+export async function follow(url, onEvent, { after, query, signal }) {
   while (!signal.aborted) {
     await inView();
     const attempt = new AbortController();
     document.addEventListener("visibilitychange", () => attempt.abort(), { signal: attempt.signal });
-    const either = AbortSignal.any([signal, attempt.signal]);
-    let hasHeard = false;
-    const hear = async (text) => {
-      for await (const event of events(text)) {
-        [after, hasHeard] = [event.id ?? after, true];
-        onEvent(event);
-      }
-    };
     try {
-      either.throwIfAborted();
-      await hear(overSocket(withQuery(path`live/sessions/${sessionId}`, { after }), either));
-      if (!hasHeard) {
-        // Only a request tells why. It also gets through a proxy that passes no WebSocket.
-        const response = await request("GET", path`v1/sessions/${sessionId}/events`, { query: { after }, signal: either });
-        await hear(response.body.pipeThrough(new TextDecoderStream()));
+      const headers = after ? { "Last-Event-ID": after } : {};
+      const either = AbortSignal.any([signal, attempt.signal]);
+      const response = await request("GET", url, { query, headers, signal: either });
+      if (response.status === 204) return;
+      for await (const event of events(response)) {
+        after = event.id ?? after;
+        onEvent(event);
       }
     } catch (error) {
       const isPassing = error.name === "AbortError" || error.isOutage || error.status >= 500;
@@ -47,23 +41,8 @@ export async function follow(sessionId, onEvent, { after, signal }) {
   }
 }
 
-/** Gives a WebSocket's messages as a stream. It takes none of the browser's six connections to a host. */
-function overSocket(url, signal) {
-  const socket = openSocket(url);
-  // A browser complains in its console of a socket that is closed before it is open.
-  const close = () => (socket.readyState === WebSocket.CONNECTING ? (socket.onopen = close) : socket.close());
-  signal.addEventListener("abort", close);
-  return new ReadableStream({
-    start(stream) {
-      socket.addEventListener("message", ({ data }) => stream.enqueue(data), { signal });
-      socket.addEventListener("close", () => stream.close(), { signal });
-      signal.addEventListener("abort", () => stream.error(signal.reason));
-    },
-  });
-}
-
-async function* events(text) {
-  const reader = text.getReader();
+async function* events(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   while (true) {
     const silence = setTimeout(() => reader.cancel(), SILENCE_MS);

@@ -5,10 +5,11 @@ import { path, remove, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { confirm, dialog } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
+import { href } from "../lib/router.js";
 import { button, facts, notice, status, table, time } from "../lib/ui.js";
 import { has, isOwner, who } from "./parts.js";
 
-const presence = (agent) => status(agent.problem ? "unavailable" : agent.presence);
+export const presence = (agent) => status(agent.problem ? "unavailable" : agent.presence);
 
 export function agentTable(agents, me) {
   const open = (agent) => h("button.row-link", { "data-key": agent.id, "aria-label": agent.id, onclick: () => describe(agent, me) }, who(agent.id));
@@ -34,6 +35,7 @@ function describe(agent, me) {
     ]),
     h("div.facts-list", facts([["Doing", agent.task], ["DID", h("code", agent.did)]])),
     h("div.form-actions",
+      (agent.source === "file" ? isOwner(me) : agent.source === "stored" && has(me, "admin", agent.namespace)) && button("Edit", { href: href`/agents/${agent.id}` }),
       button("Sessions", { href: withQuery("#/sessions", query) }),
       button("Runs", { href: withQuery("#/runs", query) }),
       !agent.problem && has(me, "member", agent.namespace) && button("Chat", { kind: "primary", icon: "chat", href: withQuery("#/chat", query) })));

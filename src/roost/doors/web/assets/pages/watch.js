@@ -7,15 +7,11 @@ import { place, refresh } from "../lib/router.js";
 import { button } from "../lib/ui.js";
 
 const FOCUSABLE = "a, button, summary, [tabindex]";
-const PRESS_MS = 100;
 
 /** Gives `update(data)`, which draws only what has changed, and keeps the keyboard's place. */
 export function region(element, draw) {
-  let shown, latest;
-  return function update(data) {
-    latest = data;
-    // A press and its release must land on the same element, or there is no click.
-    if (element.matches(":active")) return void setTimeout(() => update(latest), PRESS_MS);
+  let shown;
+  return (data) => {
     const text = JSON.stringify(data);
     if (text === shown) return;
     shown = text;

@@ -65,6 +65,6 @@ export async function transcript(session, { me, signal, onStatus, at, mark = "" 
   };
   // A session that is gone or out of reach fails to load too, and that page offers a way on.
   const onError = (error) => (error.status === 404 ? refresh() : element.append(notice("danger", error.message)));
-  follow(session.id, hear, { after: newest.after, signal }).catch(onError);
+  follow(`${url}/events`, hear, { after: newest.after, signal }).catch(onError);
   return element;
 }

@@ -1,12 +1,15 @@
 // All are loaded at the start, so that no outage or upgrade of the server finds the page half loaded.
 
 import admin from "./admin.js";
+import agent from "./agent.js";
+import agents from "./agents.js";
 import approvals from "./approvals.js";
 import chat from "./chat.js";
 import cost from "./cost.js";
 import mcp from "./mcp.js";
 import memories from "./memories.js";
 import messages from "./messages.js";
+import newAgent from "./new-agent.js";
 import overview from "./overview.js";
 import packages from "./packages.js";
 import review from "./review.js";
@@ -31,6 +34,9 @@ export const ROUTES = {
   "/memories": memories,
   "/messages": messages,
   "/cost": cost,
+  "/agents": agents,
+  "/agents/:id": agent,
+  "/new-agent": newAgent,
   "/schedules": schedules,
   "/schedules/:id": schedule,
   "/packages": packages,

@@ -2,7 +2,7 @@
 
 import { get, getAll, patch, path, remove } from "../lib/api.js";
 import { h, literal } from "../lib/dom.js";
-import { ask, confirm, field, textarea } from "../lib/forms.js";
+import { ask, confirm, field, quoted, textarea } from "../lib/forms.js";
 import { href, setQuery } from "../lib/router.js";
 import { badge, button, empty, page, report, section, time } from "../lib/ui.js";
 import { agentFilter, has, who } from "../pages/parts.js";
@@ -39,7 +39,7 @@ function card(note, notes, me, reload) {
   const replaced = !forgets && notes.find((other) => other.memoryId === note.replaces);
   const edit = () => ask("Edit this note", { submit: "Save", onsubmit: (values) => patch(url, values).then(reload) },
     field("Note", textarea("text", { value: note.text, required: true, rows: 5, autofocus: true })));
-  const drop = () => confirm("Delete this note?", `${note.agentId} is no longer given it. What was said in its sessions stays.`, "Delete", () => remove(url).then(reload));
+  const drop = () => confirm(`Delete the note ${quoted(note.text)}?`, `${note.agentId} is no longer given it. What was said in its sessions stays.`, "Delete", () => remove(url).then(reload));
   const small = (label, options) => button(label, { kind: "ghost small", "data-key": `${label} ${memoryId}`, ...options });
   const actions = (owner === me.name || has(me, "member", note.namespace)) && [
     !forgets && small("Edit", { icon: "edit", bare: true, onclick: edit }),

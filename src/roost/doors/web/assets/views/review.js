@@ -5,7 +5,7 @@ import { fill, h, literal } from "../lib/dom.js";
 import { shortId } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { follow, unlessExpected } from "../lib/live.js";
-import { href, refresh } from "../lib/router.js";
+import { href } from "../lib/router.js";
 import { badge, button, empty, failure, notice, page, toast } from "../lib/ui.js";
 import { region } from "../pages/watch.js";
 import { refusal, workButtons } from "../review/actions.js";
@@ -70,8 +70,7 @@ class Screen {
         if (!before) resolve();
         else if (gist(before) !== gist(data)) this.#refresh().catch(unlessExpected);
       };
-      const onError = (error) => (this.#status && error.status === 404 ? refresh() : reject(error));
-      follow(this.#id, hear, { after, signal: this.#signal }).catch(onError);
+      follow(`${this.#url}/events`, hear, { after, signal: this.#signal }).catch(reject);
     });
   }
 

@@ -1,7 +1,7 @@
 import { download, get, path, remove, withQuery } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { plural, shortId } from "../lib/format.js";
-import { ask, confirm } from "../lib/forms.js";
+import { ask, confirm, quoted } from "../lib/forms.js";
 import { go, href } from "../lib/router.js";
 import { button, codeBlock, facts, notice, page, time } from "../lib/ui.js";
 import { has, isOwner, who } from "../pages/parts.js";
@@ -13,7 +13,7 @@ export default async function session({ params: { id }, query, me, signal }) {
   const url = path`v1/sessions/${id}`;
   const { metadata: found } = await get(url, { messages: false }, signal);
   const { namespace, owner } = found;
-  const drop = () => deleteSession(url, me);
+  const drop = () => deleteSession(url, found, me);
   const actions = [
     renameButton(found, me),
     has(me, owner === me.name ? "member" : "admin", namespace) && button("Delete", { icon: "trash", kind: "ghost", bare: true, onclick: drop }),
@@ -29,13 +29,14 @@ export default async function session({ params: { id }, query, me, signal }) {
     h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, at: query.at, mark: query.mark, signal })));
 }
 
-async function deleteSession(url, me) {
+async function deleteSession(url, { sessionId, summary, agentId }, me) {
+  const name = summary ? quoted(summary) : `the session ${shortId(sessionId)}`;
   const kept = isOwner(me) ? "Its runs, its signed record and its clone go with it." : "Its runs and its clone go with it. The node's owner keeps its signed record.";
   const attempt = () => remove(url).catch((error) => (error.code === "unmerged_work" ? error : Promise.reject(error)));
-  let result = await confirm("Delete this session?", `${kept} What it spent still counts.`, "Delete", attempt);
+  let result = await confirm(`Delete ${name}?`, `It is a session with ${agentId}. ${kept} What it spent still counts.`, "Delete", attempt);
   if (result instanceof Error) {
     // The box is there so that a second click on Delete cannot discard the work.
-    result = await ask("Discard its work?", { submit: "Discard and delete", dismiss: "Keep the session", kind: "danger", onsubmit: () => remove(withQuery(url, { discard: true })) },
+    result = await ask(`Discard the work of ${name}?`, { submit: "Discard and delete", dismiss: "Keep the session", kind: "danger", onsubmit: () => remove(withQuery(url, { discard: true })) },
       h("p.muted", result.message),
       h("label.row", h("input", { type: "checkbox", required: true }), "Throw this work away for good"));
   }
