@@ -93,12 +93,6 @@ def test_without_a_sandbox_only_a_package_with_no_dependencies_installs(
     roost("install", needing(tmp_path), *options)
 
 
-def test_an_index_password_never_enters_the_sandbox(tmp_path, site, monkeypatch):
-    monkeypatch.setenv("PIP_INDEX_URL", site.url.replace("//", "//me:canary@"))
-    why = refusal(needing(tmp_path, "tiny"))
-    assert "would see its password" in why and "canary" not in why
-
-
 def test_a_dependency_that_fails_leaves_the_old_version(tmp_path, site):
     old = install(needing(tmp_path))
     assert "No matching distribution found for lost" in refusal(

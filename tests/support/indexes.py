@@ -11,17 +11,25 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
 class _Quiet(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.server.site.authorization in (None, self.headers["Authorization"]):
+            super().do_GET()
+        else:
+            self.send_error(401)
+
     def log_message(self, *arguments):
         pass
 
 
 class Site:
-    """Serves a folder."""
+    """Serves a folder. With `authorization`, it refuses requests that lack that header."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, authorization=None):
+        self.authorization = authorization
         folder.mkdir()
         self.folder = folder
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder))
+        self._server.site = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 

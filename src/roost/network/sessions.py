@@ -58,6 +58,8 @@ class _Request(aiohttp.ClientRequest):
 
     @property
     def ssl(self) -> ssl.SSLContext | bool:
+        if isinstance(own := super().ssl, ssl.SSLContext):
+            return own
         uses_tls = self.is_ssl() or (self.proxy and self.proxy.scheme == "https")
         return tls_context() if uses_tls else True
 

@@ -19,6 +19,8 @@ from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.sandbox import Confinement
 from roost.gateway.egress import egress
 from roost.packages.install.download import without_credentials
+from roost.packages.install.index_relay import Index, IndexRelay, open_relay
+from roost.packages.install.indexes import npm_index, pip_index
 from roost.sandbox.confine import confine
 from roost.sandbox.instance import python
 from roost.sandbox.launcher import Launcher
@@ -34,7 +36,11 @@ PASSED_ON = re.compile(
     r"|HOME|PATH",
     re.IGNORECASE,
 )
-PIP_SETTING = re.compile(r"(?m)^(global|install|:env:)\.(index-url|extra-index-url|cert)='(.*)'$")
+PIP_SETTING = re.compile(
+    r"(?m)^(global|install|:env:)"
+    r"\.(index-url|extra-index-url|find-links|no-index|trusted-host|cert)='(.*)'$"
+)
+PORTS = {"http": 80, "https": 443}
 PYPI = "https://pypi.org/simple"
 PYPI_FILES = "https://files.pythonhosted.org"
 
@@ -51,61 +57,78 @@ def pip(requirements: list[str], target: InstallTarget) -> None:
     if not (spec := find_spec("pip")) or not spec.origin:
         raise RoostError("pip is missing from Roost's own environment. Install Roost again.")
     program = Path(spec.origin).parent
-    confinement, env = None, _operators_variables()
-    if target.confined_by:
-        listed = PIP_SETTING.findall(_ask([sys.executable, "-I", str(program), "config", "list"]))
-        listed.sort(key=lambda found: ("global", "install", ":env:").index(found[0]))
-        env = {f"PIP_{key.upper().replace('-', '_')}": value for _, key, value in listed}
-        env = {key: value.replace("\\n", " ") for key, value in env.items()}
-        urls = [env.get("PIP_INDEX_URL", PYPI), *env.get("PIP_EXTRA_INDEX_URL", "").split()]
-        files = [program, *([Path(env["PIP_CERT"])] if "PIP_CERT" in env else [])]
-        confinement = _confine(target, target.confined_by, urls, files, [PYPI_FILES])
-    option = f"--target={target.env / 'python'}"
-    command = [python(confinement), "-I", str(program), *PIP, option, "--", *requirements]
-    asyncio.run(_run("pip", command, env, target, confinement))
+    arguments = ["-I", str(program), *PIP, f"--target={target.env / 'python'}", "--", *requirements]
+    if not target.confined_by:
+        asyncio.run(_run("pip", [sys.executable, *arguments], _operators_variables(), target))
+        return
+    listed = PIP_SETTING.findall(_ask([sys.executable, "-I", str(program), "config", "list"]))
+    listed.sort(key=lambda found: ("global", "install", ":env:").index(found[0]))
+    env = {"PIP_INDEX_URL": PYPI}
+    for _, key, value in listed:
+        env[f"PIP_{key.upper().replace('-', '_')}"] = value.replace("\\n", " ")
+    asyncio.run(_pip_confined(program, arguments, env, target))
 
 
 def npm(pinned: str, target: InstallTarget) -> None:
     if not (program := shutil.which("npm")):
         raise RoostError(f"Installing {pinned} needs npm. Install Node.js.")
-    confinement, env = None, _operators_variables()
-    if target.confined_by:
-        url = _ask([program, "config", "get", "registry"]).strip()
-        certificates = {key: env[key] for key in env if key == "NODE_EXTRA_CA_CERTS"}
-        env = certificates | {"npm_config_registry": url}
-        files = [Path(file) for file in certificates.values()]
-        confinement = _confine(target, target.confined_by, [url], files, [])
     # For a git dependency npm runs `prepare`, which --ignore-scripts does not always stop.
     options = [f"--prefix={target.env}", "--cache=cache", "--git=false", "--loglevel=error"]
-    asyncio.run(_run("npm", ["npm", *NPM, *options, "--", pinned], env, target, confinement))
+    command = ["npm", *NPM, *options, "--", pinned]
+    if not target.confined_by:
+        asyncio.run(_run("npm", command, _operators_variables(), target))
+        return
+    url, settings = (_ask([program, "config", "get", key]) for key in ("registry", "userconfig"))
+    asyncio.run(_npm_confined(command, npm_index(url.strip(), Path(settings.strip())), target))
 
 
-def _confine(
-    target: InstallTarget,
-    resolved: ResolvedConfig,
-    indexes: list[str],
-    files: list[Path],
-    more: list[str],
-) -> Confinement:
-    """Describes a sandbox that reaches only the operator's indexes, even at a private address."""
-    for url in indexes:
-        if without_credentials(url) != url or not re.match(r"https?://\w", url):
-            raise RoostError(
-                f"A community package's dependencies cannot come from {without_credentials(url)}: "
-                "their build would see its password or files. Use an open HTTP index this once."
+async def _pip_confined(
+    program: Path, arguments: list[str], env: dict[str, str], target: InstallTarget
+) -> None:
+    files = [program, *([Path(env["PIP_CERT"])] if "PIP_CERT" in env else [])]
+    async with open_relay(env.get("PIP_CERT")) as relay:
+        urls = []
+        for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):
+            indexes = (
+                pip_index(one, name == "PIP_FIND_LINKS") for one in env.get(name, "").split()
             )
+            own = [_address(index, relay) for index in indexes]
+            env[name] = " ".join(own)
+            urls += own
+        confinement = _confine(target, [*urls, PYPI_FILES], files)
+        await _run("pip", [python(confinement), *arguments], env, target, confinement, relay)
+
+
+async def _npm_confined(command: list[str], index: Index, target: InstallTarget) -> None:
+    certificates = os.environ.get("NODE_EXTRA_CA_CERTS")
+    async with open_relay(certificates) as relay:
+        url = _address(index, relay)
+        env = {"npm_config_registry": url}
+        env |= {"NODE_EXTRA_CA_CERTS": certificates} if certificates else {}
+        confinement = _confine(target, [url], [Path(certificates)] if certificates else [])
+        await _run("npm", command, env, target, confinement, relay)
+
+
+def _address(index: Index, relay: IndexRelay) -> str:
+    """Gives an index's address for the sandbox, whose builds must see no password or folder."""
+    is_private = index.authorization or index.url.startswith("file:")
+    return relay.share(index) if is_private else index.url
+
+
+def _confine(target: InstallTarget, indexes: list[str], files: list[Path]) -> Confinement:
+    """Describes a sandbox that reaches only the operator's indexes, even at a private address."""
+    assert target.confined_by
     own = [urlsplit(url) for url in indexes]
     confinement = confine(
-        resolved,
+        target.confined_by,
         target.home,
         writable=[target.env],
         readable=files,
-        network=[urlsplit(url).hostname or "" for url in (*indexes, *more)],
+        network=[url.hostname or "" for url in own],
         memory_mb=MEMORY_MB,
         processes=PROCESSES,
     )
-    ports = {"http": 80, "https": 443}
-    listed = [url.netloc if url.port else f"{url.netloc}:{ports[url.scheme]}" for url in own]
+    listed = [url.netloc if url.port else f"{url.netloc}:{PORTS[url.scheme]}" for url in own]
     return confinement.model_copy(update={"private_addresses": listed})
 
 
@@ -114,7 +137,8 @@ async def _run(
     command: list[str],
     env: dict[str, str],
     target: InstallTarget,
-    confinement: Confinement | None,
+    confinement: Confinement | None = None,
+    relay: IndexRelay | None = None,
 ) -> None:
     launcher, scratch = Launcher(str(target.env)), target.env / "scratch"
     scratch.mkdir()
@@ -142,6 +166,7 @@ async def _run(
     shutil.rmtree(scratch, ignore_errors=True)
     if failed:
         cause = without_credentials(" ".join(said.decode(errors="replace").split()))
+        cause = " ".join([*sorted(relay.problems if relay else ()), cause])
         why = f"{name} could not install the dependencies, so nothing changed. {cause}"
         raise RoostError(printable(why), "dependencies_failed")
 
