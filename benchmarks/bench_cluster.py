@@ -19,7 +19,7 @@ from support.postgres import Postgres
 from support.server import ROOST, TOKEN, free_port
 
 SHORT = "[[stream 5 0]]"
-# It keeps its slot for half a second, so that slots run out before the cores do.
+# It keeps its slot for a second, so that slots run out before the cores do.
 SLOW = "[[stream 2 500]]"
 TOOL_CALLS = 10
 IDLE_SECONDS = 60
@@ -86,7 +86,7 @@ def compare_speeds(model, postgres):
     print("\nShort runs, 24 at once, the database 2 ms away. Goals: 0.33, and 1.")
     compare({"PostgreSQL": lambda: near(1), "SQLite": sqlite})
     compare({"Three replicas": lambda: near(3), "One": lambda: near(1)})
-    print("\nRuns of half a second, four slots a replica, the database 10 ms away. Goal: 2.5.")
+    print("\nRuns of a second, four slots a replica, the database 10 ms away. Goal: 2.5.")
     compare({"Three replicas": lambda: limited(3), "One": lambda: limited(1)})
 
 

@@ -93,6 +93,7 @@ def test_replicas_notice_an_edit_that_has_reached_only_one_of_them(cluster, pair
         for replica, stranger in ((one, other), (other, one)):
             said = f"The replica {name_of(stranger)} has another configuration, in `budget`."
             until(lambda: said in replica.output)  # noqa: B023
+            assert replica.get("/v1/config")["differences"] == [said]
         other.configure(config)
         until(lambda: all("the same configuration again" in each.output for each in pair))
     finally:

@@ -45,6 +45,21 @@ def locked(cluster, function):
         yield
 
 
+@contextmanager
+def dawdling(cluster, write, condition, seconds=0.5):
+    """Makes a transaction with such a write slow to commit, so that others overlap it."""
+    cluster.sql(
+        f"""CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep({seconds}); RETURN new; END';
+        CREATE CONSTRAINT TRIGGER dawdle AFTER {write} INITIALLY DEFERRED FOR EACH ROW
+        WHEN ({condition}) EXECUTE FUNCTION dawdle()"""
+    )
+    try:
+        yield
+    finally:
+        cluster.sql("DROP FUNCTION dawdle CASCADE")
+
+
 def assert_one_after_another(replica, session_id, count):
     """The session's runs saw each other in order, and its record has them all."""
     runs = replica.get(f"/v1/runs?sessionId={session_id}")[::-1]
@@ -69,17 +84,11 @@ def test_only_one_run_gets_what_is_left_of_a_budget(trio):
         return Counter(run.get("code") or run["state"] for run in one.get("/v1/runs?agentId=payer"))
 
     one = trio.replicas[0]
-    # Each stops just before it adds what it holds, having read what the others hold.
-    trio.sql(
-        """CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
-        AS 'BEGIN PERFORM pg_sleep(0.5); RETURN new; END';
-        CREATE TRIGGER dawdle BEFORE UPDATE ON runs FOR EACH ROW
-        WHEN (new.held_usd > old.held_usd) EXECUTE FUNCTION dawdle()"""
-    )
-    with ThreadPoolExecutor(ASKERS) as pool:
+    # Each has read what the others hold, and is slow to show what it holds itself.
+    holding = dawdling(trio, "UPDATE ON runs", "new.held_usd > old.held_usd")
+    with holding, ThreadPoolExecutor(ASKERS) as pool:
         runs = list(pool.map(lambda at: at.submit("payer", "[[stream 9 9000]]"), trio.replicas * 2))
-    until(lambda: states()["budget_exceeded"] == ASKERS - 1)
-    trio.sql("DROP FUNCTION dawdle CASCADE")
+        until(lambda: states()["budget_exceeded"] == ASKERS - 1)
     assert trio.sql("SELECT sum(held_usd) FROM runs") == [(0.5,)]
     assert sorted(one.cancel(run).status for run in runs) == [202] + [409] * (ASKERS - 1)
 
@@ -112,12 +121,22 @@ def test_a_shared_agent_opens_one_session(trio, at_once):
 
 def test_a_session_has_one_holder_as_its_runs_come_and_end(trio, at_once):
     session_id = trio.replicas[0].run("a", "[[count]]")["sessionId"]
+    with dawdling(trio, "INSERT ON runs", "true", 0.1):
+        at_once(lambda replica: replica.run("a", "[[count]]", sessionId=session_id))
+    assert_one_after_another(trio.replicas[0], session_id, 1 + ASKERS)
 
-    def twice(replica):
-        return [replica.run("a", "[[count]]", sessionId=session_id) for _ in range(2)]
 
-    at_once(twice)
-    assert_one_after_another(trio.replicas[0], session_id, 1 + 2 * ASKERS)
+def test_a_task_that_ends_with_its_sender_wakes_it_once(trio, gate):
+    def states():
+        return trio.sql(f"SELECT state FROM runs WHERE root_run_id = '{root['runId']}'")
+
+    one, both = trio.replicas[0], gate()
+    root = one.submit("a", call("send_task", alias="b", task=both.call, wait=False) + both.call)
+    until(lambda: len(both.starts) == 2)
+    with dawdling(trio, "INSERT ON run_words", "true"):
+        both.open()
+        until(lambda: states() == [("completed",)] * 3)
+    assert len(one.get(f"/v1/runs?sessionId={root['sessionId']}")) == 2
 
 
 def test_each_waiting_session_is_taken_once_and_all_replicas_take_some(trio, gate):
