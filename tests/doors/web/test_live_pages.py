@@ -150,7 +150,7 @@ def test_many_tabs_stay_live_and_ask_only_for_what_has_changed(server, visit):
         expect(tab.locator("tbody tr")).to_have_text([re.compile("Seen everywhere")])
     assert asked and all("/v1/sessions?" in url for url in asked)
 
-    visit.tolerate("net::ERR_", "WebSocket connection")
+    visit.tolerate("net::ERR_")
     for tab in tabs[1:]:
         tab.close()
     server.kill()
