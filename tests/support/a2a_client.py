@@ -12,10 +12,12 @@ BINDINGS = [(name, version) for version in ("1.0", "0.3") for name in ("JSONRPC"
 
 
 @contextlib.asynccontextmanager
-async def connect(server, agent, binding=BINDINGS[0], tenant="", verifier=None, **config):
+async def connect(
+    server, agent, binding=BINDINGS[0], tenant="", verifier=None, headers=(), **config
+):
     """A client of the interface that the agent's card gives for `binding`."""
     name, version = binding
-    headers = {"Authorization": f"Bearer {server.token}"}
+    headers = {"Authorization": f"Bearer {server.token}", **dict(headers)}
     # Nothing here has TLS, and loading the certificates would be most of the work.
     async with httpx.AsyncClient(
         headers=headers, timeout=120, verify=False, trust_env=False

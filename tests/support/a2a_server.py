@@ -59,7 +59,10 @@ class PlainAgent(AgentExecutor):
         interface = types.AgentInterface(
             url=url, protocol_binding=binding, protocol_version=version
         )
-        card = types.AgentCard(name="Plain", supported_interfaces=[interface])
+        # An old server prefers REST, which a client that cares for its files passes over.
+        rest = types.AgentInterface(url=url, protocol_binding="HTTP+JSON", protocol_version=version)
+        interfaces = [rest, interface] if version == "0.3" else [interface]
+        card = types.AgentCard(name="Plain", supported_interfaces=interfaces)
         card.capabilities.streaming = binding == "JSONRPC"
         handler = DefaultRequestHandler(self, InMemoryTaskStore(), card)
         rpc = create_jsonrpc_routes(handler, "/", enable_v0_3_compat=True)

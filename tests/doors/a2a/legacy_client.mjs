@@ -31,11 +31,11 @@ async function tryAll(transport) {
   const last = (await stream("[[stream 3 0]]")).at(-1);
   seen.streamed = [last.status.state, last.final];
 
-  // The text is itself valid base64, and must not be decoded again.
   const file = (bytes, mimeType) => ({ kind: "file", file: { bytes, mimeType } });
-  const sent = await send(["Look", file(btoa("test"), "text/plain"), file(PNG, "image/png")]);
+  const sent = await send(["Look", file(btoa("a test"), "text/plain"), file(PNG, "image/png")]);
   seen.files = sent.history[0].parts.slice(1).map((one) => one.text.split("\n").at(-1));
-  seen.returned = part(await send(call("attach_file", { path: "dot.png" })), "file").file.bytes;
+  const returned = part(await send(call("attach_file", { path: "dot.png" })), "file").file;
+  seen.returned = returned.bytes ?? returned.uri.replace("data:image/png;base64,", "");
   const outputSchema = { type: "object", properties: { n: { type: "integer", minimum: 1 } } };
   seen.output = part(await send('[[say {"n": 2} ]]', { metadata: { outputSchema } }), "output").data;
 

@@ -40,6 +40,7 @@ def rpc(server, method, params, path="/a2a/coder", headers=V1):
         (sending(*[{"raw": "aGk="}] * 21), -32602, "20 attachments"),
         (sending({"raw": "aGk=", "filename": "x" * 256}), -32602, "255 characters"),
         (sending({"data": 1e999}), -32602, "infinite"),
+        (sending(metadata={"outputSchema": {"type": 1}}), -32602, "outputSchema: is not a valid"),
         (sending(role="ROLE_AGENT"), -32602, "ROLE_USER"),
         (sending(contextId="a\0b"), -32602, "contextId"),
         (sending(messageId="m" * 256), -32602, "messageId"),

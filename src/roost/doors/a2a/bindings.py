@@ -7,7 +7,8 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
-from a2a.utils.errors import ContentTypeNotSupportedError
+from a2a.utils.error_handlers import build_rest_error_payload
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -70,7 +71,10 @@ class Bindings:
             return rest_refusal(NOT_JSON, 415)
         await _check_size(request)
         if route.path.startswith("/v1/"):
-            request = await legacy.rest_request(request, path)
+            try:
+                request = await legacy.rest_request(request, path)
+            except InvalidParamsError as refusal:
+                return JSONResponse(build_rest_error_payload(refusal), 400)
         response: Response = await route.endpoint(request)
         if hasattr(request.state, "refusal"):
             return rest_refusal(*request.state.refusal)

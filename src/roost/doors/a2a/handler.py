@@ -276,7 +276,8 @@ def translated(request: Request) -> Iterator[None]:
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"])) or error.title
-        raise errors.InvalidParamsError(f"{field}: {problem['msg']}") from None
+        said = problem["msg"].removeprefix("Value error, ")
+        raise errors.InvalidParamsError(f"{field}: {said}") from None
     except RoostError as error:
         refusal = _as_a2a(error)
         if error.status in STATUSES and error.code != "run_ended":

@@ -1,18 +1,24 @@
 """Mends the SDK's 0.3 bindings where they differ from the protocol, and so from other SDKs.
 
-Over REST, the Python SDK encodes a file's bytes twice and reads the card in JSON-RPC's form. Its
-own clients expect that, and are known by their User-Agent.
+Over REST, the Python SDK encodes a file's bytes twice and the others once. Nothing in a request
+shows which of them sent it. So unless a header says, a file that can be read both ways is refused,
+and files are given as `data:` URLs, which all read alike.
 """
 
 import base64
 import json
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from a2a.compat.v0_3.proto_utils import ToProto
 from a2a.compat.v0_3.types import AgentCard
-from a2a.utils.errors import A2A_REASON_TO_ERROR, JSON_RPC_ERROR_CODE_MAP, InvalidRequestError
+from a2a.utils.errors import (
+    A2A_REASON_TO_ERROR,
+    JSON_RPC_ERROR_CODE_MAP,
+    InvalidParamsError,
+    InvalidRequestError,
+)
 from google.protobuf.json_format import MessageToDict
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
@@ -20,14 +26,20 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message
 
 from roost.core.base import Json
-from roost.core.errors import RoostError
 from roost.core.lenient_json import as_object, as_objects
+from roost.tools.files.read import media_type_of
 
 FILE_KEYS = ("fileWithBytes", "file_with_bytes")
+ENCODING_HEADER = "X-Roost-File-Encoding"
+# In one line, or wrapped as in mail.
+BASE64 = re.compile(rb"(?:[\w+/-]{64,76}\r?\n)*+[\w+/-]*+={0,2}(?:\r?\n)?")
 
 
 async def rest_request(request: Request, path: str) -> Request:
-    """Gives the request as the SDK reads it."""
+    """Gives the request as the SDK reads it. Raises `InvalidParamsError`."""
+    encoding = request.headers.get(ENCODING_HEADER)
+    if encoding not in (None, "once", "twice"):
+        raise InvalidParamsError(f"The header {ENCODING_HEADER} must be once or twice.")
     try:
         body = as_object(await request.json())
     except ValueError:  # The SDK says what is wrong with it.
@@ -35,8 +47,8 @@ async def rest_request(request: Request, path: str) -> Request:
     if path.endswith("/pushNotificationConfigs") and "config" not in body:
         body = {"config": body}
     for file, key in _files(body.get("message") or body.get("request")):
-        if not (_is_python(request) and _is_encoded_twice(file[key])):
-            file[key] = base64.b64encode(_canonical(file[key]).encode()).decode()
+        once = _encoded_once(file, file[key], encoding)
+        file[key] = base64.b64encode(once.encode()).decode()
 
     async def receive() -> Message:
         return {"type": "http.request", "body": json.dumps(body).encode()}
@@ -52,11 +64,11 @@ def rest_response(request: Request, path: str, response: Response) -> Response:
     def mend(body: Json) -> Json:
         if "error" in body:
             return body | _flat_error(body["error"])
-        if path.endswith("/card") and not _is_python(request):
+        if path.endswith("/card") and not _seems_python(request):
             card: Json = MessageToDict(ToProto.agent_card(AgentCard.model_validate(body)))
             return card
-        for file, key in [] if _is_python(request) else _files(body):
-            file[key] = base64.b64decode(file[key]).decode()
+        for file, key in _files(body):
+            _encode(file, key, request.headers.get(ENCODING_HEADER))
         update = as_object(body.get("statusUpdate"))
         if path.endswith(":stream") and _state(update) == "TASK_STATE_INPUT_REQUIRED":
             update["final"] = True
@@ -112,22 +124,54 @@ def _files(holder: object) -> Iterator[tuple[Json, str]]:
                 yield from _files(below)
 
 
-def _is_python(request: Request) -> bool:
+def _seems_python(request: Request) -> bool:
+    """Guesses whether the Python SDK asks, which reads the card in JSON-RPC's form."""
+    if encoding := request.headers.get(ENCODING_HEADER):
+        return encoding == "twice"
     return request.headers.get("user-agent", "").startswith("python-httpx")
+
+
+def _encode(file: Json, key: str, encoding: str | None) -> None:
+    """Puts a file, which the SDK has encoded twice, in the form that the client can read."""
+    once = base64.b64decode(file[key]).decode()
+    if encoding == "once":
+        file[key] = once
+    elif encoding is None:
+        del file[key]
+        file["fileWithUri"] = f"data:{_media_type(file)};base64,{once}"
+
+
+def _encoded_once(file: Json, sent: str, encoding: str | None) -> str:
+    """Gives the base64 of the file's own bytes."""
+    sent = _canonical(sent)
+    inner = base64.b64decode(sent)
+    if encoding == "once":
+        return sent
+    if encoding == "twice":
+        return _canonical(inner.decode(errors="replace"))
+    joined = b"".join(inner.split())
+    if not (joined and len(joined) % 4 == 0 and BASE64.fullmatch(inner)):
+        return sent
+    twice = _canonical(joined.decode())
+    if media_type_of(base64.b64decode(twice)) == _media_type(file):  # No image or PDF is text.
+        return twice
+    raise InvalidParamsError(
+        "A file's content is itself base64, so it may have been encoded twice, as the Python SDK "
+        f"does over REST at A2A 0.3. With that SDK, send the header `{ENCODING_HEADER}: twice`, "
+        f"and with any other client `{ENCODING_HEADER}: once`. JSON-RPC and A2A 1.0 need neither."
+    )
+
+
+def _media_type(file: Json) -> object:
+    return file.get("mimeType") or file.get("mime_type") or "application/octet-stream"
 
 
 def _canonical(encoded: str) -> str:
     """Gives base64 in its usual form. Protocol buffers also take it URL-safe and unpadded."""
-    padded = encoded.replace("-", "+").replace("_", "/") + "=" * (-len(encoded) % 4)
+    joined = "".join(encoded.splitlines())
+    padded = joined.replace("-", "+").replace("_", "/") + "=" * (-len(joined) % 4)
     try:
         base64.b64decode(padded, validate=True)
     except ValueError:
-        raise RoostError("The fileWithBytes of a part is not base64.") from None
+        raise InvalidParamsError("The fileWithBytes of a part is not base64.") from None
     return padded
-
-
-def _is_encoded_twice(encoded: str) -> bool:
-    with suppress(ValueError):
-        base64.b64decode(base64.b64decode(encoded), validate=True)
-        return True
-    return False

@@ -65,7 +65,7 @@ async def start(
         message=_joined(texts),
         attachments=files,
         session_id=context if is_session else None,
-        output_schema=_output_schema(sent),
+        **{OUTPUT_SCHEMA: _output_schema(sent)},  # An error then names it as it was sent.
     )
     submission = from_request(found, caller.principal, request, True, key)
     name = None if is_session else context or None

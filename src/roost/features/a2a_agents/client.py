@@ -87,6 +87,7 @@ class A2AClient:
                 raise RequestFailed("The remote agent's card offers neither JSON-RPC nor REST.")
             if not (near := [one for one in usable if origin(one.url) == origin(url)]):
                 raise elsewhere(origin(usable[0].url))
+            near = [one for one in near if not _garbles_files(one)] or near
             for interface in near:
                 interface.tenant = server.tenant or interface.tenant
             card.ClearField("supported_interfaces")
@@ -138,6 +139,11 @@ class A2AClient:
 
 def has_heard(task: types.Task, message_id: str) -> bool:
     return any(message.message_id == message_id for message in task.history)
+
+
+def _garbles_files(interface: types.AgentInterface) -> bool:
+    """Says whether it is REST at 0.3, where the SDKs disagree on how to encode a file."""
+    return interface.protocol_binding == "HTTP+JSON" and interface.protocol_version.startswith("0.")
 
 
 def _verify(card: types.AgentCard, did: str) -> None:
