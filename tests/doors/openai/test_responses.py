@@ -39,7 +39,9 @@ def test_a_response_is_the_same_whole_streamed_and_fetched(server, client):
     assert whole.output[0].summary[0].text == 'Bash {"command": "echo hi"}'
     assert whole.usage.output_tokens == run_of(server, whole)["usage"]["output_tokens"] > 0
     assert "Be brief." in told(server, whole) and whole.metadata == {"k": "v"}
-    assert client.responses.retrieve(whole.id) == whole
+    assert client.responses.retrieve(whole.id, include=["reasoning.encrypted_content"]) == whole
+    with pytest.raises(openai.BadRequestError, match="include"):
+        client.responses.retrieve(whole.id, include=["message.output_text.logprobs"])
 
     events = list(client.responses.create(**asked, stream=True))
     kinds = TypeAdapter(ResponseStreamEvent)

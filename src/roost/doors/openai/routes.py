@@ -23,7 +23,7 @@ from roost.engine.engine import Engine
 from roost.engine.operations.agents import AgentOperations
 from roost.features.completions.answer import CompletionText, Piece
 from roost.features.completions.request import CompletionRequest
-from roost.features.completions.response_request import ResponseRequest
+from roost.features.completions.response_request import ResponseRequest, check_query
 from roost.features.completions.responses import ResponseDetails, Responses
 from roost.features.completions.sessions import Completions, Question
 
@@ -85,6 +85,7 @@ def router(
     ) -> Response:
         """Show a response as it stands, or stream it from its start. Leaving cancels nothing."""
         caller = caller_of(request, engine, "openai")
+        check_query(request.query_params.multi_items())
         run, details = await responses.find(caller.principal, response_id)
         if not stream:
             return await _as_it_stands(engine, run, details)

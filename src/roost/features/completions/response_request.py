@@ -162,6 +162,16 @@ class ResponseRequest(Open):
                 _check_fields(given, refused, f"{name}.")
 
 
+def check_query(query: list[tuple[str, str]]) -> None:
+    """Refuses what a request for a stored response asks for, and cannot have."""
+    for written, value in query:
+        name = written.removesuffix("[]")
+        if name == "include":
+            check_values({name: [value]}, REFUSED)
+        elif name == "include_obfuscation":
+            check_values({name: value != "false"}, REFUSED_WITHIN["stream_options"])
+
+
 def _check_fields(given: Open, refused: Refusals, prefix: str) -> None:
     extra = given.model_extra or {}
     check_values(extra, refused, prefix)
