@@ -7,11 +7,14 @@ import pytest
 
 from support.command import roost
 from support.model import call
-from support.packages import agent, install, toolpack
+from support.packages import agent, install, toolpack, write
 from support.running import SANDBOX_ON, entry, node_of, value_of
+from support.server import until
+from support.system import need
 
 pytestmark = pytest.mark.slow
 
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
 TABLE = """
     def get_rows(): return "rows"
     def delete_rows(): return "deleted"
@@ -28,6 +31,23 @@ MAKER = """
                 file.write(data)
         said = ["Saved to /tmp/note.txt."]
         return {"chart": chart, "said": said, "near": "here.txt", "own": __file__}
+"""
+SERVER = f"""
+    import json, sys
+
+    def draw():
+        open("/tmp/Köln.txt", "w").write("a map")
+        image = {{"type": "image", "mimeType": "image/png", "data": "{PNG}"}}
+        return {{"content": [{{"type": "text", "text": "Saved to /tmp/Köln.txt"}}, image]}}
+
+    about = {{"protocolVersion": "2025-06-18", "capabilities": {{"tools": {{}}}}}}
+    about["serverInfo"] = {{"name": "maps", "version": "1"}}
+    answers = {{"initialize": lambda: about, "tools/call": draw}}
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            answer, unknown = answers.get(request["method"]), {{"code": -32601, "message": "No"}}
+            reply = {{"result": answer()}} if answer else {{"error": unknown}}
+            print(json.dumps({{"jsonrpc": "2.0", "id": request["id"], **reply}}), flush=True)
 """
 CHAIN = """
     def run(context):
@@ -78,8 +98,35 @@ async def test_files_that_a_result_names_are_handed_back(model, tmp_path, backen
     assert value["own"] == str(maker.folder / "src/maker.py")
 
 
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+async def test_the_files_of_an_mcp_package_are_handed_back(model, tmp_path, backend):
+    server = {"runtime": "mcp", "mcp_server": {"command": ["python", "server.py"]}}
+    install(write(tmp_path, "maps", {"server.py": SERVER}, **server))
+    user = {"id": "a", "packs": ["maps"], "allowedTools": ["pack__maps__call_tool"]}
+    asked = '[[call pack__maps__call_tool {"tool": "get_map"}]]'
+    async with node_of(model, user, sandbox={"backend": backend}, **SANDBOX_ON) as node:
+        said, _, image = (await node.run("a", asked)).text.splitlines()
+    assert Path(said.removeprefix("result: Saved to ")).read_text() == "a map"
+    assert Path(image).read_bytes() == base64.b64decode(PNG)
+
+
+def test_a_kept_file_is_one_persons_and_goes_with_its_session(serve, tmp_path):
+    need("bwrap")
+    code = "def run():\n    open('note.txt', 'w').write('for one')\n    return 'note.txt'"
+    install(toolpack(tmp_path, "maker", code), "trusted")
+    server = serve({"id": "a", "packs": ["maker"], "allowedTools": ["Bash"], "sandbox": "auto"})
+    runs = [server.run("a", call("pack__maker__run")) for _ in range(2)]
+    first, second = (Path(run["text"].removeprefix("result: ")) for run in runs)
+    read = call("Bash", command=f"cat {first}")
+    assert "for one" in server.run("a", read)["text"]
+    assert "No such file" in server.user("rex", default="member").run("a", read)["text"]
+    server.request("DELETE", f"/v1/sessions/{runs[0]['sessionId']}")
+    until(lambda: not first.exists())
+    assert second.exists()
+
+
 async def test_the_owner_can_show_the_workspace_to_a_pack_that_forgot_to_ask(model, tmp_path):
-    code = "import os\ndef run(): return [os.access('a.csv', mode) for mode in (os.R_OK, os.W_OK)]"
+    code = "import os\ndef run(): return [bool(open('a.csv')), os.access('a.csv', os.W_OK)]"
     for name in ("shown", "other"):
         install(toolpack(tmp_path, name, code))
     (work := tmp_path / "work").mkdir()
@@ -87,7 +134,8 @@ async def test_the_owner_can_show_the_workspace_to_a_pack_that_forgot_to_ask(mod
     user = {"id": "a", "packs": ["shown", "other"], "cwd": str(work)}
     async with node_of(model, user, guard={"workspaceReaders": ["shown"]}, **SANDBOX_ON) as node:
         assert (await node.run("a", call("pack__shown__run"))).text == "result: [true,false]"
-        assert (await node.run("a", call("pack__other__run"))).text == "result: [false,false]"
+        refused = (await node.run("a", call("pack__other__run"))).text
+        assert "No such file" in refused and "`guard.workspaceReaders`" in refused
 
 
 async def test_a_package_imports_the_packs_that_it_depends_on(model, tmp_path, monkeypatch):

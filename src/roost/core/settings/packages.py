@@ -9,6 +9,8 @@ from roost.core.base import Settings
 from roost.core.permissions.policy import Access, Policy, Ruling
 from roost.core.settings.sandbox import DOMAIN
 
+# In an agent's home, the folder of the files that packages returned.
+PACKAGE_FILES = "package-files"
 Action = Literal["allow", "prompt", "deny"]
 ActionType = Literal[
     "read",

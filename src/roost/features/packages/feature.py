@@ -123,7 +123,7 @@ class Packages(Feature):
         if package.manifest.mcp_server:
             from roost.features.packages.mcp import call_server
 
-            return await call_server(self._launcher, tool, arguments, environment, context)
+            return await call_server(self._launcher, tool, arguments, environment, turn, context)
         entrypoint = tool.tool.entrypoint or package.manifest.entrypoint
         job = {"entrypoint": entrypoint, "arguments": arguments}
         async with started(self._launcher, package, environment, turn, context, job) as process:

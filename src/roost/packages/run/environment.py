@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import re
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable
@@ -21,10 +22,15 @@ from roost.packages.run import files, network
 from roost.redaction.redactor import Redactor
 from roost.sandbox.confine import confine
 from roost.sandbox.files import remove_tree
+from roost.sandbox.instance import python
 
 KIT = Path(__file__).parents[1] / "kit"
 PROXIED = KIT / "proxied"
 MAX_PROCESSES = 256
+START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from agentnode_sdk.%s import main; main()"
+MISSING_FILE = re.compile(
+    r"FileNotFound|ENOENT|no such file|\b(file|path)\b.{0,200}not (found|exist)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,27 @@ class PackageEnvironment:
     """The folders whose files end with the process."""
     refusals: network.PackageRefusals
     redactor: Redactor
+    file_advice: str | None
+    """Says how to show it the workspace. It is None if the package has that already."""
+
+    @property
+    def folders(self) -> dict[str, list[Path]]:
+        """Tells the process where to look for the files that its result names, and where not."""
+        confinement = self.confinement
+        shown = [*confinement.readable, *confinement.writable] if confinement else []
+        lasting = [path for path in shown if path not in self.passing]
+        return {"passing": self.passing, "lasting": lasting}
+
+    def command(self, module: str) -> list[str]:
+        """Gives the command that runs a module of the kit."""
+        # -S hides Roost's own libraries, and -I the working folder.
+        return [python(self.confinement), "-I", "-S", "-B", "-u", "-c", START % module, str(KIT)]
+
+    def explained(self, error: str) -> str:
+        """Adds to a package's error the settings that would give it what it missed."""
+        if self.file_advice and MISSING_FILE.search(error):
+            error += f"\n{self.file_advice}"
+        return self.refusals.added_to(error)
 
 
 def is_sandboxed(package: Installed, turn: Turn) -> bool:
@@ -160,7 +187,15 @@ class PackageEnvironments:
             passing=passing,
             refusals=network.PackageRefusals(package, guard),
             redactor=self.redactor(agent.namespace),
+            file_advice=None if writes or reads else _file_advice(package.name),
         )
+
+
+def _file_advice(name: str) -> str:
+    return (
+        f"{name} does not ask for the workspace, so it finds no file there. "
+        "To let it read them, list it in `guard.workspaceReaders`."
+    )
 
 
 def _variables(

@@ -1,5 +1,6 @@
 """Keeps the files that a package's result names, which would otherwise end with its process."""
 
+import asyncio
 import base64
 import mimetypes
 import re
@@ -15,17 +16,19 @@ from roost.core.base import Json
 from roost.core.errors import RunFailed
 from roost.core.events import Artifact
 from roost.core.run import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS
-from roost.core.runtime import Turn
+from roost.core.runtime import Context, Turn
+from roost.core.settings.packages import PACKAGE_FILES
 from roost.redaction.redactor import Redactor
 from roost.sandbox import files
 
 MAX_FILES = 200
+MAX_BYTES = 48 * 2**20
 MAX_NAME_BYTES = 200
 
 
 def folder_of(turn: Turn) -> Path:
     """Gives where a run's files go. It is not the workspace, which a pack may have no right to."""
-    return turn.home / "package-files" / turn.run_id
+    return turn.home / PACKAGE_FILES / turn.session_id / turn.run_id
 
 
 class _Piece(BaseModel):
@@ -45,19 +48,24 @@ class ReturnedFiles:
         self._redactor = redactor
         self._files: dict[tuple[str, ...], bytearray] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._files)
-
     def add(self, message: Json) -> None:
         """Takes a piece of a file. Raises `ValueError` for a malformed one."""
         piece = _Piece.model_validate(message)
         self._files.setdefault(tuple(piece.names), bytearray()).extend(piece.data)
-        if len(self._files) > MAX_FILES:
-            why = f"named over {MAX_FILES} files in its result."
+        if len(self._files) > MAX_FILES or sum(map(len, self._files.values())) > MAX_BYTES:
+            why = f"named over {MAX_FILES} files, or {MAX_BYTES >> 20} MiB, in its result."
             raise RunFailed(f"{self._package} {why}", "too_large")
 
-    def keep(self, value: Any) -> tuple[Any, list[Artifact]]:
-        """Stores the files. Gives `value` with their new paths, and the artifacts. It blocks."""
+    async def keep(self, value: Any, context: Context) -> Any:
+        """Stores the files and records their artifacts. Gives `value` with their new paths."""
+        if not self._files:
+            return value
+        value, artifacts = await asyncio.to_thread(self._keep, value)
+        for artifact in artifacts:
+            context.record(artifact)
+        return value
+
+    def _keep(self, value: Any) -> tuple[Any, list[Artifact]]:
         moved: dict[str, str] = {}
         artifacts: list[Artifact] = []
         for names, path, data in self._stored():

@@ -15,9 +15,8 @@ from roost.core.messages import clip
 from roost.core.runtime import Context, Turn
 from roost.gateway.egress import egress
 from roost.packages.lockfile import Installed
-from roost.packages.run.environment import KIT, PackageEnvironment
+from roost.packages.run.environment import PackageEnvironment
 from roost.packages.run.files import ReturnedFiles
-from roost.sandbox.instance import python
 from roost.sandbox.launcher import Launcher
 
 MAX_LINE_BYTES = 4 * 2**20
@@ -26,9 +25,6 @@ MAX_ERROR_CHARACTERS = 2000
 CHUNK_BYTES = 2**16
 PRINT_PAUSE_SECONDS = 0.005
 EXIT_SECONDS = 1
-START = (
-    "import sys; sys.path.insert(0, sys.argv.pop()); from agentnode_sdk.process import main; main()"
-)
 
 
 class Process:
@@ -43,7 +39,7 @@ class Process:
         self._name = name
         self._process = process
         self._memory_mb = environment.memory_mb
-        self._refusals = environment.refusals
+        self._explained = environment.explained
         self._files = ReturnedFiles(name, turn, environment.redactor)
         self._context = context
         self._pending = bytearray()
@@ -64,10 +60,8 @@ class Process:
                 self._files.add(message)
             except ValueError:
                 raise self.broken("a malformed file") from None
-        if self._files and message.get("type") == "result" and "value" in message:
-            message["value"], kept = await asyncio.to_thread(self._files.keep, message["value"])
-            for artifact in kept:
-                self._context.record(artifact)
+        if message.get("type") == "result" and "value" in message:
+            message["value"] = await self._files.keep(message["value"], self._context)
         return message
 
     async def _next(self) -> Json:
@@ -99,7 +93,7 @@ class Process:
             why = f"ran out of its {self._memory_mb} MB of memory. See `guard.memoryMb`."
             return RunFailed(f"{self._name} {why}", "memory_limit")
         said = clip(str(result["error"]), MAX_ERROR_CHARACTERS)
-        return RunFailed(self._refusals.added_to(f"{self._name} failed: {said}"), code)
+        return RunFailed(self._explained(f"{self._name} failed: {said}"), code)
 
     async def _keep_prints(self) -> None:
         assert self._process.stderr
@@ -119,7 +113,7 @@ class Process:
             how = "was killed, perhaps for its memory or its processor time,"
         printed = self._printed.decode(errors="replace").strip()
         tail = f" Its output ends:\n{printed}" if printed else ""
-        said = self._refusals.added_to(f"{self._name} {how} without a result.{tail}")
+        said = self._explained(f"{self._name} {how} without a result.{tail}")
         return RunFailed(said, "runtime_crashed")
 
 
@@ -141,8 +135,7 @@ async def started(
             socket = await stack.enter_async_context(way_out)
         stack.push_async_callback(launcher.end, tag)
         child = await launcher.start(
-            # -S hides Roost's own libraries, and -I the working folder.
-            [python(confinement), "-I", "-S", "-B", "-u", "-c", START, str(KIT)],
+            environment.command("process"),
             tag=tag,
             cwd=environment.cwd,
             home=environment.home,
@@ -154,12 +147,7 @@ async def started(
         process = Process(package.name, child, environment, turn, context)
         stack.callback(_close_pipes, child)
         stack.callback(process.printing.cancel)
-        shown = [*confinement.readable, *confinement.writable] if confinement else []
-        folders = {
-            "passing": environment.passing,
-            "lasting": [path for path in shown if path not in environment.passing],
-        }
-        await process.send({**job, **folders, "memory": environment.memory_mb * 2**20})
+        await process.send({**job, **environment.folders, "memory": environment.memory_mb * 2**20})
         yield process
 
 

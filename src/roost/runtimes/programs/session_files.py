@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from roost.core.settings.packages import PACKAGE_FILES
 from roost.sandbox import files
 
 CONVERSATIONS = ".roost/conversations"
@@ -10,5 +11,5 @@ GROK_CLI = ".grok-cli"
 
 
 def remove(home: Path, session_id: str) -> None:
-    for place in (CONVERSATIONS, ATTACHMENTS, GROK_CLI):
+    for place in (CONVERSATIONS, ATTACHMENTS, GROK_CLI, PACKAGE_FILES):
         files.remove_folders(home, home / place, session_id)

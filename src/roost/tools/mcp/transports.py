@@ -52,6 +52,8 @@ class McpTransport:
     """Is its key under `mcpServers`."""
     auth: httpx2.Auth | None = None
     """Adds a person's token to each request of the http transport."""
+    on_other_line: Callable[[bytearray], None] = lambda _: None
+    """Takes each line from a stdio server that is no message, such as a banner or a log."""
     stderr: bytes = b""
     """Holds the last of what a stdio server wrote there."""
 
@@ -135,7 +137,7 @@ class McpTransport:
             tasks.append(asyncio.create_task(_write(queued, process.stdin)))
             tasks.append(asyncio.create_task(self._keep_stderr(process.stderr)))
             try:
-                yield _read(process.stdout), outgoing
+                yield _read(process.stdout, self.on_other_line), outgoing
             finally:
                 # The end of its input asks a server to exit, and the end of its output shows it.
                 process.stdin.close()
@@ -171,7 +173,9 @@ async def _write(queued: AsyncIterable[SessionMessage], stdin: asyncio.StreamWri
             await stdin.drain()
 
 
-async def _read(stdout: asyncio.StreamReader) -> AsyncIterator[SessionMessage]:
+async def _read(
+    stdout: asyncio.StreamReader, on_other_line: Callable[[bytearray], None]
+) -> AsyncIterator[SessionMessage]:
     pending = bytearray()
     while chunk := await stdout.read(2**16):
         pending += chunk
@@ -180,8 +184,10 @@ async def _read(stdout: asyncio.StreamReader) -> AsyncIterator[SessionMessage]:
         if b"\n" not in chunk:
             continue
         *lines, pending = pending.split(b"\n")
-        # Servers print banners and logs between their messages.
-        for line in (line for line in lines if b'"jsonrpc"' in line):
+        for line in lines:
+            if b'"jsonrpc"' not in line:
+                on_other_line(line)
+                continue
             try:
                 text = line.decode("utf-8-sig", "replace")
                 message = jsonrpc_message_adapter.validate_json(text, by_name=False)

@@ -15,7 +15,9 @@ CHUNK_BYTES = 2**20
 
 def messages(result: str, passing: list[str], lasting: list[str]) -> Iterator[dict[str, Any]]:
     """Yields the files in pieces. `result` is JSON, and `lasting` folders may lie in `passing`."""
-    for path in dict.fromkeys(path for top in passing for path in _files(top, lasting)):
+    # Landlock's sandbox has a second name for /tmp.
+    tops = [os.getenv("TMPDIR", top) if top == "/tmp" else top for top in passing] + passing
+    for path in dict.fromkeys(path for top in tops for path in _files(top, lasting)):
         if names := _names(path, result):
             with open(path, "rb") as file:
                 while chunk := file.read(CHUNK_BYTES):

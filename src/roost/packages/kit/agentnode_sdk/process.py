@@ -48,9 +48,7 @@ def main() -> None:
     job = pipe.receive()
     try:
         line = _encode({"type": "result", "value": _perform(job, pipe)})
-        # Landlock's sandbox has a second name for /tmp.
-        passing = [os.getenv("TMPDIR", top) if top == "/tmp" else top for top in job["passing"]]
-        for piece in files.messages(line.decode(), [*passing, *job["passing"]], job["lasting"]):
+        for piece in files.messages(line.decode(), job["passing"], job["lasting"]):
             pipe.outgoing.write(_encode(piece))
     except MemoryError:
         line = NO_MEMORY
