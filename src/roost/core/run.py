@@ -303,6 +303,8 @@ class SessionStatus(CamelRecord):
     runs: list[Unfinished]
     """The first 30 that have not ended, in order."""
     queued: int
+    open_tasks: int = 0
+    """The unfinished tasks that it sent, which may outlast its own runs."""
     approvals: list[Approval]
 
 

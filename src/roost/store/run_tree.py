@@ -71,6 +71,13 @@ def open_tasks(connection: Connection, run: RunRow) -> int:
     return count(connection, below(run), runs.c.state.in_(UNFINISHED))
 
 
+def open_tasks_of_session(connection: Connection, session_id: str) -> int:
+    """Counts the unfinished runs of other sessions in the trees that this one has started."""
+    roots = select(runs.c.id).where(runs.c.session_id == session_id, runs.c.has_children)
+    is_task = and_(runs.c.root_run_id.in_(roots), runs.c.session_id != session_id)
+    return count(connection, is_task, runs.c.state.in_(UNFINISHED))
+
+
 def request_cancel_below(connection: Connection, run: RunRow) -> Sequence[RunRow]:
     """Cancels and gives the unfinished runs below. No answer from there wakes anyone after this."""
     connection.execute(update(runs).where(below(run)).values(owes_answer=False))

@@ -1,5 +1,7 @@
 """Agents, packages, namespaces and credentials, each managed to the end in a real browser."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -129,6 +131,22 @@ def test_the_owner_adds_edits_and_removes_an_agent_of_the_file(server, page):
     expect(page.locator(".problems")).to_have_count(0)
 
 
+def test_a_schema_is_saved_as_it_was_typed_and_a_removal_elsewhere_shows(server, page):
+    before = {"type": "object", "properties": {"old": {"type": "string"}}}
+    schema = {"type": "object", "properties": {"token": {"const": None}}}
+    settings = {"provider": "scripted", "model": "claude-sonnet-4-6", "outputSchema": before}
+    server.post("/v1/agents", {"id": "typed", "source": "file", "settings": settings})
+    show(page, "/agents/typed", "typed")
+    enter(page, outputSchema=json.dumps(schema))
+    page.reload()
+    press(page, "Review the change")
+    press(page, "Write to the file")
+    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    assert server.get("/v1/agents/typed/settings")["settings"]["outputSchema"] == schema
+    server.request("DELETE", "/v1/agents/typed")
+    page.get_by_role("link", name="Go to agents").click()
+
+
 def test_on_a_phone_each_role_is_offered_what_it_may_do(server, visitor, model):
     page = visitor(server.user("ann", team="admin"), "/new-agent", **PHONE)
     enter(page, id="own", model="claude-sonnet-4-6")
@@ -223,6 +241,7 @@ def test_a_package_is_installed_after_its_permissions_then_updated_and_removed(
 def test_names_that_exist_are_asked_about_and_a_namespace_is_removed(server, page):
     server.post("/v1/namespaces", {"name": "old"})
     server.user("bob", old="admin")
+    server.user("cat")
     url = "/v1/namespaces/old/secrets"
     first = server.request("PUT", f"{url}/KEY", {"value": "the first value"}).body
     show(page, "/admin/secrets?namespace=old", "Secrets")
@@ -237,6 +256,18 @@ def test_names_that_exist_are_asked_about_and_a_namespace_is_removed(server, pag
     press(dialog(page, "Replace KEY?"), "Replace")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert server.get(url) != [first]
+    expect(page.get_by_role("button", name="New secret")).to_be_focused()
+
+    show(page, "/admin/namespaces", "Namespaces")
+    press(page.get_by_role("region", name="old"), "Add a member")
+    server.request("PUT", "/v1/namespaces/old/members/cat", {"role": "viewer"})
+    enter(page, user="cat", role="admin")
+    press(page, "Add")
+    press(dialog(page, "Give cat the role admin?"), "Change the role")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.reload()
+    expect(page.get_by_role("listitem").filter(has_text="cat")).to_contain_text("admin")
+    server.request("DELETE", "/v1/namespaces/old/members/cat")
 
     show(page, "/admin/tokens", "Tokens")
     press(page, "New token")

@@ -141,6 +141,29 @@ def test_a_reassigned_task_stays_linked_and_an_ended_lead_stops_its_tree(server,
     expect(button(page, "Cancel")).to_be_disabled()
 
 
+def test_the_chat_of_an_ended_lead_stops_its_tasks(server, page):
+    waits = call("AskUserQuestion", question="Go on?")
+    task = call("send_task", alias="writer", task=waits, wait=False)
+    lead = server.run("lead", task, approvals="wait")
+    show(page, f"/chat/{lead['sessionId']}")
+    expect(page.get_by_text("1 task still under way")).to_be_visible()
+    button(page, "Stop").click()
+    expect(button(page, "Stop")).to_be_hidden()
+    assert server.get(f"/v1/runs/{lead['runId']}")["openTasks"] == 0
+
+
+def test_the_audit_log_names_a_deleted_schedule_only_to_those_who_saw_it(server):
+    server.post("/v1/namespaces", {"name": "other"})
+    people = [server.user(f"a-{role}", default=role) for role in ("admin", "member", "viewer")]
+    people.append(server.user("far", other="admin", default="member"))
+    asked = {"agentId": "writer", "message": "A private matter", "runAt": "2999-01-01"}
+    path = f"/v1/schedules/{server.post('/v1/schedules', asked).body['scheduleId']}"
+    saw = [one.request("GET", path).status == 200 for one in people]
+    server.request("DELETE", path)
+    told = ["A private matter" in str(one.get("/v1/audit")) for one in people]
+    assert told == saw == [True, False, False, False]
+
+
 def test_cost_is_shown_by_person_agent_and_model_for_a_chosen_period(server, page):
     bob = server.user("bob", default="member")
     bob.run("spare", "hi")

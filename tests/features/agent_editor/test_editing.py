@@ -182,6 +182,31 @@ def test_an_admin_edits_a_stored_agent_whose_key_stays_hidden_and_in_place(serve
     assert ann.request("GET", "/v1/agents/team:own").status == 404
 
 
+def test_a_file_whose_lines_end_in_carriage_returns_is_edited_and_keeps_them(server):
+    server.file.write_bytes(text := server.text.replace(b"\n", b""))
+    diff = change(server, "writer", {"model": "claude-haiku-4-5"}).body["diff"]
+    assert "+    model: claude-haiku-4-5   # cheap" in diff.split("\n")
+    assert KEY not in diff and "an-old-key" not in diff
+    assert server.file.read_bytes() == text.replace(b"sonnet-4-6   #", b"haiku-4-5   #")
+
+
+def test_free_json_is_replaced_whole_and_keeps_its_nulls_and_secrets(server, model):
+    body = {"stop": None, "user": "one", "api_key": KEY}
+    settings = {"provider": model.provider(extraBody=body), "model": "claude-sonnet-4-6"}
+    assert server.post("/v1/agents", {"id": "free", "settings": settings}).status == 200
+    shown = server.get("/v1/agents/free/settings")["settings"]["provider"]["extraBody"]
+    assert shown == body | {"api_key": MASK}
+    body = {"metadata": None, "api_key": MASK}
+    assert change(server, "free", {"provider": {"extraBody": body}}).status == 200
+    assert server.get("/v1/agents/free/settings")["settings"]["provider"]["extraBody"] == body
+    for provider in (
+        {"extraBody": {"other_key": MASK}},
+        {"extraBody": body, "apiKey": OTHER, "baseUrl": f"{model.url}/other"},
+    ):
+        assert change(server, "free", {"provider": provider}).status == 400
+    assert server.request("DELETE", "/v1/agents/free").status == 200
+
+
 def test_the_commands_show_the_diff_and_need_consent(server):
     add = ("agents", "add", "new", "provider=scripted", "model=claude-sonnet-4-6")
     unasked = server.roost(*add)

@@ -90,7 +90,8 @@ def edited(text, change):
 def test_only_the_changed_part_of_the_text_changes(change, old, new):
     expected = BLOCK.replace(old, new, 1)
     assert edited(BLOCK, change) == expected
-    assert edited(BLOCK.replace("\n", "\r\n"), change) == expected.replace("\n", "\r\n")
+    for end in ("\r\n", "\r"):
+        assert edited(BLOCK.replace("\n", end), change) == expected.replace("\n", end)
 
 
 def test_a_change_that_an_anchor_would_spread_is_refused():

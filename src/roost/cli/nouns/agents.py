@@ -147,6 +147,8 @@ def _changes(pairs: list[str]) -> Item:
     for pair in pairs:
         key, equals, text = pair.partition("=")
         *outer, name = key.split(".")
+        if whole := {"outputSchema", "extraBody"}.intersection(outer):
+            raise RoostError(f"Give {whole.pop()} whole, as one JSON object.")
         place: Any = changes
         for step in outer:
             place = place.setdefault(step, {}) if isinstance(place, dict) else None

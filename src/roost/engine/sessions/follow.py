@@ -118,19 +118,27 @@ class SessionFollower(Feature):
         updates: asyncio.Queue[Update],
         is_stale: asyncio.Event,
     ) -> None:
-        last, was_woken = None, True
-        while True:
-            is_stale.clear()
-            status = await self.database.read(
-                partial(self._status, caller.principal, session_id, last)
-            )
-            if status != last:
-                await updates.put(status)
-            elif not was_woken:
-                await updates.put(None)
-            last = status
-            await asyncio.sleep(STATUS_SECONDS)
-            was_woken = await wait_for_event(is_stale, HEARTBEAT_SECONDS)
+        last: SessionStatus | None = None
+        was_woken = True
+
+        def on_any_session(_: str) -> None:
+            # Its tasks end in sessions of their own.
+            if last is None or (last.open_tasks and not last.runs):
+                is_stale.set()
+
+        with self.signals.listening(SESSION, on_any_session, None):
+            while True:
+                is_stale.clear()
+                status = await self.database.read(
+                    partial(self._status, caller.principal, session_id, last)
+                )
+                if status != last:
+                    await updates.put(status)
+                elif not was_woken:
+                    await updates.put(None)
+                last = status
+                await asyncio.sleep(STATUS_SECONDS)
+                was_woken = await wait_for_event(is_stale, HEARTBEAT_SECONDS)
 
     def _status(
         self,
@@ -165,6 +173,7 @@ class SessionFollower(Feature):
             tokens=tokens,
             runs=shown,
             queued=sum(run.state == "queued" for run in unfinished),
+            open_tasks=run_tree.open_tasks_of_session(connection, row.id),
             approvals=_pending(connection, unfinished[0]) if unfinished else [],
         )
 

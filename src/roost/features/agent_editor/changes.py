@@ -13,6 +13,8 @@ from roost.core.settings.provider import Provider
 from roost.redaction.redactor import MASK
 
 MAX_DEPTH = 24
+# These hold any JSON, where null is a value. So a change gives one whole.
+WHOLE = ("outputSchema", "extraBody")
 
 
 def merged(settings: Json, changes: Json) -> Json:
@@ -26,9 +28,21 @@ def _patched(value: Any, changes: Json) -> Json:
     for key, change in changes.items():
         if change is None:
             result.pop(key, None)
+        elif isinstance(change, dict) and key not in WHOLE:
+            result[key] = _patched(result.get(key), change)
         else:
-            result[key] = _patched(result.get(key), change) if isinstance(change, dict) else change
+            result[key] = change
     return result
+
+
+def unmasked(change: Any, saved: Any, is_whole: bool = False) -> Any:
+    """Puts back the secrets whose masks were left standing in a setting that is given whole."""
+    if isinstance(change, dict) and isinstance(saved, dict):
+        return {
+            key: unmasked(one, saved.get(key), is_whole or key in WHOLE)
+            for key, one in change.items()
+        }
+    return saved if is_whole and change == MASK and isinstance(saved, str) else change
 
 
 def check_text(changes: Json) -> None:

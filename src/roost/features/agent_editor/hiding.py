@@ -30,7 +30,8 @@ def hidden(value: Any, redactor: Redactor, name: str = "", within: str = "") -> 
 
 def diff(before: str, after: str, redactor: Redactor) -> str:
     """Gives the hunks of a unified diff between two documents."""
-    old, new = (re.split(r"\r?\n", _masked(text).rstrip("\r\n")) for text in (before, after))
+    texts = (_masked(spans.with_line_feeds(text)) for text in (before, after))
+    old, new = (re.split(r"\r?\n", text.rstrip("\r\n")) for text in texts)
     lines = list(unified_diff(old, new, lineterm=""))[2:]
     return "\n".join(_hidden_within(_hidden_comment(line), redactor) for line in lines)
 

@@ -22,7 +22,7 @@ from roost.engine.feature import Feature
 from roost.engine.operation import operation
 from roost.engine.operations.agents import AgentOperations, Id
 from roost.features.agent_editor import hiding, rules, schema, stored
-from roost.features.agent_editor.changes import check_text, merged, placed
+from roost.features.agent_editor.changes import check_text, merged, placed, unmasked
 from roost.features.agent_editor.file import ConfigFile, changed_meanwhile
 from roost.identity.key import NodeKey
 from roost.store import audit
@@ -162,17 +162,16 @@ class AgentEditor(Feature):
         async with self._editing:
             found = self._editable(caller, agent_id)
             agent = found.agent
-            check_text(changes)
             if found.is_defined:
                 now = await self.get_agent_settings(caller, agent_id=agent_id)
                 if version not in (None, now.version):
                     raise changed_meanwhile(agent.address)
+                saved = stored.settings_of(self.catalog.definitions[agent.address])
+                settings = _changed(saved, changes)
                 stored.check_addresses(now.settings, changes)
-                settings = stored.settings_of(self.catalog.definitions[agent.address])
-                settings = merged(settings, changes)
                 return await self._store(caller, agent.namespace, agent.id, settings, preview)
             file = await self._read(version)
-            settings = merged(file.settings_of(agent.address), changes)
+            settings = _changed(file.settings_of(agent.address), changes)
             rules.check_changes(file.loaded.agents[agent.address].agent, changes)
             after = await asyncio.to_thread(file.with_agent, agent.address, settings)
             return await self._write(caller, agent.address, file, after, list(changes), preview)
@@ -281,6 +280,12 @@ class AgentEditor(Feature):
         await self.database.write(lambda c: audit.add(c, actor, *act, **facts))
         loaded = await asyncio.to_thread(load, after.path)
         await self.catalog.load(replace(loaded, was_found=before.loaded.was_found))
+
+
+def _changed(saved: Json, changes: Json) -> Json:
+    changes = unmasked(changes, saved)
+    check_text(changes)
+    return merged(saved, changes)
 
 
 def _check_owner(caller: Caller) -> None:

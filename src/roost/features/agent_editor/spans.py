@@ -1,5 +1,6 @@
 """Finds where each part of a YAML document stands in its text."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,6 +34,11 @@ class Span:
             return self
         position = self.position(path[0])
         return None if position is None else self.values[position].at(path[1:])
+
+
+def with_line_feeds(text: str) -> str:
+    """Puts a line feed in place of each lone carriage return, which ends a line in YAML too."""
+    return re.sub(r"\r(?!\n)", "\n", text)
 
 
 def read(text: str) -> Span:

@@ -12,7 +12,7 @@ from roost.config.loading import document
 from roost.config.loading.faults import KeyPath
 from roost.core.errors import ConfigError, RoostError
 from roost.features.agent_editor import rendering, spans
-from roost.features.agent_editor.spans import Span
+from roost.features.agent_editor.spans import Span, with_line_feeds
 
 # What may stand between two parts of a document.
 GAP = r"(?:\s|#[^\n]*+)*+"
@@ -20,6 +20,9 @@ GAP = r"(?:\s|#[^\n]*+)*+"
 
 def spliced(text: str, before: Any, after: Any) -> str:
     """Gives the text, whose data is `before`, changed so that its data is `after`."""
+    if "\r" in text and "\n" not in text:
+        return spliced(with_line_feeds(text), before, after).replace("\n", "\r")
+    text = with_line_feeds(text)
     # A comment that is indented under a literal text would become a part of it.
     for literal in (True, False):
         with suppress(ConfigError, YAMLError):

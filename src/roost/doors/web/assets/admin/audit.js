@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { href } from "../lib/router.js";
+import { plain } from "../lib/text.js";
 import { empty, section, table, time } from "../lib/ui.js";
 import { isOwner, who } from "../pages/parts.js";
 import { watchList } from "../pages/watch.js";
@@ -29,7 +30,7 @@ const PLACES = [
 const act = ({ action }) => action[0].toUpperCase() + action.slice(1).replaceAll("_", " ");
 
 function subject(entry, me) {
-  const name = entry.title || (IS_ID.test(entry.subject) ? `A ${entry.action.split("_").at(-1).replace("changes", "session")}` : entry.subject);
+  const name = plain(entry.title ?? "") || (IS_ID.test(entry.subject) ? `A ${entry.action.split("_").at(-1).replace("changes", "session")}` : entry.subject);
   const address = PLACES.find(([pattern]) => pattern.test(entry.action))?.[1](entry, me);
   return h("div.truncate", { title: entry.subject }, address ? h("a", { href: address }, name) : name);
 }
@@ -43,7 +44,7 @@ const pairs = (entries) => entries.filter(([, value]) => value != null && value.
 
 function details(entry) {
   const text = pairs(Object.entries(entry.details).filter(([key]) => !IN_THE_NAME.includes(key)));
-  return h("span", { title: text }, text);
+  return text && h("span", { title: text }, text);
 }
 
 export async function audit({ me, signal }) {

@@ -99,8 +99,8 @@ function members({ name, members, budget }, me) {
   const listed = Object.entries(members);
   return h("section.namespace", { "aria-label": name },
     h("header", h("div.truncate", h("h3", name), h("small", budgetInWords(budget))), h("span.spacer"),
-      isOwner(me) && button("Budget", { kind: "small", onclick: () => setBudget(name, path`v1/namespaces/${name}`, budget) }),
-      isAdmin && button("Add a member", { kind: "small", onclick: add }),
+      isOwner(me) && button("Budget", { kind: "small", "data-key": `budget ${name}`, onclick: () => setBudget(name, path`v1/namespaces/${name}`, budget) }),
+      isAdmin && button("Add a member", { kind: "small", "data-key": `member ${name}`, onclick: add }),
       isOwner(me) && name !== "default" && rowButton(`Remove the namespace ${name}`, "trash", () => removeNamespace(name))),
     h("ul", listed.length ? listed.map(row) : h("li.faint", "No members. Only the owner reaches it.")));
 }

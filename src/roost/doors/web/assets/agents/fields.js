@@ -13,17 +13,20 @@ const GROUPS = {
 // Few providers need these, so they are folded away unless one is set.
 const RARE = ["authToken", "headers", "extraBody", "prices"];
 
-const isObject = (value) => value?.constructor === Object;
+// These hold any JSON, where null is a value. So the server takes each whole.
+const WHOLE = ["outputSchema", "extraBody"];
+
+const isMerged = (key, value) => value?.constructor === Object && !WHOLE.includes(key);
 
 /** The JSON merge patch that turns one object into another. */
 function difference(before = {}, after = {}) {
   const changed = Object.keys({ ...before, ...after }).filter((key) => JSON.stringify(before[key]) !== JSON.stringify(after[key]));
-  return Object.fromEntries(changed.map((key) => [key, isObject(before[key]) && isObject(after[key]) ? difference(before[key], after[key]) : after[key] ?? null]));
+  return Object.fromEntries(changed.map((key) => [key, isMerged(key, before[key]) && isMerged(key, after[key]) ? difference(before[key], after[key]) : after[key] ?? null]));
 }
 
 function patched(settings, changes) {
   const result = { ...settings };
-  for (const [key, change] of Object.entries(changes)) result[key] = isObject(change) ? patched(result[key], change) : change ?? undefined;
+  for (const [key, change] of Object.entries(changes)) result[key] = isMerged(key, change) ? patched(result[key], change) : change ?? undefined;
   return result;
 }
 

@@ -27,7 +27,7 @@ export function draftOf(name) {
     clear: () => keptInTab.remove(key),
     keep(read) {
       try {
-        keptInTab.set(key, JSON.stringify(read(), withoutKeys));
+        keptInTab.set(key, JSON.stringify(withoutKeys(read())));
       } catch {
         // A field is half typed, or the browser has no room. The last draft stays.
       }
@@ -36,5 +36,11 @@ export function draftOf(name) {
 }
 
 // These can hold a key, which is not written to the browser's storage.
-const MAY_HOLD_KEYS = ["apiKey", "authToken", "token", "headers", "env", "mcpServers"];
-const withoutKeys = (key, value) => (MAY_HOLD_KEYS.includes(key) ? undefined : value);
+const MAY_HOLD_KEYS = ["apiKey", "authToken", "token", "headers", "env", "mcpServers", "extraBody"];
+
+function withoutKeys(settings) {
+  if (settings?.constructor !== Object) return settings;
+  const kept = Object.entries(settings).filter(([name]) => !MAY_HOLD_KEYS.includes(name));
+  // The names inside a schema are not those of settings.
+  return Object.fromEntries(kept.map(([name, value]) => [name, name === "outputSchema" ? value : withoutKeys(value)]));
+}

@@ -41,7 +41,7 @@ export function composer({ agentId, session, me, signal, onSent }) {
   const [queue, files, pickers, panel] = [h("div.queue"), h("div.row.wrap"), h("div.pickers"), h("div.reply")];
   const chooser = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach([...chooser.files]) });
   const send = button("Send", { icon: "send", kind: "primary", bare: true, onclick: submit });
-  const stop = button("Stop", { icon: "stop", kind: "stop", bare: true, hidden: true, onclick: () => cancel(working) });
+  const stop = button("Stop", { icon: "stop", kind: "stop", bare: true, hidden: true, onclick: () => (working ? cancel(working) : run("/cancel")) });
   const box = h("div.composer", files, text, h("div.row",
     button("Attach files", { icon: "attach", kind: "ghost", bare: true, onclick: () => chooser.click() }), chooser, pickers, stop, send));
   const readOnly = h("p.muted.read-only", { hidden: true }, "You can read this session, but not write in it.");
@@ -165,7 +165,8 @@ export function composer({ agentId, session, me, signal, onSent }) {
 
   function update(status) {
     working = status.runs.find(({ state }) => state !== "queued");
-    [stop.hidden, box.hidden, readOnly.hidden] = [!working || !mayChange(working), !status.canSend, status.canSend];
+    const mayStop = working ? mayChange(working) : status.openTasks > 0 && maySet;
+    [stop.hidden, box.hidden, readOnly.hidden] = [!mayStop, !status.canSend, status.canSend];
     const waiting = status.runs.filter(({ state }) => state === "queued");
     showQueue({ waiting, unlisted: (status.queued ?? 0) - waiting.length });
     const settings = Object.entries(SETTINGS).map(([command, [label, valueOf]]) => [command, label, valueOf(status)]).filter(([, , value]) => value);

@@ -1,6 +1,7 @@
 // Forms and dialogs.
 
 import { fill, h } from "./dom.js";
+import { refocus } from "./focus.js";
 import { checkFields, clearProblem, showProblems } from "./problems.js";
 import { button, notice, whileBusy } from "./ui.js";
 
@@ -49,12 +50,15 @@ export function form({ submit, kind = "primary", onsubmit, actions }, ...fields)
 export function modal({ stays, ...attributes }, ...children) {
   const element = h("dialog", attributes, children);
   const close = () => stays || element.close();
+  const opener = document.activeElement;
   let isEdited = false;
   element.addEventListener("input", ({ target }) => (isEdited ||= Boolean(target.form)));
   element.addEventListener("mousedown", (event) => event.target === element && event.detail < 2 && !isEdited && close());
   element.addEventListener("close", () => {
     removeEventListener("hashchange", close);
     element.remove();
+    // The browser gives the focus back to the opener, unless that was drawn anew meanwhile.
+    if (!opener.isConnected && document.activeElement === document.body) refocus(opener, document, document.querySelector(".page-scroll"));
   });
   addEventListener("hashchange", close);
   document.body.append(element);

@@ -3,13 +3,14 @@
 
 import { path, withQuery } from "./api.js";
 import { fill } from "./dom.js";
+import { refocus } from "./focus.js";
 import { unlessExpected } from "./live.js";
 import { Place } from "./place.js";
 import { button, empty, failure, page } from "./ui.js";
 
 /** Says "shown" when a view is in place. */
 export const router = new EventTarget();
-let routes, outlet, me, visit, here;
+let routes, outlet, me, visit, here, drawnPlace;
 
 /** href`/runs/${id}` */
 export const href = (...template) => `#${path(...template)}`;
@@ -56,16 +57,19 @@ export async function refresh() {
   });
   if (signal.aborted) return;
   here.keep();
+  const focused = drawnPlace === here && outlet.querySelector("button:focus");
+  drawnPlace = here;
   fill(outlet, view).ariaBusy = null;
   for (const link of outlet.querySelectorAll(".crumbs a")) link.hash = Place.lastAddress(link.hash);
   router.dispatchEvent(new Event("shown"));
   here.restore(outlet);
+  if (focused) refocus(focused, outlet);
 }
 
 /** Links to the list that the current address is part of, and to the overview. */
 function waysOn() {
   const [, list, item] = currentPath().split("/");
-  const hasList = item && Object.hasOwn(routes, `/${list}`);
+  const hasList = (item || location.hash.includes("?")) && Object.hasOwn(routes, `/${list}`);
   return [hasList && button(`Go to ${list}`, { kind: "primary", href: `#/${list}` }), button("Go to the overview", { href: "#/" })];
 }
 

@@ -131,6 +131,7 @@ export function empty(iconName, title, text, ...actions) {
 export function failure(error, retry, waysOn) {
   if (error.status === 404) return empty("search", error.message, "It is gone, the address is wrong, or your role does not reach it.", waysOn);
   if (error.status === 403) return empty("admin", "Not allowed", error.message, waysOn);
+  if (error.status === 400 || error instanceof URIError) return empty("search", "This address is wrong", error.message, waysOn);
   return empty("alert", "That did not load", error.message, button("Try again", { icon: "retry", onclick: retry }));
 }
 

@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import { confirm, dialog } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { href } from "../lib/router.js";
-import { button, facts, notice, status, table, time } from "../lib/ui.js";
+import { button, facts, notice, status, table, time, withCode } from "../lib/ui.js";
 import { has, isOwner, who } from "./parts.js";
 
 export const presence = (agent) => status(agent.problem ? "unavailable" : agent.presence);
@@ -16,7 +16,7 @@ export function agentTable(agents, me) {
   return h("div.agents", table([
     { title: "Agent", class: "name", cell: open },
     { title: "Status", cell: presence },
-    { title: "Doing", class: "grow wide", cell: (agent) => agent.task ?? h("span.faint", agent.problem ?? agent.description) },
+    { title: "Doing", class: "grow wide", cell: (agent) => agent.task ?? h("span.faint", withCode(agent.problem) ?? agent.description) },
     { title: "Runs on", class: "wide muted", cell: (agent) => [agent.runtime, agent.model, agent.host].filter(Boolean).join(" · ") },
     { title: "Protection", cell: protections },
   ], agents));

@@ -3,10 +3,9 @@
 import { getPage } from "../lib/api.js";
 import { keepCurrent } from "../lib/changes.js";
 import { fill, h } from "../lib/dom.js";
+import { refocus } from "../lib/focus.js";
 import { place, refresh } from "../lib/router.js";
 import { button } from "../lib/ui.js";
-
-const FOCUSABLE = "a, button, summary, [tabindex]";
 
 /** Gives `update(data)`, which draws only what has changed, and keeps the keyboard's place. */
 export function region(element, draw) {
@@ -17,13 +16,9 @@ export function region(element, draw) {
     shown = text;
     const focused = element.contains(document.activeElement) && document.activeElement;
     fill(element, draw(data));
-    if (!focused) return;
-    const alike = [...element.querySelectorAll(FOCUSABLE)].filter((other) => identity(other) === identity(focused));
-    (alike.length === 1 ? alike[0] : element.closest(".page-scroll"))?.focus({ preventScroll: true });
+    if (focused) refocus(focused, element, element.closest(".page-scroll"));
   };
 }
-
-const identity = (element) => element.dataset.key ?? element.getAttribute("href") ?? element.ariaLabel ?? element.textContent;
 
 /**
  * Calls `show` with what `load(signal)` gives, now and whenever that changes. If it is gone or out

@@ -161,7 +161,7 @@ export class Log {
   #artifact({ into, run, isLive }, { kind, data }) {
     if (kind === "diff" && typeof data.diff === "string") return unifiedDiff(data.path, data.diff);
     if (kind === "file" && isFile(data)) return h("div.row", fileChip(given(data)));
-    if (kind !== "plan" || !Array.isArray(data.entries)) return aside("file", `Artifact: ${kind}`, () => codeBlock(JSON.stringify(data, null, 2)));
+    if (kind !== "plan" || !Array.isArray(data.entries)) return aside("file", kind === "data" ? "Attached data" : `Artifact: ${kind}`, () => codeBlock(JSON.stringify(data, null, 2)));
     // A run shows only its latest plan.
     if (run.plan && !isLive && !into.contains(run.plan)) return null;
     run.plan?.remove();

@@ -3,7 +3,7 @@ import { protections } from "../chat/protections.js";
 import { getAll } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { href } from "../lib/router.js";
-import { button, empty, page, table } from "../lib/ui.js";
+import { button, empty, page, table, withCode } from "../lib/ui.js";
 import { presence } from "../pages/agents.js";
 import { administers, who } from "../pages/parts.js";
 import { region, watch } from "../pages/watch.js";
@@ -11,7 +11,7 @@ import { region, watch } from "../pages/watch.js";
 const COLUMNS = [
   { title: "Agent", class: "name", cell: (agent) => who(agent.id) },
   { title: "Status", cell: presence },
-  { title: "About", class: "grow wide muted", cell: (agent) => agent.problem ?? agent.description },
+  { title: "About", class: "grow wide muted", cell: (agent) => withCode(agent.problem) ?? agent.description },
   { title: "Runs on", class: "wide muted", cell: (agent) => [agent.runtime, agent.model, agent.host].filter(Boolean).join(" · ") },
   { title: "Protection", class: "wide", cell: protections },
 ];

@@ -5,7 +5,7 @@ import { protections } from "../chat/protections.js";
 import { recentSessions } from "../chat/recent.js";
 import { get, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { money } from "../lib/format.js";
+import { money, plural } from "../lib/format.js";
 import { keptInBrowser } from "../lib/kept.js";
 import { href } from "../lib/router.js";
 import { plain } from "../lib/text.js";
@@ -39,7 +39,7 @@ async function conversation(id, me, signal) {
   const onStatus = (status) => {
     box.update(status);
     showWork({ id, work: status.session.work });
-    fill(activity, status.runs[0]?.state === "running" && [h("span.spinner"), "Working"]);
+    fill(activity, doing(status));
     fill(element.querySelector("h1"), plain(status.session.summary) || "New chat");
     const facts = JSON.stringify([status.sandboxed, status.caveats, status.costUsd]);
     if (facts !== shown) fill(standing, status.costUsd > 0 && h("span.faint.wide", money(status.costUsd)), protections(status));
@@ -58,6 +58,11 @@ async function conversation(id, me, signal) {
   keepAtEnd(scroller, jump, signal);
   element.append(h("div.dock", jump, box.element));
   return element;
+}
+
+function doing({ runs, openTasks }) {
+  if (runs.length) return runs[0].state === "running" && [h("span.spinner"), "Working"];
+  return openTasks > 0 && [h("span.spinner"), `${plural(openTasks, "task")} still under way`];
 }
 
 /**
@@ -116,7 +121,7 @@ async function opening(wanted, me, signal) {
     h("span.stack", h("b.truncate", agent.name, agent.namespace !== "default" && h("small", ` in ${agent.namespace}`)), h("small.truncate", agent.description || [agent.runtime, agent.model].filter(Boolean).join(" · "))),
     agent.presence === "offline" && badge("Offline")));
   return frame(
-    h("div.stack", heading, slot),
+    h("div.stack", heading, wanted && first.id !== wanted && notice("warn", `${wanted} is not an agent that you can chat with now.`), slot),
     ready.length > 1 && h("div.agent-choices", { role: "radiogroup", "aria-label": "Agent" }, cards),
     h("div.stack", starter, broken));
 }

@@ -15,10 +15,19 @@ const spaced = (word) => word.replaceAll("_", " ");
 export default async function packages({ params: { name }, me, signal }) {
   const frame = (content) => page({ title: "Packages", actions: isOwner(me) && button("Install", { icon: "plus", kind: "primary", onclick: add }) }, content);
   if (!isOwner(me)) return frame(empty("packages", "Only for the node's owner", "Packages are installed on the machine. Those that are agents show in the overview."));
-  if (name) return inspect(await get(path`v1/packages/${name}`, {}, signal));
+  if (name) return (await Promise.all([get(path`v1/packages/${name}`, {}, signal).then(inspect), refreshOnChange(name, signal)]))[0];
   const element = h("div.contents");
   await watch((signal) => get("v1/packages", {}, signal), region(element, list), signal);
   return frame(element);
+}
+
+/** It watches the list, since the server checks all of a package's files to answer for that one. */
+function refreshOnChange(name, signal) {
+  let first;
+  return watch((signal) => get("v1/packages", {}, signal), (all) => {
+    const now = JSON.stringify(all.find((one) => one.name === name) ?? null);
+    if (now !== (first ??= now)) refresh();
+  }, signal);
 }
 
 function list(all) {
