@@ -130,7 +130,10 @@ def test_every_page_is_accessible_in_both_themes_and_whole_on_a_phone(server, vi
 
 @pytest.mark.parametrize("role", ["member", "viewer"])
 def test_no_link_leads_a_person_to_a_refusal(server, visit, role):
-    page = visit(server.user(role, default=role))
+    user = server.user(role, default="member")
+    Work(user, "echo 3 > price")
+    server.request("PUT", f"/v1/namespaces/default/members/{role}", {"role": role})
+    page = visit(user)
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
     for path in walk(page, ["/"]):
         expect(page.locator("main"), path).not_to_contain_text(

@@ -26,7 +26,7 @@ ASKS = call("Bash", command="echo asked")
 def server(tmp_path_factory, scripted_model):
     agents = [
         {"id": "a", "delegates": ["b"]},
-        {"id": "b"},
+        {"id": "b", "mayAttach": True},
         {"id": "room", "sharedSession": True},
     ]
     yield from module_server(tmp_path_factory, scripted_model.config(*agents))
@@ -216,6 +216,21 @@ def test_messages_between_agents_are_drawn_with_times_and_links_on_a_phone_too(s
     expect(entry.locator("blockquote strong")).to_have_text("right")
     expect(entry.locator("blockquote a")).to_have_attribute("href", "https://example.com/pull/1")
     expect(entry.locator("time")).to_be_visible()
+
+
+def test_the_overview_has_the_present_task_and_an_agents_file_is_a_chip(server, visit):
+    first = server.run("b", "The first matter")
+    script = call("Bash", command="echo a,b > r.csv") + call("attach_file", path="r.csv")
+    server.approval(server.submit("b", f"The second matter {script}", sessionId=first["sessionId"]))
+    page = visit(server, "/")
+    expect(page.locator(".agents tbody tr").nth(1)).to_contain_text("The second matter")
+    page.evaluate("(path) => location.hash = path", f"/chat/{first['sessionId']}")
+    button(page, "Allow").click()
+    expect(box(page)).to_be_focused()
+    expect(page.locator(".ending")).to_have_count(2)
+    reload(page)
+    page.get_by_title("Open r.csv").click()
+    expect(page.get_by_role("dialog")).to_contain_text("a,b")
 
 
 def test_a_name_signs_in_whatever_its_case(server):

@@ -6,7 +6,7 @@ import { icon } from "../lib/icons.js";
 import { unlessExpected } from "../lib/live.js";
 import { go, href, router } from "../lib/router.js";
 import { button, codeBlock, report, whileBusy } from "../lib/ui.js";
-import { mayChangeRun, steers } from "../pages/parts.js";
+import { has, mayChangeRun, steers } from "../pages/parts.js";
 import { region } from "../pages/watch.js";
 import { unifiedDiff } from "../transcript/calls.js";
 import { draftOf } from "./draft.js";
@@ -42,7 +42,7 @@ export function composer({ agentId, session, me, signal, onSent }) {
   const chooser = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach([...chooser.files]) });
   const send = button("Send", { icon: "send", kind: "primary", bare: true, onclick: submit });
   const stop = button("Stop", { icon: "stop", kind: "stop", bare: true, hidden: true, onclick: () => (working ? cancel(working) : run("/cancel")) });
-  const box = h("div.composer", files, text, h("div.row",
+  const box = h("div.composer", { hidden: Boolean(session) && !has(me, "member", session.namespace) }, files, text, h("div.row",
     button("Attach files", { icon: "attach", kind: "ghost", bare: true, onclick: () => chooser.click() }), chooser, pickers, stop, send));
   const readOnly = h("p.muted.read-only", { hidden: true }, "You can read this session, but not write in it.");
   const element = h("div.composing", panel, queue, box, readOnly);

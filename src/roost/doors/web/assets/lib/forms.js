@@ -54,6 +54,8 @@ export function modal({ stays, ...attributes }, ...children) {
   let isEdited = false;
   element.addEventListener("input", ({ target }) => (isEdited ||= Boolean(target.form)));
   element.addEventListener("mousedown", (event) => event.target === element && event.detail < 2 && !isEdited && close());
+  // The second half of the double click that opened it would take the focus, and select a word.
+  element.addEventListener("mousedown", (event) => event.detail > 1 && event.preventDefault(), { once: true });
   element.addEventListener("close", () => {
     removeEventListener("hashchange", close);
     element.remove();

@@ -18,8 +18,10 @@ export function approvalCard(approval, asker, context) {
   if (isChangeApproval(approval)) return changeApprovalCard(approval, context);
   const { approvalId, kind, toolName, expiresAt } = approval;
   const decide = async (decision, answer) => {
+    const next = focusAfter(card);
     try {
       await post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null });
+      if (card.contains(document.activeElement) || document.activeElement === document.body) next.focus({ preventScroll: true });
       card.querySelector("fieldset").disabled = true;
     } finally {
       refreshPending().catch(unlessExpected);
@@ -33,6 +35,13 @@ export function approvalCard(approval, asker, context) {
     (isQuestion ? question : permission)(approval, decide));
   offerOnlyIfAllowed(card, approval);
   return card;
+}
+
+/** The message box, unless a second Enter would send a draft there, or a phone's keyboard would come up. */
+function focusAfter(card) {
+  const view = card.closest(".page");
+  const box = view.querySelector(".composer textarea");
+  return box && !box.value && !view.querySelector(".composer .chip") && matchMedia("(pointer: fine)").matches ? box : view.querySelector(".page-scroll");
 }
 
 /** The buttons keep their room until it is known, so that nothing moves. */

@@ -34,11 +34,11 @@ async function conversation(id, me, signal) {
   const standing = h("div.row");
   const activity = h("div.activity", { role: "status" });
   const work = h("div.contents");
-  const showWork = region(work, reviewLink);
+  const showWork = region(work, (found) => reviewLink(found, me));
   let shown;
   const onStatus = (status) => {
     box.update(status);
-    showWork({ id, work: status.session.work });
+    showWork({ id, agentId: session.agentId, work: status.session.work });
     fill(activity, doing(status));
     fill(element.querySelector("h1"), plain(status.session.summary) || "New chat");
     const facts = JSON.stringify([status.sandboxed, status.caveats, status.costUsd]);

@@ -43,7 +43,7 @@ export default async function run({ params: { id }, me, signal }) {
   };
   const show = {
     buttons: region(buttons, (found) => mayChangeRun(found, me) && actions(found, me, () => reload())),
-    head: region(head, summary),
+    head: region(head, (found) => summary(found, me)),
     answer: region(answer, ([label, text]) => text && h("div.card.answer", h("small", label), new Markdown().set(text).element)),
     family: region(family, (tree) => tree.length > 1 && section(tree.some((run) => run.steps.length) ? "Runs" : "Delegation", { note: "A run's cost includes the tasks below it. Its working time does not." }, treeTable(tree, id))),
     steps: region(steps, ({ size, hasMore }) => [
@@ -86,7 +86,7 @@ function actions(run, me, reload) {
   ];
 }
 
-function summary(run) {
+function summary(run, me) {
   const link = (to, id) => id && h("a.mono", { href: href`/${to}/${id}` }, shortId(id));
   const { output_tokens: output, ...input } = run.usage;
   return [
@@ -105,7 +105,7 @@ function summary(run) {
       ["Worked", worked(run)],
       ["Cost", cost(run)],
       ["Tokens", !run.steps.length && `${count(Object.values(input).reduce((a, b) => a + b))} in, ${count(output)} out`],
-      ["Changes", reviewLink({ id: run.sessionId, work: run.work }, "small")],
+      ["Changes", reviewLink({ id: run.sessionId, agentId: run.agentId, work: run.work }, me, "small")],
       ["Landed on", run.landed && h("code", run.landed.branch)],
       ["Session", link("sessions", run.sessionId)],
       ["Retry of", link("runs", run.retryOf)],

@@ -23,7 +23,7 @@ export default async function session({ params: { id }, query, me, signal }) {
     ["Agent", who(found.agentId)], ["Owner", who(owner)], ["Runtime", found.runtime], ["Model", found.model],
     ["Permission mode", found.permissionMode], ["Started", time(found.createdAt)],
     ["Runs", h("a", { href: withQuery("#/runs", { session: id }) }, "List them")],
-    ["Changes", reviewLink(found, "small")],
+    ["Changes", reviewLink(found, me, "small")],
   ]));
   return page({ title: found.summary || shortId(id), crumbs: [["Sessions", "#/sessions"]], actions },
     h("div.session", h("aside.stack", about, record(url, `${id}.jsonl`, signal)), await transcript(found, { me, at: query.at, mark: query.mark, signal })));

@@ -16,12 +16,12 @@ const COLUMNS = [
   { title: "Messages", class: "wide number", cell: (session) => session.messageCount },
   { title: "Last used", class: "number muted", cell: (session) => time(session.updatedAt) },
 ];
-const WORK = { title: "Changes", class: "work", cell: (session) => reviewLink(session, "small") };
 
 export default async function sessions({ query, me, signal }) {
   const asked = () => ({ search: query.search, agentId: query.agent });
+  const work = { title: "Changes", class: "work", cell: (session) => reviewLink(session, me, "small") };
   const draw = (items) => {
-    const columns = items.some(({ work }) => work) ? COLUMNS.toSpliced(1, 0, WORK) : COLUMNS;
+    const columns = items.some(work.cell) ? COLUMNS.toSpliced(1, 0, work) : COLUMNS;
     if (items.length) return table(columns, items, { href: (session) => atMatch(session.id, session.match) });
     if (query.search) return empty("search", "No session matches", "Search looks for all the words in one message and its answer, or in a title.");
     return empty("sessions", "No sessions", "A session is one conversation with one agent, and has a signed record.", startChat(me));
