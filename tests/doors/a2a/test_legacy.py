@@ -57,10 +57,11 @@ async def test_the_python_sdk_gets_no_file_misread_over_rest(server):
     rest, attach = ("HTTP+JSON", "0.3"), call("attach_file", path="dot.png")
     notes = {"raw": encoded(b"test"), "mediaType": "text/plain"}
     own = {"User-Agent": "mine"}
-    async with connect(server, "coder", rest, headers=own | {ENCODING: "twice"}) as client:
-        task = await send(client, attach, notes)
-    assert task.history[0].parts[1].text.endswith("\ntest")
-    assert task.artifacts[-1].parts[0].raw == base64.b64decode(PNG)
+    for headers in ({}, own | {ENCODING: "twice"}):
+        async with connect(server, "coder", rest, headers=headers) as client:
+            task = await send(client, attach, notes)
+        assert task.history[0].parts[1].text.endswith("\ntest")
+        assert task.artifacts[-1].parts[0].raw == base64.b64decode(PNG)
 
     async with connect(server, "coder", rest, headers=own, streaming=False) as client:
         task = await send(client, attach, {"raw": PNG, "mediaType": "image/png"})

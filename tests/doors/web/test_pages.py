@@ -172,6 +172,7 @@ def test_the_owner_administers_people_and_secrets(server, page, tab):
     page.get_by_role("dialog").get_by_role("combobox").first.select_option("A host")
     submit(page, "Create", host="builder")
     expect(page.get_by_role("dialog")).to_contain_text(f"roost join --hub {server.url}")
+    press(page, "I have copied it")
     show(page, "/", "Overview")
     press(page, "Forget builder")
     submit(page, "Forget")

@@ -1,8 +1,8 @@
 """Mends the SDK's 0.3 bindings where they differ from the protocol, and so from other SDKs.
 
-Over REST, the Python SDK encodes a file's bytes twice and the others once. Nothing in a request
-shows which of them sent it. So unless a header says, a file that can be read both ways is refused,
-and files are given as `data:` URLs, which all read alike.
+Over REST, the Python SDK encodes a file's bytes twice and the others once. Where the headers do not
+show which of them asks, a file that can be read both ways is refused, and files are given as
+`data:` URLs, which all read alike.
 """
 
 import base64
@@ -37,7 +37,7 @@ BASE64 = re.compile(rb"(?:[\w+/-]{64,76}\r?\n)*+[\w+/-]*+={0,2}(?:\r?\n)?")
 
 async def rest_request(request: Request, path: str) -> Request:
     """Gives the request as the SDK reads it. Raises `InvalidParamsError`."""
-    encoding = request.headers.get(ENCODING_HEADER)
+    encoding = _encoding(request)
     if encoding not in (None, "once", "twice"):
         raise InvalidParamsError(f"The header {ENCODING_HEADER} must be once or twice.")
     try:
@@ -68,7 +68,7 @@ def rest_response(request: Request, path: str, response: Response) -> Response:
             card: Json = MessageToDict(ToProto.agent_card(AgentCard.model_validate(body)))
             return card
         for file, key in _files(body):
-            _encode(file, key, request.headers.get(ENCODING_HEADER))
+            _encode(file, key, _encoding(request))
         update = as_object(body.get("statusUpdate"))
         if path.endswith(":stream") and _state(update) == "TASK_STATE_INPUT_REQUIRED":
             update["final"] = True
@@ -122,6 +122,13 @@ def _files(holder: object) -> Iterator[tuple[Json, str]]:
         elif name not in ("data", "metadata"):
             for below in value if isinstance(value, list) else [value]:
                 yield from _files(below)
+
+
+def _encoding(request: Request) -> str | None:
+    """Says how often the client encodes a file, if its headers show that."""
+    # The version's header is newer than 0.3, so only an SDK of 1.0 or later sends it here.
+    is_python_sdk = _seems_python(request) and "A2A-Version" in request.headers
+    return request.headers.get(ENCODING_HEADER, "twice" if is_python_sdk else None)
 
 
 def _seems_python(request: Request) -> bool:
