@@ -2,18 +2,18 @@
 
 import itertools
 import json
-from contextlib import ExitStack, closing
-from datetime import UTC, datetime
+from contextlib import closing, contextmanager
 
-import psutil
 import pytest
 
-from support.cluster import frozen
+from support.cluster import frozen, name_of
 from support.fake_agent import script
 from support.model import call
 from support.receiver import Receiver
 from support.server import assert_whole, is_alive, notices, tool_results, until
+from support.slack import Slack
 
+FAR = "2099-01-01T00:00:00Z"
 SPEND = """
 import json, os, urllib.request
 os.system({gate!r})
@@ -74,25 +74,64 @@ def test_a_frozen_replica_that_thaws_writes_nothing_and_starts_no_tool(cluster, 
     assert len(notices(logs[1], "resumed")) == 1
 
 
-def test_a_leader_that_thaws_does_not_send_what_its_successor_has_sent(cluster, pair):
+@contextmanager
+def without_heartbeats(cluster, replica):
+    """Refuses its heartbeats, and waits until they are missed as they are after a freeze."""
+    [(worker,)] = cluster.sql(f"SELECT worker FROM replicas WHERE name = '{name_of(replica)}'")
+    cluster.sql(
+        f"""CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+        AS $$BEGIN RAISE 'no heartbeat'; END$$;
+        CREATE TRIGGER refuse BEFORE UPDATE ON procrastinate_workers FOR EACH ROW
+        WHEN (old.id = {worker}) EXECUTE FUNCTION refuse()"""
+    )
+    is_fresh = f"id = {worker} AND last_heartbeat > now() - interval '3 s'"
+    try:
+        until(lambda: not cluster.sql(f"SELECT 1 FROM procrastinate_workers WHERE {is_fresh}"))
+        yield
+    finally:
+        cluster.sql("DROP FUNCTION refuse CASCADE")
+
+
+@pytest.fixture
+def slack(pair):
     leader, other = pair
+    config, reloads = json.loads((leader.folder / "agents.yaml").read_text()), "Reloaded"
+    before = other.output.count(reloads)
+    with closing(Slack()) as service:
+        leader.configure(config | {"channels": {"slack": service.settings}})
+        until(lambda: other.output.count(reloads) > before)
+        yield service
+        leader.configure(config)
 
-    def is_connecting():
-        sockets = psutil.Process(leader.process.pid).net_connections()
-        return any(one.status == psutil.CONN_SYN_SENT for one in sockets)
 
-    with closing(Receiver()) as receiver:
-        now = datetime.now(UTC).isoformat()
-        asked = {"agentId": "b", "message": "hi", "runAt": now, "notify": receiver.url}
-        with ExitStack() as freeze:
-            with receiver.stalled():
-                assert other.post("/v1/schedules", asked).status == 201
-                until(is_connecting)
-                freeze.enter_context(frozen(leader))
-            until(lambda: receiver.posts and not cluster.sql("SELECT 1 FROM outbox"))
-            until(lambda: not is_connecting())
-        until(lambda: cluster.serving() == [other, leader])
-        assert len(receiver.posts) == 1
+def test_a_leader_that_may_have_been_given_up_leaves_all_sending_to_its_successor(
+    cluster, pair, slack, gate
+):
+    leader, other = pair
+    answered, waiting = people = [slack.person().pair(other) for _ in range(2)]
+    for person in people:
+        person.new_session("a")
+    sessions, work = [person.session_id() for person in people], gate()
+    until(lambda: not cluster.sql("SELECT 1 FROM chat_messages"))
+    earlier = [len(person.messages) for person in people]
+
+    def sent():
+        news = [person.texts[count:] for person, count in zip(people, earlier, strict=True)]
+        return [receiver.posts, *news]
+
+    with closing(Receiver()) as receiver, without_heartbeats(cluster, leader):
+        asked = {"agentId": "b", "message": "hi", "runAt": FAR, "notify": receiver.url}
+        schedule = other.post("/v1/schedules", asked).body
+        assert other.post(f"/v1/schedules/{schedule['scheduleId']}/run", {}).status == 202
+        other.run("a", "[[say once]]", sessionId=sessions[0])
+        other.submit("a", work.call, sessionId=sessions[1])
+        first = until(lambda: any(found := sent()) and found)
+        assert cluster.serving()[0] is other, first
+        until(lambda: all(sent()) and cluster.serving() == [other, leader])
+        until(lambda: not cluster.sql("SELECT 1 FROM outbox UNION SELECT 1 FROM chat_messages"))
+        answered.sees("once")
+        waiting.sees("⏳")
+        assert (len(receiver.posts), answered.texts.count("once")) == (1, 1)
 
 
 def test_a_coding_agent_goes_on_elsewhere_and_its_stale_process_is_ended(cluster, pair):

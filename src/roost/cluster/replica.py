@@ -144,7 +144,9 @@ class Replica(Coordinator):
                 task = asyncio.ensure_future(work())
                 try:
                     while self._may_lead():
-                        await wait_and_clear(change, self.tick)
+                        # Any later, and it could join again and so let `confirm` pass that work.
+                        left = self.takeover - self._silence()
+                        await wait_and_clear(change, min(self.tick, left))
                 finally:
                     task.cancel()
                     await asyncio.wait([task])
