@@ -16,6 +16,8 @@ from support.model import call
 from support.server import until
 
 ASKERS = 6
+FAR = "2099-01-01T00:00:00Z"
+WAITING = "SELECT 1 FROM pg_locks WHERE NOT granted"
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def at_once(trio):
         with ThreadPoolExecutor(ASKERS) as pool:
             with locked(trio, "pg_advisory_lock"):
                 replies = pool.map(when_all_are_ready, trio.replicas * 2)
-                until(lambda: len(trio.sql("SELECT 1 FROM pg_locks WHERE NOT granted")) >= ASKERS)
+                until(lambda: len(trio.sql(WAITING)) >= ASKERS)
             return list(replies)
 
     return race
@@ -119,11 +121,48 @@ def test_a_shared_agent_opens_one_session(trio, at_once):
     assert_one_after_another(trio.replicas[0], session_id, ASKERS)
 
 
-def test_a_session_has_one_holder_as_its_runs_come_and_end(trio, at_once):
-    session_id = trio.replicas[0].run("a", "[[count]]")["sessionId"]
-    with dawdling(trio, "INSERT ON runs", "true", 0.1):
-        at_once(lambda replica: replica.run("a", "[[count]]", sessionId=session_id))
-    assert_one_after_another(trio.replicas[0], session_id, 1 + ASKERS)
+def test_an_empty_session_begins_with_the_first_of_its_runs(trio, at_once):
+    """A run that seems to begin its session is told nothing of the runs before it."""
+    one, numbers = trio.replicas[0], itertools.count()
+    session_id = one.post("/v1/sessions", {"agentId": "a"}).body["id"]
+    with dawdling(trio, "UPDATE ON sessions", "old.summary = ''"):
+        at_once(lambda at: at.run("a", f"[[count]] {next(numbers)}", sessionId=session_id))
+    assert_one_after_another(one, session_id, ASKERS)
+    first = one.get(f"/v1/runs?sessionId={session_id}")[-1]
+    [session] = [each for each in one.get("/v1/sessions?agentId=a") if each["id"] == session_id]
+    assert (session["summary"], session["createdAt"]) == (first["summary"], first["createdAt"])
+
+
+def test_a_run_that_joins_a_waiting_session_as_it_is_taken_is_taken_too(trio, gate):
+    one, gates = trio.replicas[0], [gate() for _ in range(6)]
+    for each in gates:
+        one.submit("a", each.call)
+        each.reached()
+    # With the same agent, the runs that free the slots would wait for its row of spend.
+    session_id = one.submit("b", "[[count]]")["sessionId"]
+    is_dawdling = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with dawdling(trio, "INSERT ON runs", "true", 0.8), ThreadPoolExecutor() as pool:
+        second = pool.submit(one.submit, "b", "[[count]]", sessionId=session_id)
+        until(lambda: second.done() or trio.sql(f"{is_dawdling} AND datname = current_database()"))
+        for each in gates:
+            each.open()
+    until(lambda: not trio.sql("SELECT 1 FROM procrastinate_jobs WHERE task_name = 'session'"))
+    assert not trio.sql("SELECT id FROM runs WHERE holder IS NULL AND receipt IS NULL")
+    assert_one_after_another(one, session_id, 2)
+
+
+def test_a_schedule_has_one_run_at_a_time(trio, gate):
+    one, work = trio.replicas[0], gate()
+    asked = {"agentId": "a", "message": work.call, "runAt": FAR}
+    path = f"/v1/schedules/{one.post('/v1/schedules', asked).body['scheduleId']}/run"
+    with dawdling(trio, "INSERT ON runs", "true", 0.3), ThreadPoolExecutor() as pool:
+        with locked(trio, "pg_advisory_lock"):
+            asking = pool.map(lambda at: at.post(path, {}), trio.replicas)
+            until(lambda: trio.sql(f"{WAITING} AND mode = 'ExclusiveLock'")[2:])
+        replies = list(asking)
+    assert sorted(reply.status for reply in replies) == [202, 409, 409]
+    work.open()
+    assert one.wait(min(replies, key=lambda reply: reply.status).body)["state"] == "completed"
 
 
 def test_a_task_that_ends_with_its_sender_wakes_it_once(trio, gate):

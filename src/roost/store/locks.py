@@ -42,6 +42,11 @@ def of_retries(run_id: str) -> str:
     return f"5/retries/{run_id}"
 
 
+def of_schedule(schedule_id: str) -> str:
+    """Guards that a schedule has one unfinished run, though any replica may fire it by hand."""
+    return f"5/schedule/{schedule_id}"
+
+
 WAITS = "5/waits"
 """Guards the search for tasks that wait for one another, which crosses trees."""
 

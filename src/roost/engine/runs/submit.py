@@ -121,6 +121,8 @@ class Submission:
         lock(connection, *names)
         if session := self.session(connection):
             lock(connection, locks.of_session(session.id))
+            if not session.summary:  # Another run may have begun it before the lock was given.
+                return sessions.find(connection, session.id)
         return session
 
 

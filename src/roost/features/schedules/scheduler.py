@@ -27,13 +27,15 @@ from roost.features.schedules.definitions import check_maker, check_steers
 from roost.features.schedules.notifier import Notifier
 from roost.features.schedules.settings import Firing, Timing, as_time
 from roost.identity.key import NodeKey
-from roost.store import people, runs, sessions
+from roost.store import locks, people, runs, sessions
 from roost.store.db.database import Database
+from roost.store.db.statements import lock
 from roost.store.tables.people import users
 
 logger = logging.getLogger(__name__)
 KEPT_SECONDS = 7 * 86400
 CHANGED = "schedule_changed"
+STILL_RUNNING = "still_running"
 # These leave a firing due, to be tried again.
 TRANSIENT = ("queue_full", "shutting_down", "storage_unavailable", CHANGED)
 DELETED = "The run's session was deleted before its end was noted."
@@ -91,7 +93,7 @@ class Scheduler(Feature):
                 raise NotFound("schedule")
             if row.open_run_id:
                 why = await self._why_busy(caller.engine, row.open_run_id)
-                raise RoostError(f"{why} Wait, or cancel it.", "still_running", 409)
+                raise RoostError(f"{why} Wait, or cancel it.", STILL_RUNNING, 409)
             run = await self._start(caller.engine, row, f"schedule/{row.id}/{uuid.uuid4()}")
             firing = Firing(at=as_time(self.wakeup.now()), outcome="started", run_id=run.id)
             await self.database.write(lambda c: self._record(c, row, firing, caller.principal.name))
@@ -109,7 +111,7 @@ class Scheduler(Feature):
         run = await self.database.read(lambda c: runs.with_key(c, row.owner, key))
         if row.open_run_id and not run:
             why = await self._why_busy(engine, row.open_run_id)
-            firing = Firing(at=at, outcome="skipped", error=why, code="still_running")
+            firing = Firing(at=at, outcome="skipped", error=why, code=STILL_RUNNING)
         else:
             try:
                 run = run or await self._start(engine, row, key)
@@ -119,6 +121,8 @@ class Scheduler(Feature):
                     raise
                 logger.warning("Schedule %s started no run: %s", row.id, error)
                 firing = Firing(at=at, outcome="failed", error=str(error), code=error.code)
+                if error.code == STILL_RUNNING:  # Another replica has just fired it by hand.
+                    firing = firing.model_copy(update={"outcome": "skipped"})
         # From now and not from the due time, so that all the missed firings are this one.
         following = Timing.model_construct(**row.timing).after(now)
 
@@ -160,15 +164,19 @@ class Scheduler(Feature):
             target = await self.database.read(lambda c: sessions.find(c, session_id))
             owner = owner.acting_in(target.owner)
 
-        def check_unchanged(connection: Connection) -> None:
-            # The lock does not keep another replica from deleting, pausing or editing it.
+        def check(connection: Connection) -> None:
+            # `firing_lock` does not keep another replica from deleting, editing or firing it.
             if (now := queries.get(connection, row.id)) is None:
                 raise NotFound("schedule")
             if (now.sealed, now.paused_by) != (row.sealed, row.paused_by):
                 raise RoostError("The schedule has just been changed. Try again.", CHANGED, 409)
+            lock(connection, locks.of_schedule(row.id))
+            if working := runs.unfinished(connection, origin=origin):
+                why = reasons.still_running(runs.view(connection, working[0]), is_offline=False)
+                raise RoostError(why, STILL_RUNNING, 409)
 
         asked, origin = from_request(resolved, owner, request, True, key), f"schedule:{row.id}"
-        asked = replace(asked, precondition=check_unchanged, unattended=True, origin=origin)
+        asked = replace(asked, precondition=check, unattended=True, origin=origin)
         asked = replace(asked, on_store=partial(self.notifier.watch, stored.notify))
         if limits := stored.bounds:
             check_maker(self.catalog, owner, limits.maker, resolved.agent)
