@@ -171,6 +171,17 @@ def test_in_another_project_it_takes_a_session_but_no_agent(serve, terminal, att
     attach(session)
 
 
+def test_escape_stops_the_tasks_of_an_ended_lead(serve, attach):
+    server = serve({"id": "lead", "delegates": ["a"]}, {"id": "a"})
+    task = call("send_task", alias="a", task=call("AskUserQuestion", question="Go on?"), wait=False)
+    lead = server.run("lead", task, approvals="wait")
+    shown = attach(lead["sessionId"], "1 task still under way · Esc stops")
+    shown.type(ESCAPE)
+    until(lambda: "still under way" not in shown.text)
+    [stopped] = server.get(f"/v1/runs?parentRunId={lead['runId']}")
+    assert stopped["state"] == "cancelled"
+
+
 def test_files_go_with_the_next_message_and_stay_while_it_is_refused(serve, attach, tmp_path):
     server = serve({"id": "a"})
     (tmp_path / "my notes.md").write_text("[[say from the file]]")

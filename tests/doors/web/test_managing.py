@@ -123,6 +123,8 @@ def test_the_owner_adds_edits_and_removes_an_agent_of_the_file(server, page):
     press(page, "Remove")
     press(dialog(page, "Remove helper?"), "Remove")
     expect(page.locator("tbody tr")).to_have_count(2)
+    page.reload()
+    expect(page.locator("tbody tr")).to_have_count(2)
     assert server.file.read_text() == before
 
     server.file.write_text(before + "    modle: x\n")
@@ -173,7 +175,8 @@ def test_on_a_phone_each_role_is_offered_what_it_may_do(server, visitor, model):
         expect(page.locator("main :is(form, button)")).to_have_count(0)
         expect(page.locator("main").get_by_role("link", name="Chat")).to_have_count(links)
 
-    show(page, "/admin/tokens", "Tokens")
+    page.keyboard.press("ControlOrMeta+k")
+    page.keyboard.type("password\n")
     press(page, "Set my password")
     enter(page, password="the first one", again="the frist one")
     press(page, "Set the password")
@@ -226,6 +229,8 @@ def test_a_package_is_installed_after_its_permissions_then_updated_and_removed(
     press(page, "Update")
     press(page, "Show what it asks for")
     press(dialog(page, "Update echo-pack?"), "Update")
+    expect(page.locator("main .facts").first).to_contain_text("2.0.0")
+    page.reload()
     expect(page.locator("main .facts").first).to_contain_text("2.0.0")
 
     press(page, "Remove")

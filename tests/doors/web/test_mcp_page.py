@@ -51,4 +51,7 @@ def test_two_people_sign_in_and_a_link_serves_only_its_own(serve, visit):
         his.get_by_role("button", name="Sign out").click()
         his.get_by_role("dialog").get_by_role("button", name="Sign out").click()
         expect(his.get_by_text("Not signed in")).to_be_visible()
-        assert alice.get("/v1/mcp-servers")[0]["state"] == "signed_in"
+        [listed] = alice.get("/v1/mcp-servers")
+        assert listed["state"] == "signed_in"
+        alice.request("DELETE", f"/v1/mcp-servers/{listed['serverId']}/sign-in")
+        expect(hers.get_by_text("Not signed in")).to_be_visible()

@@ -123,7 +123,8 @@ def test_comments_outlast_a_reload_and_go_back_as_one_message(serve, visit, shop
 
 
 def test_take_merge_and_discard_say_what_came_of_them(serve, visit, shop):
-    owner = serve(CODER)
+    blind = CODER | {"id": "blind", "allowedTools": ["Bash"], "disallowedTools": ["Read"]}
+    owner = serve(CODER, blind)
     alice = owner.user("alice", default="member")
     first, second = work(owner, MEND), work(alice, "sed -i 's/item.price/0/' src/cart.py")
     page = visit(owner, f"/sessions/{first}/review")
@@ -163,9 +164,11 @@ def test_take_merge_and_discard_say_what_came_of_them(serve, visit, shop):
     expect(page.locator(".review-outcome")).to_contain_text(f"on the branch roost/{second}")
     assert "sum(0" in shop(f"git show roost/{second}:src/cart.py")
 
-    third = alice.run("coder", bash("touch scrap"))
+    # With no Read tool she is shown the files' names, and not their lines.
+    third = alice.run("blind", bash("echo hidden > scrap"))
     page.goto(f"{owner.url}/#/runs/{third['runId']}")
     page.get_by_role("link", name="Review").click()
+    expect(page.get_by_role("row", name="scrap +1")).to_be_visible()
     press(page, "Discard")
     expect(page.get_by_role("heading", name="No changes")).to_be_visible()
     assert alice.get(f"/v1/sessions/{third['sessionId']}/changes")["files"] == []

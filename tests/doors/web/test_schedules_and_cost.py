@@ -91,6 +91,8 @@ def test_a_schedule_is_made_run_paused_edited_and_deleted_on_a_phone(server, pag
     button(page, "Delete").click()
     button(page.get_by_role("dialog", name="Delete “Weekly report”?"), "Delete").click()
     expect(page.locator("tbody tr")).to_have_count(len(before))
+    page.reload()
+    expect(page.locator("tbody tr")).to_have_count(len(before))
     assert server.get("/v1/schedules") == before
 
 
@@ -172,7 +174,9 @@ def test_cost_is_shown_by_person_agent_and_model_for_a_chosen_period(server, pag
     show(page, "/cost")
     people = page.locator("section", has_text="By person").locator("tbody tr")
     expect(people).to_have_text([re.compile("owner")])
-    page.get_by_label("Period").select_option("Choose the days")
+    page.get_by_label("Period").press("End")
+    expect(page.get_by_label("Last day")).to_be_visible()
+    expect(page.get_by_label("Period")).to_be_focused()
     page.get_by_label("Last day").fill("2020-03-01")
     page.keyboard.press("Enter")
     expect(page.get_by_text("The last day is before the first.")).to_be_visible()

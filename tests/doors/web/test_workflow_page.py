@@ -44,6 +44,7 @@ def test_a_workflow_is_followed_sent_back_and_approved(serve, visit, tmp_path):
     sign_off = steps.get_by_role("listitem", name="sign-off")
     expect(sign_off).to_contain_text("src/cart.py, line 10:")
     expect(sign_off).to_contain_text("Back to build")
+    expect(page.locator(".page-scroll")).to_be_focused()
     expect(card).to_contain_text("Prices are in pence")
 
     card.get_by_role("link", name="Open the review").click()

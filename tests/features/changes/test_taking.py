@@ -92,6 +92,7 @@ def test_the_next_message_starts_from_the_right_base(serve, repo):
     server = serve(CODER)
     work = Work(server, "echo 1 > first")
     work.take()
+    assert server.post(f"{work.path}/discard").body["code"] == "work_taken"
     repo(f"git checkout -q {work.branch}; echo 1 > mine; git add mine; git commit -qm mine")
     assert work.run("ls first mine; echo 2 > second").split() == ["first", "mine"]
     assert not work.changes()["taken"] and work.take().status == 200

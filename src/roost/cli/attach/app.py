@@ -253,8 +253,13 @@ class Attached(App[RoostError]):
             self.feed.timeline.add(Diff(reply.code, most=400))
 
     def _stop(self) -> None:
-        if (now := self.feed.status) and now.runs and now.can_send:
+        now = self.feed.status
+        if not (now and now.can_send):
+            return
+        if now.runs:
             self._attempt(partial(self._transport.cancel, now.runs[0].run_id))
+        elif now.open_tasks:
+            self._attempt(partial(self._command, "/cancel"))
 
     def _decide(self, approval: Approval, decision: Decision, answer: str | None) -> None:
         self._attempt(partial(self._transport.decide, approval.approval_id, decision, answer))

@@ -87,11 +87,14 @@ class Composer(TextArea):
 
 def activity_lines(status: SessionStatus, me: str) -> Text:
     rows: list[list[Line]] = []
+    stop = " · Esc stops" if status.can_send else ""
     if status.runs and status.runs[0].state != "queued" and not status.approvals:
         run, spinner = status.runs[0], SPINNER[int(time.monotonic() / SPIN_SECONDS) % len(SPINNER)]
         whose = "" if run.sender == me else f" for {run.sender}"
-        stop = " · Esc stops" if status.can_send else ""
         rows.append([(f"{spinner} {run.state.title()}{whose}", "yellow"), (stop, "dim")])
+    elif status.open_tasks and not status.runs:
+        tasks = "1 task" if status.open_tasks == 1 else f"{status.open_tasks} tasks"
+        rows.append([(f"  {tasks} still under way", "yellow"), (stop, "dim")])
     queued = [run for run in status.runs if run.state == "queued"][:QUEUE_ROWS]
     rows += [
         [("  Queued  ", "dim"), (run.sender, "bold"), (f"  {run.text}", "dim")] for run in queued

@@ -26,6 +26,7 @@ class Changes(CamelRecord):
     merged: bool
     left_out: list[str]
     """A sentence on each piece of work that a take does not carry."""
+    can_read_diff: bool = False
     can_take: bool = False
     can_merge: bool = False
     can_discard: bool = False
@@ -86,6 +87,9 @@ class CloneWork:
                 await self._latest(tree)
             if has_clone := self.clone.exists:
                 await self.clone.remove()
+            elif (state := self.clone.kept.state()) and state.summary and state.summary.taken:
+                why = f"Nothing was thrown away. The work was taken, as {self.clone.branch}."
+                raise RoostError(why, "work_taken", 409)
         return has_clone
 
     async def _latest(self, seen: str | None) -> Work | None:

@@ -68,7 +68,8 @@ class ChangeOperations(Feature):
         may_take = _may_take(caller.principal, session)
         may_merge = isinstance(work, CloneWork) and self._may_merge(caller.principal, session)
         rights = {"can_take": may_take, "can_merge": may_merge, "can_discard": may_take}
-        return changes.model_copy(update=rights)
+        may_read = caller.principal.has(self._role_for_diff(session), session.namespace)
+        return changes.model_copy(update=rights | {"can_read_diff": may_read})
 
     @operation("anyone", "GET /v1/sessions/{session_id}/diff")
     async def get_diff(
@@ -85,10 +86,7 @@ class ChangeOperations(Feature):
         `tree` names the work as it was when `changes` gave that, and `path` picks files.
         """
         session = await self._session(caller, session_id)
-        found = self.catalog.get(session.agent_id)
-        # A member sees no more of the files than the agent could show them.
-        role: Role = "member" if found and found.agent.policy.offers("Read") else "admin"
-        authorize.namespace(caller.principal, session.namespace, role)
+        authorize.namespace(caller.principal, session.namespace, self._role_for_diff(session))
         try:
             with self._work(session) as work:
                 patch = await work.diff(
@@ -207,6 +205,11 @@ class ChangeOperations(Feature):
             return (await shared_folder.uncommitted(self.git.of(session), folder, binary)).encode()
         except GitFailed as error:
             raise GitFailed(f"There is no diff. {error}") from None
+
+    def _role_for_diff(self, session: SessionRow) -> Role:
+        """A member sees no more of the files than the agent could show them."""
+        found = self.catalog.get(session.agent_id)
+        return "member" if found and found.agent.policy.offers("Read") else "admin"
 
     def _may_merge(self, principal: Principal, session: SessionRow) -> bool:
         found = self.catalog.get(session.agent_id)

@@ -63,7 +63,7 @@ class Pairings(Feature):
             if not found:
                 advice = "A code lasts 15 minutes. Send the bot a message to get one."
                 message = f"No account waits with that code. {advice}"
-                raise RoostError(message, "code_not_found", 404)
+                raise RoostError(message, "code_not_found", 404).at("code")
             account = found[0].account
             query = update(pairings).filter_by(account=account)
             connection.execute(query.values(user=user, code=None, expires_at=None))

@@ -1,5 +1,6 @@
 // The keyboard's way to anywhere: Ctrl-K, or G and a letter.
 
+import { adminTabs } from "./admin/tabs.js";
 import { get, withQuery } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { modal } from "./lib/forms.js";
@@ -7,7 +8,7 @@ import { icon } from "./lib/icons.js";
 import { unlessExpected } from "./lib/live.js";
 import { go, href } from "./lib/router.js";
 import { plain } from "./lib/text.js";
-import { has } from "./pages/parts.js";
+import { has, isOwner } from "./pages/parts.js";
 import { afterTyping, atMatch, excerpt } from "./search/parts.js";
 
 const FOUND = 8;
@@ -33,6 +34,8 @@ export function listenForKeys(places, me) {
 
 export function openPalette(places, me) {
   const entries = places.map((place) => ({ ...place, to: place.path, hint: h("kbd", `G ${place.key.toUpperCase()}`) }));
+  const inAdmin = [...adminTabs(me), [isOwner(me) ? "users" : "tokens", "My password"]];
+  entries.push(...inAdmin.map(([name, label]) => ({ label, icon: "admin", to: `/admin/${name}`, hint: h("small", "Admin") })));
   let shown = [];
   let found = [];
   let chosen = 0;

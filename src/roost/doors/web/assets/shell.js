@@ -55,7 +55,7 @@ export async function showShell(me, canSignOut) {
   router.addEventListener("shown", () => {
     mark();
     // On a phone, focus in a text box would cover the view with the keyboard.
-    const wanted = matchMedia("(pointer: fine)").matches && outlet.querySelector("[autofocus]");
+    const wanted = matchMedia("(pointer: fine)").matches && outlet.querySelector("[autofocus]:not([hidden] *)");
     (wanted || outlet.querySelector(".page-scroll") || outlet).focus({ preventScroll: true });
   });
   setInterval(() => document.querySelectorAll("time[datetime]").forEach((time) => fill(time, relative(time.dateTime))), 20_000);

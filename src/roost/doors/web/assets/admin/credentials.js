@@ -14,7 +14,7 @@ const LIFETIMES = [...[30, 90, 365].map((days) => [days * 86_400, `In ${days} da
 const names = async (url, signal) => (await getAll(url, {}, signal)).map(({ name }) => name);
 
 export async function tokens({ me, signal }) {
-  const revoke = (token) => removeButton("Revoke", `${token.label || "the token"} of ${token.user ?? token.host}`, "It stops working at once, on open streams too.", () => remove(path`v1/tokens/${token.tokenId}`));
+  const revoke = (token) => removeButton("Revoke", `${token.label || "the token"} of ${token.user ?? token.host}`, "It stops working at once, on open streams too.", () => remove(path`v1/tokens/${token.tokenId}`), token.tokenId);
   const actions = isOwner(me) ? addButton("New token", newToken) : button("Set my password", { icon: "key", onclick: () => setPassword(me.name) });
   const draw = (rows) => table([
     { title: "For", class: "name", cell: (token) => (token.user ? who(token.user) : h("span.who", icon("host"), token.host)) },
@@ -23,7 +23,8 @@ export async function tokens({ me, signal }) {
     { title: "Expires", class: "wide muted", cell: (token) => (token.expiresAt ? time(token.expiresAt) : "Never") },
     { title: "", class: "actions", cell: revoke },
   ], rows);
-  return section("Tokens", { actions, note: "Each is shown once, and stored as a hash." },
+  const note = isOwner(me) ? "Each is shown once, and stored as a hash." : ["For a new one, ask the owner, or set a password and run ", h("code", `roost login ${me.name}`), "."];
+  return section("Tokens", { actions, note },
     paged(await getPage("v1/tokens", {}, signal), (rows) => (rows.length ? draw(rows) : empty("key", "No tokens", "A token lets a person's programs, or a joined host, in."))));
 }
 

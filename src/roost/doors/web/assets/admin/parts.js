@@ -29,10 +29,11 @@ export async function addOrReplace(send, title, submit, consequence = "") {
 
 export const addButton = (label, onclick) => button(label, { icon: "plus", kind: "primary", onclick });
 
-export const rowButton = (label, icon, onclick) => button(label, { icon, kind: "ghost small", bare: true, onclick });
+export const rowButton = (label, icon, onclick, key) => button(label, { icon, kind: "ghost small", bare: true, onclick, "data-key": key });
 
-export function removeButton(verb, what, consequence, act) {
-  return rowButton(`${verb} ${what}`, "trash", async () => (await confirm(`${verb} ${what}?`, consequence, verb, act)) && refresh());
+/** `key` tells apart the rows that have the same name, so that the focus stays on its own. */
+export function removeButton(verb, what, consequence, act, key) {
+  return rowButton(`${verb} ${what}`, "trash", async () => (await confirm(`${verb} ${what}?`, consequence, verb, act)) && refresh(), key);
 }
 
 export async function setPassword(user) {

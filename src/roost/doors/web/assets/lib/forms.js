@@ -59,8 +59,9 @@ export function modal({ stays, ...attributes }, ...children) {
   element.addEventListener("close", () => {
     removeEventListener("hashchange", close);
     element.remove();
-    // The browser gives the focus back to the opener, unless that was drawn anew meanwhile.
-    if (!opener.isConnected && document.activeElement === document.body) refocus(opener, document, document.querySelector(".page-scroll"));
+    // The browser gives the focus back to the opener, unless that was drawn anew or disabled meanwhile.
+    const isLost = !opener.isConnected || opener.matches(":disabled");
+    if (isLost && document.activeElement === document.body) refocus(opener, document, document.querySelector(".page-scroll"));
   });
   addEventListener("hashchange", close);
   document.body.append(element);

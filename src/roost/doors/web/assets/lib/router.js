@@ -10,7 +10,7 @@ import { button, empty, failure, page } from "./ui.js";
 
 /** Says "shown" when a view is in place. */
 export const router = new EventTarget();
-let routes, outlet, me, visit, here, drawnPlace;
+let routes, outlet, me, visit, here, drawnPlace, drawnPath;
 
 /** href`/runs/${id}` */
 export const href = (...template) => `#${path(...template)}`;
@@ -57,8 +57,9 @@ export async function refresh() {
   });
   if (signal.aborted) return;
   here.keep();
-  const focused = drawnPlace === here && outlet.querySelector("button:focus");
-  drawnPlace = here;
+  // A picker that changes the address does so at each arrow key, and has to keep the focus.
+  const focused = drawnPath === currentPath() && outlet.querySelector(drawnPlace === here ? ":is(button, select):focus" : "select:focus");
+  [drawnPlace, drawnPath] = [here, currentPath()];
   fill(outlet, view).ariaBusy = null;
   for (const link of outlet.querySelectorAll(".crumbs a")) link.hash = Place.lastAddress(link.hash);
   router.dispatchEvent(new Event("shown"));

@@ -2,6 +2,7 @@
 
 import { path, post } from "../lib/api.js";
 import { fill, h, literal } from "../lib/dom.js";
+import { leaveCard } from "../lib/focus.js";
 import { plural } from "../lib/format.js";
 import { input } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
@@ -18,11 +19,8 @@ export function approvalCard(approval, asker, context) {
   if (isChangeApproval(approval)) return changeApprovalCard(approval, context);
   const { approvalId, kind, toolName, expiresAt } = approval;
   const decide = async (decision, answer) => {
-    const next = focusAfter(card);
     try {
-      await post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null });
-      if (card.contains(document.activeElement) || document.activeElement === document.body) next.focus({ preventScroll: true });
-      card.querySelector("fieldset").disabled = true;
+      await leaveCard(card, () => post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null }));
     } finally {
       refreshPending().catch(unlessExpected);
     }
@@ -35,13 +33,6 @@ export function approvalCard(approval, asker, context) {
     (isQuestion ? question : permission)(approval, decide));
   offerOnlyIfAllowed(card, approval);
   return card;
-}
-
-/** The message box, unless a second Enter would send a draft there, or a phone's keyboard would come up. */
-function focusAfter(card) {
-  const view = card.closest(".page");
-  const box = view.querySelector(".composer textarea");
-  return box && !box.value && !view.querySelector(".composer .chip") && matchMedia("(pointer: fine)").matches ? box : view.querySelector(".page-scroll");
 }
 
 /** The buttons keep their room until it is known, so that nothing moves. */

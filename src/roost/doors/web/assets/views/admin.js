@@ -3,23 +3,20 @@ import { channels } from "../admin/channels.js";
 import { secrets, tokens } from "../admin/credentials.js";
 import { namespaces, users } from "../admin/people.js";
 import { records } from "../admin/records.js";
+import { adminTabs } from "../admin/tabs.js";
 import { h } from "../lib/dom.js";
 import { empty, page, tabs } from "../lib/ui.js";
-import { administers, isOwner } from "../pages/parts.js";
 import { region, watch } from "../pages/watch.js";
 
+const VIEWS = {
+  users: live(users), namespaces: live(namespaces), tokens: live(tokens), secrets: live(secrets),
+  pairings: live(channels), records: live(records), audit,
+};
+
 export default async function admin({ params, query, me, signal }) {
-  const offered = [
-    isOwner(me) && ["users", "Users", live(users)],
-    ["namespaces", "Namespaces", live(namespaces)],
-    ["tokens", "Tokens", live(tokens)],
-    administers(me) && ["secrets", "Secrets", live(secrets)],
-    isOwner(me) && ["pairings", "Channels", live(channels)],
-    isOwner(me) && ["records", "Records", live(records)],
-    administers(me) && ["audit", "Audit log", audit],
-  ].filter(Boolean);
+  const offered = adminTabs(me);
   const current = params.tab ?? offered[0][0];
-  const draw = offered.find(([name]) => name === current)?.[2];
+  const draw = offered.some(([name]) => name === current) && VIEWS[current];
   const content = draw ? await draw({ me, query, signal }) : empty("admin", "Nothing here for you", "This part does not exist, or your role does not include it.");
   return page({ title: "Admin" }, tabs(offered.map(([name, label]) => [label, `#/admin/${name}`]), `#/admin/${current}`), h("div.contents", content));
 }

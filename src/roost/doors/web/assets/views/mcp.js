@@ -3,6 +3,7 @@ import { fill, h } from "../lib/dom.js";
 import { ask, confirm, field, input } from "../lib/forms.js";
 import { refresh, setQuery } from "../lib/router.js";
 import { badge, button, empty, notice, page, toast } from "../lib/ui.js";
+import { region, watch } from "../pages/watch.js";
 
 const STATES = { signed_in: ["Signed in", "ok"], signed_out: ["Not signed in"], expired: ["Expired", "warn"] };
 
@@ -11,11 +12,15 @@ const signedIn = ({ name }) => `Signed in to ${name}. Your next message gets its
 
 export default async function mcp({ query, me, signal }) {
   const outcome = query.callback && await finishHere();
-  const servers = await get("v1/mcp-servers", {}, signal);
-  const content = servers.length
+  const content = h("div.stack");
+  await watch((signal) => get("v1/mcp-servers", {}, signal), region(content, (servers) => list(servers, me)), signal);
+  return page({ title: "MCP servers", narrow: true }, h("div.stack", outcome, content));
+}
+
+function list(servers, me) {
+  return servers.length
     ? [h("p.muted", `Agents use these servers in the name of whoever sends the message. These are the sign-ins of ${me.name}.`), servers.map(card)]
     : empty("key", "Nothing to sign in to", ["An agent's MCP server shows here when it has ", h("code", "auth: oauth"), "."]);
-  return page({ title: "MCP servers", narrow: true }, h("div.stack", outcome, content));
 }
 
 /** The address holds a code, so it leaves the history at once. */

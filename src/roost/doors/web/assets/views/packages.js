@@ -2,7 +2,7 @@ import { get, path, remove } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ask } from "../lib/forms.js";
 import { go, href, refresh } from "../lib/router.js";
-import { badge, button, empty, facts, notice, page, section, table, time, toast } from "../lib/ui.js";
+import { badge, button, empty, facts, notice, page, section, table, time, toast, withCode } from "../lib/ui.js";
 import { install } from "../packages/install.js";
 import { isOwner } from "../pages/parts.js";
 import { region, watch } from "../pages/watch.js";
@@ -68,7 +68,7 @@ function inspect(one) {
     { title: "Decision", cell: (tool) => toned(tool.decision) },
     { title: "Risk", class: "wide", cell: (tool) => toned(tool.risk) },
     { title: "Does", class: "wide muted", cell: (tool) => tool.actionTypes.map(spaced).join(", ") },
-    { title: "Why", class: "grow wide muted", cell: (tool) => h("span", { title: tool.reason }, tool.reason) },
+    { title: "Why", class: "grow wide muted", cell: (tool) => h("span", { title: tool.reason }, withCode(tool.reason)) },
   ], one.tools);
   const actions = [
     button("Remove", { icon: "trash", kind: "danger", onclick: () => uninstall(one) }),

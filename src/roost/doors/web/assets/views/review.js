@@ -6,10 +6,11 @@ import { shortId } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { follow, unlessExpected } from "../lib/live.js";
 import { href } from "../lib/router.js";
-import { badge, button, empty, failure, notice, page, toast } from "../lib/ui.js";
+import { badge, button, empty, failure, notice, page, table, toast } from "../lib/ui.js";
 import { region } from "../pages/watch.js";
 import { refusal, workButtons } from "../review/actions.js";
 import { Draft } from "../review/draft.js";
+import { counts } from "../review/file.js";
 import { loadFiles, loadWhole } from "../review/load.js";
 import { sendButton } from "../review/send.js";
 import { Viewer } from "../review/viewer.js";
@@ -19,6 +20,13 @@ export default async function review({ params: { id }, signal }) {
   const screen = new Screen(id, signal);
   await screen.open();
   return screen.element;
+}
+
+/** What is shown in place of the diff, to someone who may not read that. */
+function outline(files) {
+  return h("div.review-above",
+    notice("accent", "Your role lets you see which files changed, but not their lines. That takes a member, or an admin if the agent has no Read tool."),
+    table([{ title: "File", class: "grow", cell: ({ path }) => h("code", literal(path)) }, { title: "Lines", cell: counts }], files));
 }
 
 class Screen {
@@ -95,10 +103,11 @@ class Screen {
   }
 
   async #show() {
-    const { tree } = this.#now;
-    const files = tree ? await loadFiles(this.#id, tree, this.#signal).catch((error) => (error.status === 403 ? error : Promise.reject(error))) : [];
+    const { tree, changes } = this.#now;
+    const files = tree && changes.canReadDiff ? await loadFiles(this.#id, tree, this.#signal).catch((error) => (error.status === 403 ? error : Promise.reject(error))) : [];
     [this.#shownTree, this.#refusal] = [tree, null];
-    if (files instanceof Error) fill(this.#body, h("div.page-scroll", failure(files)));
+    if (tree && !changes.canReadDiff) fill(this.#body, h("div.page-scroll", { tabindex: 0 }, this.#above, outline(changes.files)));
+    else if (files instanceof Error) fill(this.#body, h("div.page-scroll", failure(files)));
     else if (!files.length) fill(this.#body, h("div.page-scroll", { tabindex: -1 }, empty("diff", "No changes", `What ${this.#agent} changes in its clone shows up here.`, this.#chatButton())));
     else {
       const canComment = this.#status.canSend || this.#now.canDecide;
@@ -158,7 +167,7 @@ class Screen {
   #drawActions() {
     const { changes, approval, canDecide } = this.#now;
     if (!this.#shownTree) return null;
-    if (approval) return !this.#isStale && [h("span.spacer"), decisionButtons(approval, this.#draft, canDecide, () => {})];
+    if (approval) return !this.#isStale && [h("span.spacer"), decisionButtons(approval, this.#draft, canDecide)];
     const onSettled = (refused) => {
       this.#refusal = refused;
       return this.#refresh();

@@ -2,6 +2,7 @@
 
 import { get, path, post } from "../lib/api.js";
 import { fill, h, literal } from "../lib/dom.js";
+import { leaveCard } from "../lib/focus.js";
 import { money } from "../lib/format.js";
 import { ask } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
@@ -34,7 +35,7 @@ export function changeApprovalCard(approval, context) {
   const load = async () => {
     const canDecide = await mayDecide(approval);
     fill(footer, button("Open the review", { icon: "diff", kind: "ghost", href: href`/sessions/${sessionId}/review` }), h("span.spacer.wide"),
-      decisionButtons(approval, draft, canDecide, () => (card.querySelector("fieldset").disabled = true)));
+      decisionButtons(approval, draft, canDecide, (send) => leaveCard(card, send)));
     const files = diffIsCut ? await loadFiles(sessionId, tree) : parsePatch(diff);
     const options = { draft, canComment: canDecide, loadWhole: (file) => loadWhole(sessionId, tree, file) };
     fill(slot, files.length ? new Viewer(files, options).element : h("p.muted", "No file has changed."));
@@ -58,13 +59,12 @@ export function evidence({ checks, reviews, costUsd, land, base }) {
     h("li", icon("info"), h("span.muted", costUsd == null ? "Its cost is unknown." : `It has cost ${money(costUsd)}.`, next && [" Once approved, it is ", next, "."])));
 }
 
-/** `onDecided(decision)` hears of the person's own decision. */
-export function decisionButtons({ approvalId }, draft, canDecide, onDecided) {
+/** `around(send)` sends the person's decision, and may do more before and after. */
+export function decisionButtons({ approvalId }, draft, canDecide, around = (send) => send()) {
   if (!canDecide) return h("p.muted", "It waits for someone who may approve it.");
   const decide = async (decision, answer) => {
     try {
-      await post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null });
-      onDecided(decision);
+      await around(() => post(path`v1/approvals/${approvalId}`, { decision, answer: answer || null }));
     } finally {
       refreshPending().catch(unlessExpected);
     }
