@@ -5,7 +5,7 @@ import { count, plural } from "../lib/format.js";
 import { dollars, fitted } from "./parts.js";
 
 const COLOURS = 5;
-const PLOT = { height: 196, top: 12, bottom: 22, left: 44 };
+const PLOT = { height: 196, top: 12, bottom: 22, left: 56 };
 const MAX_SHARES = 8;
 
 export const daysAgo = (days) => new Date(Date.now() - days * 86_400_000).toISOString().slice(0, 10);
