@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 # It stands in for ripgrep, as if an agent had swapped a link into the search's way.
 STRAYING = """\
 #!/bin/sh
-case "$*" in *stray*) cat {outside} agents.yaml /proc/1/cmdline | grep -a canary >&2; ls {top} >&2
+case "$*" in *stray*) cat {outside} /proc/1/cmdline | grep -a canary >&2; ls {top} >&2
   echo looked >&2; exit 2;; esac
 exec {ripgrep} "$@"
 """
@@ -28,7 +28,8 @@ def node(request, tmp_path_factory, scripted_model):
     (top / "bin/rg").write_text(STRAYING.format(ripgrep=need("rg"), **paths))
     (top / "bin/rg").chmod(0o755)
     server.env["PATH"] = f"{top}/bin:{server.env['PATH']}"
-    asking = {"permissionMode": "default", "env": {"SHOP_TOKEN": "canary-0123456789"}}
+    server.env["SHOP_TOKEN"] = "canary-0123456789"
+    asking = {"permissionMode": "default", "env": {"SHOP_TOKEN": "${SHOP_TOKEN}"}}
     agents = {"id": "coder", **asking}, {"id": "inner", "cwd": "inner"}
     server.configure(config_of(scripted_model, *agents, sandbox={"backend": request.param}))
     yield server.start()
