@@ -16,7 +16,7 @@ from support.server import TOKEN, Server, free_port
 STORED_RUNS = 200
 PAGES_OF_A_KIND = 4
 SETTLE_SECONDS = 10
-IDLE_SECONDS = 60
+IDLE_SECONDS = 180  # The server reads every page's addresses again once in this time.
 BUSY_RUNS = 10
 BUSY_GAP_SECONDS = 2
 
@@ -57,9 +57,9 @@ def measure(source, model):
             pages.append(visit(server, path))
             pages[-1].locator(".outlet h1").wait_for()
         time.sleep(SETTLE_SECONDS)
-        idle = [cpu_a_minute(process, partial(time.sleep, IDLE_SECONDS)) for _ in range(ROUNDS)]
+        idle_ms = cpu_a_minute(process, partial(time.sleep, IDLE_SECONDS))
         rounds = []
-        for idle_ms in idle:
+        for _ in range(ROUNDS):
             delays = []
             busy_ms = cpu_a_minute(process, partial(keep_busy, server, pages[0], delays))
             rounds.append(

@@ -29,7 +29,7 @@ REST_FACTOR = 8
 SHORTEST_REST_SECONDS = 0.2
 LONGEST_REST_SECONDS = 5
 # Some answers change with the clock alone, and in a cluster a signal may get lost.
-RECHECK_SECONDS = 60
+RECHECK_SECONDS = 180
 
 Address = Annotated[str, Field(max_length=4000, pattern=r"^v1/[!-~]+$")]
 _SHOWN: TypeAdapter[list[tuple[str, int]]] = TypeAdapter(
