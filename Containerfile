@@ -1,4 +1,4 @@
-# Debian 12 with Node 22.19 or newer and npm, for coding agents. See docs/deployment.md.
+# Debian 12 with Node 22.19 or newer and npm, for coding agents. See docs/operate/deployment.md.
 ARG BASE=node:24-bookworm-slim
 
 FROM ${BASE} AS system

@@ -1,4 +1,4 @@
-# Roost with PostgreSQL. See docs/deployment.md.
+# Roost with PostgreSQL. See docs/operate/deployment.md.
 name: roost
 
 services:
@@ -19,7 +19,7 @@ services:
       - state:/var/lib/roost
       # The folder, since a mount of the file alone would miss an editor's replacement of it.
       - ./config:/etc/roost:ro
-    # For bubblewrap in place of Landlock, at the price that docs/deployment.md names:
+    # For bubblewrap in place of Landlock, at the price that docs/operate/deployment.md names:
     # security_opt: [seccomp=unconfined, systempaths=unconfined, apparmor=unconfined]
     # Roost needs up to 20 seconds to stop.
     stop_grace_period: 30s

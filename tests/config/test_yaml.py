@@ -235,7 +235,7 @@ def test_the_published_schema_is_current():
 
 
 def test_the_schema_and_the_loader_accept_the_manuals_examples(loaded):
-    blocks = (DOCS / "configuration.md").read_text().split("```yaml\n")[1:]
+    blocks = (DOCS / "reference" / "configuration.md").read_text().split("```yaml\n")[1:]
     assert blocks
     for text in [SAMPLE.replace("2026-01-02", "x"), *(block.split("```")[0] for block in blocks)]:
         jsonschema.validate(YAML(typ="safe").load(text), schema())

@@ -1,4 +1,4 @@
-"""The steps of docs/record.md, with nothing of Roost's."""
+"""The steps of docs/operate/record.md, with nothing of Roost's."""
 
 import hashlib
 import json

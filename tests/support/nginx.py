@@ -1,4 +1,4 @@
-"""Real nginx, with the configuration that docs/deployment.md shows."""
+"""Real nginx, with the configuration that docs/operate/deployment.md shows."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from support.server import free_port, until
 from support.system import need
 
-PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
+PAGE = Path(__file__).parents[2] / "docs" / "operate" / "deployment.md"
 # nginx's defaults, but for where it keeps its files.
 FRAME = """
 daemon off; master_process off; pid nginx.pid; error_log stderr; events {}

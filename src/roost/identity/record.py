@@ -1,4 +1,4 @@
-"""Writes the lines of a signed record, as docs/record.md describes them.
+"""Writes the lines of a signed record, as docs/operate/record.md describes them.
 
 A record is made again from the log at each export, so nothing here may ever hash differently.
 """

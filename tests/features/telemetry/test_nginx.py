@@ -1,4 +1,4 @@
-"""The configuration in docs/deployment.md, in real nginx."""
+"""The configuration in docs/operate/deployment.md, in real nginx."""
 
 import http.client
 import json

@@ -52,7 +52,7 @@ def run_and_approve(network, *arguments, mend):
 def test_the_guide_leads_from_a_repository_to_a_merged_and_proved_change(
     network, tmp_path, monkeypatch
 ):
-    guide = (ROOT / "docs/fix-and-merge.md").read_text()
+    guide = (ROOT / "docs/guides/fix-and-merge.md").read_text()
     config, check, _, prove = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)
     shop = Repository(tmp_path / "shop", NODE_SHOP)
     (shop.folder / "agents.yaml").write_text(config)
