@@ -13,7 +13,7 @@ app = noun("List the installed packages, and write your own.")
 
 @app.command("list")
 def list_packages(as_json: AsJson = False) -> None:
-    """Show what is installed."""
+    """List the installed packages, with the version, kind, trust and source of each."""
     from roost.config.home import roost_home
     from roost.packages.inspection import summary
     from roost.packages.lockfile import installed
@@ -30,9 +30,9 @@ def list_packages(as_json: AsJson = False) -> None:
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="Its name is the package's.")],
+    folder: Annotated[Path, typer.Argument(help="The new folder. The package takes its name.")],
     kind: Annotated[
-        Literal["agent", "toolpack", "mcp", "pipeline"], typer.Option(help="What it holds.")
+        Literal["agent", "toolpack", "mcp", "pipeline"], typer.Option(help="The kind of package.")
     ] = "agent",
 ) -> None:
     """Write a small package to start from."""
@@ -44,8 +44,14 @@ def init(
 
 
 @app.command()
-def check(folder: Annotated[Path, typer.Argument(help="Or an archive.")] = Path()) -> None:
-    """Find what would stop a package from installing or starting. Runs none of its code."""
+def check(
+    folder: Annotated[Path, typer.Argument(help="The package's folder or archive.")] = Path(),
+) -> None:
+    """Find what would stop a package from installing or starting.
+
+    It applies the rules of `roost install`, and looks for each entrypoint in the source. It runs
+    none of the package's code, and does not resolve its dependencies.
+    """
     from roost.packages.registry.publishing import check
 
     manifest, advice = check(folder)

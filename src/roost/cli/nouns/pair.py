@@ -12,7 +12,7 @@ app = noun("Tie chat accounts to users.")
 
 @app.command("list")
 def list_pairings(config: Config = None, as_json: AsJson = False) -> None:
-    """List the accounts that are paired, and those that wait."""
+    """List the chat accounts that are paired, and those that wait. Codes are not shown."""
     empty = "No accounts. Send the bot a message, and it answers with a code."
     found = request(config, "GET", "/v1/pairings")
     print_list(found, as_json, empty, ("ACCOUNT", "NAME", "USER"), _row)
@@ -20,23 +20,26 @@ def list_pairings(config: Config = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def approve(
-    code: Annotated[str, typer.Argument(metavar="CODE", help="What the bot answered.")],
+    code: Annotated[str, typer.Argument(metavar="CODE", help="The code that the bot sent.")],
     user: Annotated[
         str, typer.Option(metavar="NAME", help="The user that it acts as. You are `owner`.")
     ],
     config: Config = None,
 ) -> None:
-    """Let the account that was given this code act as a user."""
+    """Let the account that was given this code act as a user.
+
+    The account then has that user's roles. A code lasts 15 minutes.
+    """
     paired = request(config, "POST", "/v1/pairings", {"code": code, "user": user})
     out(one_line(f"Paired {paired['account']} ({paired['name']}) as {user}."))
 
 
 @app.command()
 def remove(
-    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="As `list` shows it.")],
+    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="Such as telegram:12345.")],
     config: Config = None,
 ) -> None:
-    """Make an account a stranger again."""
+    """Make a chat account a stranger again. Removing its user does the same."""
     request(config, "DELETE", route("/v1/pairings/{}", account))
     out(f"Removed {account}.")
 

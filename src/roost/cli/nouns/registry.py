@@ -6,10 +6,11 @@ from typing import Annotated, cast, get_args
 import typer
 
 from roost.cli.base import AsJson, noun, print_list
-from roost.cli.commands.package_commands import Name, Trust
+from roost.cli.commands.package_commands import Trust
 from roost.cli.ui.output import out, say
 
 app = noun("Add registries of packages, and build your own.")
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the registry.")]
 
 
 @app.command("list")
@@ -30,11 +31,13 @@ def list_registries(as_json: AsJson = False) -> None:
 @app.command()
 def add(
     name: Name,
-    url: Annotated[str, typer.Argument(metavar="URL", help="Or a folder.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="Its address, or a folder.")],
     key: Annotated[
         str, typer.Option("--key", metavar="KEY", help="Its public key, from its owner.")
     ],
-    max_trust: Annotated[Trust, typer.Option(help="The most that it may confer.")] = "verified",
+    max_trust: Annotated[
+        Trust, typer.Option(help="A package gets the lower of this and the registry's trust in it.")
+    ] = "verified",
 ) -> None:
     """Add a registry, or change one."""
     from roost.config.home import roost_home
@@ -46,7 +49,7 @@ def add(
 
 @app.command()
 def remove(name: Name) -> None:
-    """Forget a registry. What was installed from it stays."""
+    """Forget a registry. Its packages stay installed, and keep their trust."""
     from roost.config.home import roost_home
     from roost.packages.registry.client import remove
 
@@ -57,17 +60,29 @@ def remove(name: Name) -> None:
 @app.command()
 def build(
     folders: Annotated[list[Path], typer.Argument(help="Packages, or folders of packages.")],
-    target: Annotated[Path, typer.Option("--out", metavar="FOLDER", help="What you then serve.")],
-    key: Annotated[Path, typer.Option(metavar="FILE", help="The private key. Made if missing.")],
+    target: Annotated[Path, typer.Option("--out", metavar="FOLDER", help="The folder to write.")],
+    key: Annotated[
+        Path, typer.Option(metavar="FILE", help="The private Ed25519 key. It is made if missing.")
+    ],
     trust: Annotated[
         list[str] | None,
-        typer.Option(metavar="[NAME=]LEVEL", help="For one package, or all. Default: unverified."),
+        typer.Option(
+            metavar="[NAME=]LEVEL",
+            help="The trust in one package, or in all. You can repeat it. Default: unverified.",
+        ),
     ] = None,
     expires_days: Annotated[
-        int | None, typer.Option(min=1, max=3650, metavar="N", help="Default: never.")
+        int | None,
+        typer.Option(
+            min=1, max=3650, metavar="N", help="The index expires after N days. Default: never."
+        ),
     ] = None,
 ) -> None:
-    """Write a signed registry that any web server can hold, and print its public key."""
+    """Write a signed registry that any web server can hold, and print its public key.
+
+    The index lists exactly the packages that you give, so give old versions again to keep them.
+    A package that holds a credential file is refused, except for a .pem with no private key.
+    """
     from roost.packages.registry.publishing import build
 
     levels = {name: level for name, _, level in (one.rpartition("=") for one in trust or [])}

@@ -21,18 +21,29 @@ Words = Annotated[str, Field(min_length=1)]
 
 
 class A2AServer(Settings):
-    """Where an agent with `runtime: a2a` sends its work."""
+    """Says where an agent with `runtime: a2a` sends its work.
+
+    `url`, `token` and `tenant` take `${VARIABLE}` and `${secret:NAME}`. The agent also takes
+    `name`, `description`, `namespace`, `sharedSession`, `timeoutSeconds`, `approvals`, `approvers`,
+    `permissionMode`, `budget`, `fallback`, `outputSchema`, `public` and `card`. Any other setting
+    could not hold on another server, and is an error.
+    """
 
     url: str = Field(repr=False)
-    """The agent's address, or that of its card if it ends in .json."""
+    """The remote agent's address. Roost reads the card from `/.well-known/agent-card.json` below
+    it, or from the address itself if that ends in `.json`. A card or a redirect that names another
+    origin fails the run."""
     token: str | None = Field(None, repr=False)
-    """Its credential, usually ${VARIABLE} or ${secret:NAME}. It goes to no other origin."""
+    """The credential, which is sent with every request, also for the card. It goes to no other
+    origin, and is redacted from logs and events."""
     token_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]{1,64}$")
-    """The header that takes the bare token. Default: Authorization, as a bearer."""
+    """A header that takes the bare token, such as `X-API-Key`. By default the token is sent in
+    `Authorization`, as a bearer."""
     tenant: str | None = None
-    """Default: the card's."""
+    """The tenant that each request names. By default it is the one in the card."""
     did: Did | None = None
-    """The card must be signed by this DID. For a Roost, it is the node's."""
+    """The Ed25519 DID that must have signed the card. For a Roost, this is the `id` in its
+    `/.well-known/did.json`. It proves who wrote the card, not who answers, so use HTTPS too."""
 
 
 class DelegatedLimits(CamelRecord):
@@ -41,7 +52,8 @@ class DelegatedLimits(CamelRecord):
     model_config = ConfigDict(allow_inf_nan=False)
 
     callers: list[Did] = Field([], max_length=100)
-    """The agents that the task has passed, the first first."""
+    """The agents that the task has passed, the first first. They count towards the depth of
+    delegation, and go on with any further task."""
     permission_mode: PermissionMode | None = None
     run_usd: float | None = Field(None, ge=0)
     run_tokens: int | None = Field(None, ge=0, le=10**15)
@@ -72,25 +84,31 @@ class RemoteCost(CamelRecord):
 
 
 class CardSkill(Settings):
-    """Something that a caller can ask of the agent."""
+    """Describes something that a caller can ask of the agent."""
 
     id: Words
+    """The name by which programs know the skill."""
     name: Words | None = None
-    """Default: the id."""
+    """The name that people see. By default it is the id."""
     description: Words
+    """What the agent does when it is asked for this."""
     tags: list[Words] = []
-    """Default: the id."""
+    """Keywords for the skill. By default the id is the only one."""
     examples: list[Words] = []
-    """Messages that ask for it."""
+    """Messages that ask for the skill, such as "Where is order 7?"."""
 
 
 class Card(Settings):
+    """Sets what an agent's A2A card says, besides the agent's name and description."""
+
     version: Words = "1.0.0"
-    """The agent's own."""
+    """The version of the agent, not of the protocol."""
     skills: list[CardSkill] = []
-    """Default: one, made from the agent's description."""
+    """What callers can ask of the agent. By default one skill is made from its description."""
     documentation_url: str | None = None
+    """The address of a page about the agent."""
     icon_url: str | None = None
+    """The address of a picture for the agent."""
 
     @field_validator("documentation_url", "icon_url")
     @classmethod

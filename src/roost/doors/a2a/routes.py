@@ -54,7 +54,7 @@ def router(
 
     @routes.get("/.well-known/agent-card.json")
     async def get_first_card(request: Request) -> Response:
-        """Get the A2A card of the first public agent."""
+        """Get the A2A card of the first `public` agent in the configuration."""
         for address, found in catalog.resolved.agents.items():
             if found.agent.public:
                 return await get_card(request, address)
@@ -62,23 +62,49 @@ def router(
 
     @routes.get("/a2a/{agent_id}/.well-known/agent-card.json")
     async def get_card(request: Request, agent_id: str) -> Response:
-        """Get an agent's A2A card. That of a public agent needs no token."""
+        """Get an agent's A2A card. That of a public agent needs no token.
+
+        The card's addresses start with `server.publicUrl`, or else with the address that it was
+        asked at. Its extension `urn:roost:identity:1` has the agent's DID as `did`, and the node's
+        as `node`. In the extended card, which needs a role, the extension also has `runtime`,
+        `model`, `permissionMode`, `sandboxed` and `caveats`.
+        """
         return await send_card(request, agent_id, is_legacy=False)
 
     @routes.get("/a2a/{agent_id}/0.3/.well-known/agent-card.json")
     async def get_legacy_card(request: Request, agent_id: str) -> Response:
-        """Get the card with the fields of A2A 0.3 added, which the schema of 1.0 does not allow."""
+        """Get the card with the fields of A2A 0.3 added, which the schema of 1.0 does not allow.
+
+        The signature does not cover the added fields.
+        """
         return await send_card(request, agent_id, is_legacy=True)
 
     @routes.post("/a2a")
     @routes.post("/a2a/", include_in_schema=False)
     async def call_tenant(request: Request) -> Response:
-        """Call the agent that `tenant` names, with A2A over JSON-RPC."""
+        """Call the agent that the request's `tenant` names, with A2A 1.0 over JSON-RPC.
+
+        A tenant is written as an agent is in `POST /a2a/{agent_id}`.
+        """
         return await call(request, "", "")
 
     @routes.post("/a2a/{agent_id}")
     async def call_agent(request: Request, agent_id: str) -> Response:
-        """Call an agent with A2A over JSON-RPC. The paths of the REST binding lie below this."""
+        """Call an agent with A2A over JSON-RPC. The paths of the REST binding lie below this.
+
+        The agent is an id, or `NAMESPACE:ID`. A namespace's name reaches its first agent with
+        `sharedSession`. A request with no `A2A-Version` header counts as 0.3, which has no `tenant`
+        and cannot list tasks. A list has the agent's runs from every door.
+
+        A message may have 1,000,000 characters, and 20 files of 10 MiB. A request's JSON may have
+        20,000 values, with data nested 24 deep. A `messageId` or a `contextId` may have 255
+        characters. A user may give a task 10 push configurations.
+
+        An error is A2A's own where A2A has one. Otherwise JSON-RPC gives -32602 for bad input,
+        -32600 for a refusal and -32603 for an agent that is unavailable, and REST gives the HTTP
+        API's status. Roost's `code` is in the metadata of the error's `ErrorInfo`. A bad token, an
+        unknown agent in the path and a request that is too large get Roost's plain error.
+        """
         return await call(request, agent_id, "")
 
     @routes.api_route(

@@ -25,7 +25,12 @@ def router(engine: Engine, delegation: Delegation, inbox: InboxOperations) -> AP
 
     @routes.post("/mcp")
     async def call_mcp(request: Request) -> Response:
-        """Call MCP over Streamable HTTP, with no session."""
+        """Call the tools of delegation and of inbox agents, with MCP over Streamable HTTP.
+
+        There is no MCP session, and the `initialize` handshake is optional. Send
+        `Accept: application/json, text/event-stream`. A request may have 8 MiB. The first request
+        after a start is slower, while the MCP library loads.
+        """
         # The SDK takes a second to import.
         await asyncio.to_thread(importlib.import_module, "roost.doors.mcp.server")
         from roost.doors.mcp.server import McpResponse
@@ -34,7 +39,20 @@ def router(engine: Engine, delegation: Delegation, inbox: InboxOperations) -> AP
 
     @routes.get("/events/{alias}")
     async def follow_inbox(request: Request, alias: str) -> Response:
-        """Tell the worker of an inbox agent whenever something waits for it."""
+        """Tell the worker of an inbox agent whenever something waits for it.
+
+        The answer is a stream of server-sent events, and each `data:` line is JSON with a `type`.
+        The events are only hints: `get_inbox` says what waits.
+
+        - `connected` comes first.
+        - `new_task` says that a task waits. It comes again on connecting, and every 15 seconds
+          until the task is acknowledged.
+        - `new_message` says that someone has used `send_message`.
+        - `task_ended`, with `task_id` and `status`, says that an acknowledged task was cancelled,
+          timed out or was lost. A message in the inbox says so too.
+        - `node_connection_superseded` says that another stream was opened for the alias, and that
+          this one ends.
+        """
         batches = await inbox.listen(caller(request), alias)
 
         async def frames() -> AsyncIterator[str]:

@@ -38,7 +38,7 @@ def router(
 
     @routes.get("/models")
     async def list_models(request: Request) -> Json:
-        """List the agents that the caller can give work to, in OpenAI's format."""
+        """List the ready agents that the caller can give work to, in OpenAI's format."""
         caller = caller_of(request, engine, "openai")
         ready = await agents.list_agents(caller)
         usable = (agent for agent in ready if caller.principal.has("member", agent.namespace))
@@ -54,7 +54,16 @@ def router(
     async def complete(
         request: Request, body: CompletionRequest, idempotency_key: IdempotencyKey = None
     ) -> Response:
-        """Make one run of the agent that `model` names, in OpenAI's chat format."""
+        """Make one run of the agent that `model` names, in OpenAI's chat format.
+
+        `content` is all that the agent said. `reasoning_content` has its thinking, a line for each
+        tool call, and warnings. `usage` sums the run's model calls. The headers `X-Run-ID` and
+        `X-Session-ID` name the run and its session.
+
+        `tools`, `temperature`, `max_tokens`, `reasoning_effort` and unknown fields are ignored,
+        since the agent's own tools and settings hold. `n` above 1, a required tool, `stop`,
+        `logprobs` and audio give 400.
+        """
         caller = caller_of(request, engine, "openai")
         resolved = authorize.agent(catalog, caller.principal, body.model, "member")
         body.check()
@@ -68,7 +77,18 @@ def router(
     async def respond(
         request: Request, body: ResponseRequest, idempotency_key: IdempotencyKey = None
     ) -> Response:
-        """Make one run of the agent that `model` names, in OpenAI's Responses format."""
+        """Make one run of the agent that `model` names, in OpenAI's Responses format.
+
+        The response's id is `resp_` and the run's id. Its output is one `message` item, and one
+        `reasoning` item if the agent thought or called tools. It lasts as long as the session that
+        the header `X-Session-ID` names, so delete that session to delete the response.
+
+        A field or an item that an agent cannot honour gives 400 `unsupported_parameter`, with its
+        name in `param`. Among them are `tools`, `temperature`, `max_output_tokens`,
+        `reasoning.effort`, `store: false`, `conversation` and a `file_id`. Those that change
+        nothing are taken: `parallel_tool_calls`, `prompt_cache_key`, `truncation: auto`,
+        `reasoning.summary: auto` and `include: [reasoning.encrypted_content]`.
+        """
         caller = caller_of(request, engine, "openai")
         resolved = authorize.agent(catalog, caller.principal, body.model, "member")
         question, details = await responses.question(caller.principal, resolved.agent.address, body)
@@ -83,7 +103,11 @@ def router(
     async def get_response(
         request: Request, response_id: str, stream: bool = False, starting_after: int = -1
     ) -> Response:
-        """Show a response as it stands, or stream it from its start. Leaving cancels nothing."""
+        """Show a response as it stands, or stream it from its start. Leaving cancels nothing.
+
+        With `stream=true`, `starting_after=N` takes a stream up again after its event N. A run that
+        was cut or that the model refused is `incomplete`, and any other failure is `failed`.
+        """
         caller = caller_of(request, engine, "openai")
         check_query(request.query_params.multi_items())
         run, details = await responses.find(caller.principal, response_id)

@@ -72,7 +72,12 @@ class Onboarding(Feature):
         api: Api | None = None,
         base_url: Ascii = "",
     ) -> SetupStatus:
-        """Test a preset or `custom` with one short message, then write and load an agents.yaml."""
+        """Test a preset or `custom` with one short message, then write and load an agents.yaml.
+
+        With the provider `custom`, give `api` and `baseUrl` too. No budget counts the message, and
+        nothing is saved unless it works. The key is stored as the secret `PROVIDER_KEY`, and the
+        file goes into the user's config folder. Once there is a configuration, this gives 409.
+        """
         path = await asyncio.to_thread(self._free_path)
         if provider == template.CUSTOM and api and template.is_plain_url(base_url):
             settings = template.address(api, base_url)

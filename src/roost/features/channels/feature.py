@@ -45,7 +45,11 @@ class ChatChannels(Feature):
 
     @operation("owner", "GET /v1/channels")
     async def list_channels(self, caller: Caller) -> list[ChannelStatus]:
-        """List the chat services that are configured, and whether each is connected."""
+        """List the chat services that are configured, and whether each is connected.
+
+        The state is `connected`, `connecting` while Roost keeps trying, or `off` when the settings
+        have to change.
+        """
         return [await self._status(kind) for kind in self._configured()]
 
     def tools(self, engine: Engine, agent: ResolvedAgent) -> list[AgentTool]:

@@ -53,7 +53,10 @@ class Pairings(Feature):
 
     @operation("owner", "POST /v1/pairings", 201)
     async def approve_pairing(self, caller: Caller, code: str, user: str) -> Pairing:
-        """Let the chat account that was given this code act as a user."""
+        """Let the chat account that was given this code act as a user, with that user's roles.
+
+        A code lasts 15 minutes, and only the newest 100 are kept.
+        """
         typed = "".join(filter(str.isalnum, code)).upper()
         wanted = f"{typed[:4]}-{typed[4:]}"
 

@@ -145,14 +145,20 @@ class ResponseFormat(Lenient):
 
 
 class CompletionRequest(Lenient):
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
     model: str
     """An agent's id."""
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    """The whole history, of up to 20,000 messages and parts. The last message must be the user's.
+    `system` and `developer` messages are put before it, and the agent's own `systemPrompt` stays.
+    An `image_url` or a `file` part must hold base64, since Roost fetches no address."""
     stream: bool | None = None
+    """Sends the answer as it is written."""
     stream_options: StreamOptions | None = None
+    """With `include_usage`, a stream ends with the run's `usage`."""
     response_format: ResponseFormat | None = None
+    """Asks for a structured answer, with the type `json_schema` or `json_object`."""
     user: Any = None
     """Keeps apart the chats of people who share a token."""
 

@@ -122,16 +122,28 @@ class TextOptions(Open):
 
 
 class ResponseRequest(Open):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     model: str
     """An agent's id."""
     input: Annotated[list[InputItem], Field(min_length=1)]
+    """Text, or messages with `input_text`, `input_image` and `input_file` parts. Files must be in
+    base64. An earlier response's items may be sent whole, or as `item_reference`."""
     instructions: str | None = None
+    """A system message for this response alone."""
     previous_response_id: str | None = None
+    """Goes on in that response's session. A second branch from the same response, or another
+    agent, gets a new session with a recap."""
     stream: bool | None = None
+    """Sends the answer as it is written."""
     background: bool | None = None
+    """Answers at once, while the run goes on. With `stream`, leaving cancels nothing."""
     text: TextOptions | None = None
+    """Its `format` asks for a structured answer."""
     reasoning: Open | None = None
+    """Only `summary: auto` is taken, since the agent's own settings hold."""
     stream_options: Open | None = None
+    """Only `include_obfuscation: false` is taken."""
     metadata: (
         Annotated[
             dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -139,9 +151,11 @@ class ResponseRequest(Open):
         ]
         | None
     ) = None
+    """Up to 16 texts by name, which Roost keeps and gives back."""
     user: Any = None
+    """Keeps apart the chats of people who share a token."""
     safety_identifier: Any = None
-    """Either keeps apart the chats of people who share a token."""
+    """Does the same as `user`."""
 
     @field_validator("input", mode="before")
     @classmethod

@@ -9,9 +9,12 @@ LARK_URL = "https://open.larksuite.com"
 
 
 class Feishu(ChannelSettings):
+    """Names the Feishu or Lark app through which Roost connects, over the long connection."""
+
     app_id: str = Field(min_length=1)
-    """The App ID, which starts with cli_."""
+    """The App ID (`cli_…`), from the app's Credentials & Basic Info."""
     app_secret: str = Field(min_length=1, repr=False)
-    """The App Secret, usually as ${secret:NAME}."""
+    """The App Secret, usually written as `${secret:NAME}`. It goes only to `apiUrl`, as does the
+    token that it buys, and no redirect is followed."""
     api_url: str = FEISHU_URL
-    """Where the Open API is. For Lark, that is https://open.larksuite.com."""
+    """The address of the Open API. For Lark, set it to `https://open.larksuite.com`."""

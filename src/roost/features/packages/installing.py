@@ -32,13 +32,14 @@ class Wanted(Body):
     source: Line
     """A name in a registry, a git URL, an archive, or a folder on the server's machine."""
     registry: Line | None = None
+    """The only registry to look in."""
     pack: Line | None = None
-    """A pack that the source's agent names, to take in that agent's place."""
+    """One of the offer's `missing` packs, to take in place of the source's own package."""
 
 
 class Consent(Wanted):
     digest: str
-    """That of the offer. A package that has changed since is refused."""
+    """The offer's digest. A package that has changed since gives 409 `changed_meanwhile`."""
     secrets: dict[str, Name] = {}
     """For each variable that it is to get, the name of the secret."""
 
@@ -77,7 +78,10 @@ class PackageInstalls(Feature):
 
     @operation("owner", "POST /v1/packages", 201)
     async def install_package(self, caller: Caller, given: Consent) -> Json:
-        """Install or update the package of an offer."""
+        """Install or update the package of an offer.
+
+        The package gets no more trust than its registry confers. Only `roost install` gives more.
+        """
 
         def install(package: Candidate) -> Installed:
             if _digest(package) != given.digest:

@@ -275,6 +275,7 @@ def _by_settings(
 
 
 def _risk(package: Installed, types: list[ActionType]) -> int:
+    """Adds up the risk of a call. From `CRITICAL` on, no setting can allow it."""
     score = sum(HIGH_RISK.get(kind, 0) for kind in types)
     if score and package.trust == "unverified":
         score = max(score + 20, CRITICAL if package.secrets else 0)
