@@ -14,12 +14,12 @@ app = noun("List which agents may send tasks to which.")
 def list_delegations(
     since: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Default: ever."),
+        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Count runs from this day."),
     ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """List each pair of agents where one may send the other tasks, or has."""
+    """List each pair of agents where one may send the other tasks, or has sent some."""
     pairs = request(config, "GET", route("/v1/delegations", since=since and since.date()))
     empty = "No agent may send tasks to another. Give one `delegates`."
     print_list(pairs, as_json, empty, ("FROM", "TO", "ALLOWED", "RUNS"), _row)

@@ -9,7 +9,9 @@ from roost.cli.ui.output import out, say
 from roost.core.errors import RoostError
 
 app = noun("Sign in to the MCP servers that have `auth: oauth`.")
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The server's name, or its id.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The server's name, or its id if two have that name.")
+]
 
 
 @app.command("list")
@@ -31,7 +33,12 @@ def login(
     browser: Annotated[bool, typer.Option(help="Open the link in this machine's browser.")] = True,
     config: Config = None,
 ) -> None:
-    """Sign in. Where the browser is on another machine, paste the address that it ends at."""
+    """Sign in to an MCP server, through a link that works for 30 minutes.
+
+    If the browser's last page does not load, as when it is on another machine, paste its address
+    into the waiting command. A sign-in that fails leaves the earlier one as it was. This needs no
+    running server, except on PostgreSQL.
+    """
     from roost.cli.callback import CallbackListener, open_browser
 
     # Each request connects anew, so that a command with no server does not keep the home meanwhile.

@@ -11,7 +11,7 @@ from roost.cli.ui.output import out, print_json
 from roost.core.errors import RoostError
 
 app = base.noun("List, accept, edit and delete the notes that agents keep for you.")
-MemoryId = Annotated[str, typer.Argument(metavar="NOTE")]
+MemoryId = Annotated[str, typer.Argument(metavar="NOTE", help="Its id, or the start of it.")]
 ID_CHARACTERS = 12
 
 
@@ -44,11 +44,11 @@ def accept(memory_id: MemoryId, config: Config = None, as_json: AsJson = False) 
 @app.command()
 def edit(
     memory_id: MemoryId,
-    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The new text.")],
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a note a new text. A proposal stays one."""
+    """Give a note a new text. A proposal stays a proposal."""
     memory = request(config, "PATCH", _path(config, memory_id), {"text": text})
     return print_json(memory) if as_json else out(f"Changed note {memory['memoryId']}.")
 

@@ -14,17 +14,19 @@ if TYPE_CHECKING:
     from roost.cli.connection import NodeConnection
 
 app = base.noun("Send agents messages at set times.")
-ScheduleId = Annotated[str, typer.Argument(metavar="SCHEDULE")]
+ScheduleId = Annotated[str, typer.Argument(metavar="SCHEDULE", help="Its id, or the start of it.")]
 Cron = Annotated[
-    str | None, typer.Option(metavar="RULE", help="Repeatedly, such as '30 9 * * MON-FRI'.")
+    str | None,
+    typer.Option(metavar="RULE", help="A rule that repeats, such as '30 9 * * MON-FRI'."),
 ]
-At = Annotated[str | None, typer.Option(metavar="TIME", help="Once, such as 2030-01-31T09:00.")]
-ZONE = typer.Option(metavar="ZONE", help="Such as Europe/Berlin.")
+At = Annotated[str | None, typer.Option(metavar="TIME", help="One time, such as 2030-01-31T09:00.")]
+ZONE = typer.Option(metavar="ZONE", help="The rule's time zone, such as Europe/Berlin.")
 Session = Annotated[
-    str | None, typer.Option("--session", "-s", metavar="ID", help="In place of a new one a run.")
+    str | None,
+    typer.Option("--session", "-s", metavar="ID", help="Send to this session, not to a new one."),
 ]
 Notify = Annotated[
-    str | None, typer.Option(metavar="URL", help="Where to post each outcome, or a channel.")
+    str | None, typer.Option(metavar="URL", help="The URL or the channel that gets each outcome.")
 ]
 
 
@@ -40,8 +42,8 @@ def list_schedules(
 
 @app.command()
 def create(
-    agent: Annotated[str, typer.Argument(metavar="AGENT")],
-    message: Annotated[str, typer.Argument(metavar="MESSAGE")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent that gets the message.")],
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="What the agent is sent.")],
     cron: Cron = None,
     at: At = None,
     timezone: Annotated[str, ZONE] = "UTC",
@@ -50,7 +52,10 @@ def create(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a schedule."""
+    """Create a schedule, with either --cron or --at.
+
+    It fires only while a server runs. Its runs are yours, with your roles and your budget.
+    """
     session = session and base.whole_id(config, "session", session)
     body = {"agentId": agent, "message": message, "sessionId": session, "notify": notify}
     _store(config, "POST", "/v1/schedules", body | _rule(cron, at, timezone), "Created", as_json)
@@ -59,8 +64,13 @@ def create(
 @app.command()
 def edit(
     schedule_id: ScheduleId,
-    agent: Annotated[str | None, typer.Option("--agent", "-a", metavar="ID")] = None,
-    message: Annotated[str | None, typer.Option("--message", "-m", metavar="TEXT")] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option("--agent", "-a", metavar="ID", help="The agent that gets the message."),
+    ] = None,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="What the agent is sent.")
+    ] = None,
     cron: Cron = None,
     at: At = None,
     timezone: Annotated[str | None, ZONE] = None,
@@ -69,7 +79,10 @@ def edit(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a schedule's settings. "" takes --session or --notify away."""
+    """Change a schedule's settings. "" takes --session or --notify away.
+
+    A schedule in the configuration has to be edited there.
+    """
     given = {"agentId": agent, "message": message, "cron": cron, "runAt": at, "timezone": timezone}
     body: Item = {name: value for name, value in given.items() if value is not None}
     if session is not None:
@@ -83,13 +96,16 @@ def edit(
 
 @app.command()
 def pause(schedule_id: ScheduleId, config: Config = None, as_json: AsJson = False) -> None:
-    """Stop a schedule from firing. A run that it has started goes on."""
+    """Stop a schedule from firing. A run that it has started goes on.
+
+    The pause lasts through restarts and edits of the configuration.
+    """
     _store(config, "PATCH", _path(config, schedule_id), {"paused": True}, "Paused", as_json)
 
 
 @app.command()
 def resume(schedule_id: ScheduleId, config: Config = None, as_json: AsJson = False) -> None:
-    """Let a paused schedule fire again, from its next time."""
+    """Let a paused schedule fire again, from its next time. Missed times are not made up for."""
     _store(config, "PATCH", _path(config, schedule_id), {"paused": False}, "Resumed", as_json)
 
 

@@ -28,7 +28,7 @@ def list_sessions(
 
 @app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(metavar="WORDS")],
+    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="The words, in any order.")],
     agent: AgentFilter = None,
     limit: Limit = 30,
     config: Config = None,
@@ -138,7 +138,10 @@ def diff(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a session's work, committed or not, as a patch that `git apply` takes."""
+    """Show a session's work, committed or not, as a patch that `git apply` takes.
+
+    Secrets are redacted in the patch. If it shows any as redacted, use `take` and do not apply it.
+    """
     from roost.cli.commands import changes
 
     session_id = base.whole_id(config, "session", session_id)
@@ -159,7 +162,11 @@ def take(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put a session's work into the repository, as the branch roost/SESSION."""
+    """Put a session's work into the repository, as the branch roost/SESSION.
+
+    The clone is then removed, unless it holds work that a take does not carry. Taking twice does
+    nothing more, and you can still merge after a take.
+    """
     from roost.cli.commands import changes
 
     session_id = base.whole_id(config, "session", session_id)

@@ -22,7 +22,11 @@ def list_skills(as_json: AsJson = False) -> None:
 
 @app.command()
 def install() -> None:
-    """Copy them to where coding agents look. What is there already is left as it is."""
+    """Copy Roost's skills to where your own coding agents look for skills.
+
+    The folders are .agents/skills, .claude/skills and .grok/skills in your home. A skill that is
+    there already is left as it is.
+    """
     from roost.tools.skills import bundled
 
     for skill in bundled():

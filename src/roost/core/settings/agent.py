@@ -37,27 +37,36 @@ def address_of(namespace: str, agent_id: str) -> str:
 
 
 class McpServer(Settings):
-    """A server whose tools an agent is offered, as mcp__SERVER__TOOL."""
+    """An MCP server whose tools an agent is offered, as `mcp__SERVER__TOOL`."""
 
     transport: Literal["stdio", "http", "sse"] = "stdio"
-    """Also spelt `type`. Default: http with a `url`, else stdio."""
+    """How Roost reaches the server. It is also spelt `type`. With a `url` the default is `http`."""
     command: str | None = None
-    """The program, for stdio."""
+    """The program of a stdio server, which starts in the workspace. A path that starts with ./ or
+    ../ is relative to the configuration."""
     args: list[str] = []
+    """The program's arguments, which are passed as they are."""
     env: dict[str, str] = Field({}, repr=False)
-    """Variables for the program."""
+    """Variables for the program, beside those that the agent's commands get."""
     url: str | None = None
-    """The address, for http and sse."""
+    """The address of an http or sse server."""
     headers: dict[str, str] = Field({}, repr=False)
+    """Headers that are added to each request, such as one with a key."""
     auth: Literal["oauth"] | None = None
-    """With `oauth`, each person signs in to the server, and their calls carry their own token."""
+    """With `oauth`, each person signs in to the server, and their calls carry their own token. This
+    needs the http transport, and a `url` that is HTTPS or on loopback."""
     client_id: str | None = None
-    """The OAuth client that is registered for Roost. Default: Roost registers one itself."""
+    """An OAuth client that you have registered with the service. By default Roost registers a
+    client itself, if the service allows that."""
     client_secret: str | None = Field(None, repr=False)
+    """The secret of `clientId`. Roost sends it only to the authorization server at which it was
+    first used. If the service moves to another, set a new `clientSecret` or `clientId`."""
     scopes: list[str] | None = None
-    """What people are asked to allow. Default: what the server asks for."""
+    """What people are asked to allow. The default is what the server asks for. If a call needs
+    more, the next sign-in asks for that too."""
     timeout_seconds: PositiveFloat = 300
-    """The longest that one call may take."""
+    """The longest that one call may take. Claude Code and OpenCode give every server the longest of
+    these times, and Grok Build and Gemini CLI keep their own limits."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,129 +113,186 @@ class Launch(Settings):
     """How a runtime's program is started."""
 
     command: str = Field(min_length=1)
-    """A name on PATH, or a path. One that starts with ./ is relative to the configuration."""
+    """The program: a name on PATH, or a path, which is relative to the configuration."""
     args: list[str] = []
+    """The program's arguments, which are passed as they are. It starts in the workspace."""
     env: dict[str, str] = Field({}, repr=False)
-    """Variables for the program."""
+    """Variables for the program. The values take `${NAME}`."""
 
 
 class WebSearch(Settings):
     """The service behind the WebSearch tool."""
 
     searxng_url: str | None = None
-    """A SearXNG instance with its JSON format turned on."""
+    """The address of a SearXNG instance that has `json` under `search.formats` in its settings."""
     brave_key: str | None = Field(None, repr=False)
     """A Brave Search API key."""
 
 
 class ThinkingSettings(Settings):
+    """Whether the model thinks before it answers.
+
+    At Anthropic this sets the kind of thinking. On `openai-responses` it asks for summaries of the
+    reasoning, and on `gemini` for the thoughts. On `openai` it turns thinking on or off at
+    DeepSeek, GLM, Kimi and OpenRouter, and other services need `effort` instead.
+    """
+
     type: Literal["adaptive", "enabled", "disabled"]
+    """With `adaptive` the model decides how much to think, and with `enabled` it has a budget."""
     budget_tokens: PositiveInt | None = None
-    """The most tokens to think with, when `type` is enabled."""
+    """The most tokens to think with, when `type` is `enabled`. Anthropic's models get 8,192 by
+    default."""
 
 
 class Agent(Settings):
     """A named definition: runtime, model, prompt, tools and limits."""
 
     id: str
-    """The agent's name in routes and commands."""
+    """The agent's name in routes and commands. It is unique, ignoring case, and has up to 128 bytes
+    in any script. It may not hold a slash, a backslash, any of `: ? # %` or an invisible character,
+    start with a dot, or start or end with a space."""
     name: str | None = None
-    """What people see. Default: the id."""
+    """The name that people see, and the author of the agent's commits. The default is the id."""
     description: str = ""
+    """What the agent is for. People see this, and so do the agents that may send it tasks."""
     runtime: Annotated[Any, Field(json_schema_extra={"type": "string"})] = "builtin"
-    """What performs a run. In Python it can also be an object that implements `Runtime`."""
+    """What performs a run: `builtin`, a coding agent (`claude`, `codex`, `grok`, `pi`, `opencode`
+    or `gemini`), `grok-build-cli`, `command`, `workflow`, `package`, `inbox`, `a2a`, or a name
+    under `runtimes`. In Python it can also be an object that implements `Runtime`."""
     command: str | None = None
-    """The program, for `runtime: command`."""
+    """The program that `runtime: command` starts for each turn, with no shell. The default is the
+    entry `runtimes.command`."""
     args: list[str] = []
-    """Its arguments. {prompt} stands for the prompt, which otherwise goes to standard input."""
+    """The arguments of `command`. `{prompt}` stands for the prompt, up to 120,000 bytes, which
+    otherwise goes to standard input. A prompt that starts with `-` gets a space in front, unless an
+    earlier argument is `--`. `{prompt}` may not be in the script of `sh -c` or the like, where it
+    would run as code."""
     package: str | None = None
-    """The installed agent, for `runtime: package`."""
+    """The installed package that `runtime: package` runs."""
     a2a: A2AServer | None = Field(None, alias=A2A)
-    """The remote agent, for `runtime: a2a`."""
+    """The remote agent that `runtime: a2a` calls."""
     steps: list[WorkflowStep] = []
-    """The steps, for `runtime: workflow`."""
+    """The steps of `runtime: workflow`, in order."""
     protect: list[ProtectedPath] = []
-    """Patterns, as in .gitignore, of the files that a workflow's work may not change."""
+    """Patterns, as in .gitignore, of the files that a workflow's work may not add, change or
+    delete. A pattern that starts with `!` lets the work change a file, and the last pattern that
+    matches decides."""
     provider: str | None = None
-    """A name under `providers`, a preset, `local`, or `login`: a coding agent's own sign-in."""
+    """Where model calls go: a name under `providers`, a preset, `local` for a model on this
+    machine, or `login` for a coding agent's own sign-in. By default Roost chooses by the model's
+    name and the keys that are set."""
     model: str | None = None
-    """Default: the provider's."""
+    """The model, by the provider's name for it. The default is the provider's default model."""
     effort: str | None = None
-    """How hard the model reasons, in the provider's own words, such as low or high."""
+    """How hard the model reasons, in the provider's own words, such as `low` or `high`."""
     thinking: ThinkingSettings | None = None
+    """Whether the model thinks before it answers. Only the built-in loop takes this."""
     system_prompt: str | None = None
+    """The agent's standing instructions. The built-in loop has a short default."""
     system_prompt_file: str | None = None
-    """A UTF-8 file, relative to the configuration, in place of `systemPrompt`."""
+    """A UTF-8 file of up to 1 MiB, relative to the configuration, in place of `systemPrompt`."""
     output_schema: OutputSchema | None = None
     """A JSON Schema that each answer has to meet. A run's `output` is then the answer's value."""
     max_turns: PositiveInt | None = None
-    """Model calls a run. Default: 50."""
+    """The most model calls in one run, 50 by default. A run that finishes on the last call
+    completes. This cannot be set with `provider: login`."""
     max_output_tokens: PositiveInt | None = None
-    """The most tokens in one model call's answer."""
+    """The most tokens in one model call's answer. By default the API `anthropic` asks for the
+    model's maximum (16,384 if that is unknown), a local model stops at 2,048, and other providers
+    decide. Codex and Gemini CLI do not take this."""
     context_window: PositiveInt | None = None
-    """Tokens. Default: the model's own where it is known."""
+    """The most tokens in one request. The default is the model's own window, or 128,000 if that is
+    unknown. Claude Code and Gemini CLI do not take this."""
     timeout_seconds: PositiveFloat = 3600
-    """Working time a run. Waiting on a person does not count."""
+    """The longest that a run may work. Waiting for a person or another agent does not count."""
     cwd: str | None = None
-    """The workspace, relative to the configuration. Default: a folder for each agent and user."""
+    """The workspace: a folder that exists, relative to the configuration. By default Roost makes a
+    folder for each agent and user."""
     workspace: Literal["shared", "clone"] = "shared"
-    """With `clone`, each session gets its own git clone of `cwd`, on its own branch."""
+    """With `shared`, all sessions work in `cwd` itself. With `clone`, each session gets its own git
+    clone of `cwd`, which must be the top folder of a repository."""
     setup: str | None = Field(None, pattern=r"^[^\x00]+$")
-    """A shell command that runs once in each new clone, in the sandbox, before the first turn."""
+    """A bash command that runs once in each new clone, before the first turn, with the agent's
+    sandbox, `env` and `network`. If it fails, the run fails with `setup_failed`, and the next
+    message tries again."""
     copy_files: list[str] = Field([], alias="copy")
-    """Untracked files or folders of `cwd` that each clone gets. They never count as its work."""
+    """Untracked files or folders of `cwd` that each clone gets before `setup`. They never count as
+    its work. A missing file, a symbolic link or a part of Roost's configuration fails the run."""
     repositories: list[Repository] = []
-    """OWNER/NAME of those that it may push to and call the API for, as the `github` App."""
+    """The repositories that the agent may clone, push to and call the API for, as the `github` App.
+    Each is OWNER/NAME, in any case and with no globs."""
     env: dict[str, str] = Field({}, repr=False)
-    """Variables for the agent's commands."""
+    """Variables for the agent's commands. The values take `${NAME}` and `${secret:NAME}`."""
     permission_mode: PermissionMode = "default"
-    """Which tool calls run, ask or are refused."""
+    """Which tool calls run, ask or are refused. `default` asks for all but reading, `acceptEdits`
+    also runs edits, `auto` runs anything in the sandbox, and `bypassPermissions` never asks. `plan`
+    and `dontAsk` refuse what `default` would ask about."""
     tools: list[str | Function] | None = None
-    """The tools that are offered. Default: all of the runtime's own."""
+    """The runtime's own tools that are offered. The default is all of them, and `[]` is none. In
+    Python, the built-in loop also takes functions here."""
     allowed_tools: list[str] = []
-    """Tools that run without asking. Globs work."""
+    """Tools, and rules such as `Bash(git status:*)`, that run without asking. Globs work in names.
+    If this names a whole tool and there is no `tools`, only these tools and those of `mcpServers`
+    are offered."""
     disallowed_tools: list[str] = []
-    """Tools that never run."""
+    """Tools, and rules such as `Bash(git push:*)`, that never run. This also holds for the agent's
+    fallback and its tasks."""
     approvals: Literal["wait", "deny"] | None = None
-    """Whether a person is asked. The default depends on the door."""
+    """What happens to a call that asks: `wait` waits for a person, and `deny` refuses the call. The
+    default depends on the door."""
     mcp_servers: dict[str, McpServer] = {}
+    """The MCP servers whose tools are offered, by name."""
     packs: list[str] = []
-    """Installed tool packs, whose tools are offered as pack__PACK__TOOL."""
+    """The installed tool packs whose tools are offered, as `pack__PACK__TOOL`."""
     skills: list[str] | None = None
-    """The skills that are offered. Default: all that are found."""
+    """The skills that are offered, by id or name. The default is all that are found, and `[]` is
+    none."""
     web_search: WebSearch | None = None
-    """Default: from SEARXNG_URL or BRAVE_API_KEY."""
+    """The service behind the built-in loop's WebSearch tool. By default it comes from SEARXNG_URL
+    or BRAVE_API_KEY, and with neither the tool is not offered."""
     hooks: dict[HookEvent, list[Hook | HookGroup]] = {}
+    """Python functions that the built-in loop calls, by event. Only Python can set them."""
     sandbox: Literal["auto", "required", "off"] = "auto"
-    """`auto` uses the sandbox where it works. With `required`, runs fail where it does not."""
+    """`auto` and `required` run the agent's programs in the sandbox. Where no sandbox works, `auto`
+    fails only the runs that need a program, and `required` fails every run. With `off`, programs
+    have all your rights."""
     network: Network = "public"
-    """What the sandbox reaches: public addresses, none, or these domains. *.NAME works."""
+    """What the sandbox reaches: `public` addresses, `none`, or a list of domains, in which `*.NAME`
+    stands for subdomains."""
     mounts: list[str] = []
     """More paths that the sandbox may read, relative to the configuration."""
     limits: Limits = Limits()
+    """The most memory and processes that the sandbox may use."""
     budget: Budget = Budget()
+    """The most that the agent may spend. This cannot be set with `provider: login`."""
     fallback: str | None = None
-    """The agent that takes the run when this one's quota is spent or its provider is down."""
+    """The id of the agent that takes a run when this agent's quota is spent or its provider is
+    down. That agent can have a fallback too, but a circle is an error."""
     delegates: Literal["*"] | list[str] = []
-    """The agents that it may send tasks to. "*" is its whole namespace."""
+    """The agents that this agent may send tasks to. `"*"` is its whole namespace, except that a
+    root agent must be named, and so must an unsandboxed agent if this agent is sandboxed."""
     may_schedule: bool = False
-    """Gives it tools that keep schedules for itself and its `delegates`."""
+    """Gives the agent tools that keep schedules for itself and its `delegates`."""
     memory: bool = False
-    """Gives it notes that outlast a session, and tools that search its earlier sessions."""
+    """Gives the agent notes that outlast a session, and tools that search its earlier sessions.
+    Packages, inboxes, remote A2A agents and workflows do not take this."""
     may_attach: bool = False
-    """Gives it tools that return files and data beside its answer."""
+    """Gives the agent tools that return files and data beside its answer."""
     namespace: Slug = DEFAULT_NAMESPACE
-    """Whose members reach it. Outside the default one it is addressed as NAMESPACE:ID."""
+    """The namespace whose members reach the agent. Outside `default`, the agent is addressed as
+    NAMESPACE:ID."""
     shared_session: bool = False
-    """One lasting session for everyone who reaches the agent."""
+    """Everyone who reaches the agent talks to one lasting session, in one workspace."""
     approvers: list[str] = []
-    """Users who may allow its tool calls. Without a sandbox, only they and the owner may."""
+    """The users who, beside the node's owner, may merge the agent's work, and may decide its tool
+    calls when it has no sandbox. On a workflow, only they and the owner answer `approve` steps."""
     public: bool = False
-    """Anyone may read its A2A card. Sending it work still takes a token."""
+    """Anyone may read the agent's A2A card. Sending the agent work still takes a token."""
     card: Card = Card()
-    """What its A2A card says, besides its name and description."""
+    """What the agent's A2A card says, beside its name and description."""
     root: bool = False
-    """The node's own agent: for the owner alone, with the node's operations as tools."""
+    """Makes this a root agent, which only the owner reaches, and which has the node's operations as
+    tools. It must name its `model`, and can have no `fallback`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -23,35 +23,41 @@ def is_http_url(text: str) -> bool:
 
 
 class Price(Settings):
-    """USD a million tokens."""
+    """A model's price, in USD for a million tokens."""
 
     input: NonNegativeFloat
+    """The price of input that is not cached."""
     output: NonNegativeFloat
+    """The price of output, which includes thinking."""
     cache_read: NonNegativeFloat | None = None
-    """Default: the input price."""
+    """The price of input that is read from the cache. The default is the input price."""
     cache_write: NonNegativeFloat | None = None
-    """Default: the input price."""
+    """The price of input that is written to the cache. The default is the input price."""
 
 
 class Provider(Settings):
-    """A provider as it is written under `providers`."""
+    """A model provider. It has a `preset` whose defaults it changes, or both `api` and `baseUrl`."""
 
     preset: str | None = None
-    """A known provider, whose API, URL and key variable are the defaults."""
+    """A known provider, whose API format, address and key variable are the defaults. An entry with
+    its own address gets a preset's key only if it names the preset here."""
     api: Api | None = None
-    """The API format that the provider speaks."""
+    """The API format that the provider speaks. With no `preset`, the default model is that of
+    `anthropic`, `openai` or `gemini`, by this format."""
     base_url: str | None = None
-    """As that API's official SDK takes it: with /v1 for openai, without for anthropic."""
+    """The address, as the API's official SDK takes it: with /v1 for `openai`, and without for
+    `anthropic`. A query in it is kept, and redirects are not followed."""
     api_key: str | None = Field(None, repr=False)
-    """The key, usually as ${VARIABLE}."""
+    """The key, usually as `${NAME}` or `${secret:NAME}`. It is sent in the header that the API
+    format expects. A provider with no key is called without one."""
     auth_token: str | None = Field(None, repr=False)
-    """Sent as a bearer token, in place of a key."""
+    """A token that is sent as a bearer in every API format, in place of a key."""
     headers: dict[str, str] = Field({}, repr=False)
-    """Added to each request. The values take ${VARIABLE}, and are secrets."""
+    """Headers that are added to each request. The values take `${NAME}`, and are secrets."""
     extra_body: Json = {}
-    """Merged into each request's body."""
+    """Fields that are merged into each request's body. A null removes a field."""
     prices: dict[str, Price] = {}
-    """By model, where genai-prices has none or yours differs."""
+    """Prices by model, for a model whose price Roost does not know or for which you pay another."""
 
 
 class Endpoint(Record):

@@ -56,7 +56,12 @@ def router(
         x_github_delivery: Annotated[str, Header()] = "",
         x_github_event: Annotated[str, Header()] = "",
     ) -> Delivered:
-        """Start a webhook's run. The body is signed as GitHub signs it, and no token is needed."""
+        """Start a webhook's run. The body is signed as GitHub signs it, and no token is needed.
+
+        The answer is 202 for the outcome `started`, and 200 for `duplicate` or `ignored`. An
+        unknown id, a secret that is not set and a wrong signature all get the same 401. A body of
+        over 1 MiB gets 413.
+        """
         headers = x_hub_signature_256, x_github_delivery, x_github_event
         body, trace = await request.body(), request.headers.get("traceparent", "")
         result = await webhooks.deliver(engine, webhook_id, body, *headers, trace)

@@ -19,6 +19,7 @@ class Changes(CamelRecord):
     base_branch: str | None
     """Where a merge goes."""
     branch: str
+    """The branch that a take makes."""
     tree: str | None
     """Names the work exactly as it is. Null while there is no clone, and nothing was taken."""
     files: list[ChangedFile]
@@ -27,6 +28,7 @@ class Changes(CamelRecord):
     left_out: list[str]
     """A sentence on each piece of work that a take does not carry."""
     can_read_diff: bool = False
+    """This and the three fields below say what the caller may do."""
     can_take: bool = False
     can_merge: bool = False
     can_discard: bool = False

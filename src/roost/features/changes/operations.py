@@ -61,7 +61,10 @@ class ChangeOperations(Feature):
 
     @operation("anyone", "GET /v1/sessions/{session_id}/changes")
     async def get_changes(self, caller: Caller, session_id: str) -> Changes:
-        """List the files that a session has changed in its clone, committed or not."""
+        """List the files that a session has changed in its clone, committed or not.
+
+        Anyone who sees the session may do this.
+        """
         session = await self._session(caller, session_id)
         with self._work(session) as work:
             changes = await work.changes()
@@ -83,7 +86,9 @@ class ChangeOperations(Feature):
     ) -> Patch:
         """Give a session's work as a patch that `git apply` takes, with secrets redacted.
 
-        `tree` names the work as it was when `changes` gave that, and `path` picks files.
+        `tree` names the work as it was when `changes` gave that. `path`, which can be repeated,
+        picks files. `context` is the lines around each change, and `binary=false` leaves out the
+        content of binary files. This takes the role member, or admin if the agent has no Read tool.
         """
         session = await self._session(caller, session_id)
         authorize.namespace(caller.principal, session.namespace, self._role_for_diff(session))
@@ -106,6 +111,10 @@ class ChangeOperations(Feature):
 
         With `merge` it also goes into the branch that it came from. With `tree`, it is refused if
         the work is no longer what `changes` gave.
+
+        The session's owner or an admin may take. Only the node's owner or one of the agent's
+        `approvers` may merge. A refusal with 409 changes nothing, and its `files` names any files
+        that are the cause.
         """
         principal, session = caller.principal, await self._session(caller, session_id)
         if not (self._may_merge if merge else _may_take)(principal, session):
@@ -121,7 +130,11 @@ class ChangeOperations(Feature):
     async def discard_changes(
         self, caller: Caller, session_id: str, tree: Tree | None = None
     ) -> Json:
-        """Throw a session's work away. The conversation stays, and goes on in a new clone."""
+        """Throw a session's work away. The conversation stays, and goes on in a new clone.
+
+        With `tree`, this is refused if the work is no longer what `changes` gave. The session's
+        owner or an admin may discard. Work that has been taken gives 409 `work_taken`.
+        """
         session = await self._session(caller, session_id)
         if not _may_take(caller.principal, session):
             raise Forbidden(MAY_NOT_TAKE)

@@ -57,7 +57,7 @@ class Traffic(Feature):
 
     @operation("anyone", "GET /v1/delegations")
     async def list_delegations(self, caller: Caller, since: date | None = None) -> list[AgentPair]:
-        """Who may send tasks to whom, and how often they have since a date (default: ever)."""
+        """List who may send tasks to whom, and how often they have since a date (default: ever)."""
         principal = caller.principal
         agents = {
             address: found.agent

@@ -19,18 +19,24 @@ Repository = Annotated[str, AfterValidator(_is_a_repository)]
 
 
 class GitHub(Settings):
-    """A GitHub App, as which agents work in their `repositories`."""
+    """A GitHub App, as which agents work in their `repositories`.
+
+    A fault in this section makes only the agents that have `repositories` unavailable.
+    """
 
     app_id: PositiveInt | str
     """The App's id, or its client id."""
     private_key: str | None = Field(None, repr=False)
-    """The App's key, in PEM form."""
+    """The App's key in PEM form, usually as `${NAME}` or `${secret:NAME}`. A backslash followed by
+    n stands for a line end."""
     private_key_file: str | None = None
-    """The .pem file, relative to the configuration, in place of `privateKey`."""
+    """The .pem file, relative to the configuration, in place of `privateKey`. File tools and the
+    sandbox hide it, and a change to it is reloaded."""
     url: str = "https://github.com"
     """Where git finds the repositories."""
     api_url: str | None = None
-    """Default: api. before github.com or NAME.ghe.com, and /api/v3 under another `url`."""
+    """The address of the API. By default it is `url` with `api.` before github.com or NAME.ghe.com,
+    and /api/v3 under any other `url`."""
 
     @model_validator(mode="after")
     def _has_one_key(self) -> Self:

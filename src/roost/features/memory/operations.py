@@ -67,7 +67,11 @@ class MemoryOperations(Feature):
         text: Annotated[str | None, Field(pattern=r"\S", max_length=100_000)] = None,
         state: Literal["kept"] | None = None,
     ) -> Memory:
-        """Change a note's text, or accept a proposal with the state `kept`, or do both."""
+        """Change a note's text, or accept a proposal with the state `kept`, or do both.
+
+        A proposal whose text is changed stays a proposal. Accepting one deletes the note that it
+        `replaces`.
+        """
         principal = caller.principal
         if text is None and state is None:
             raise RoostError('Invalid request: give `text`, or `state` as "kept".')

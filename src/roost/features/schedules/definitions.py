@@ -50,11 +50,16 @@ TIMING = set(Timing.model_fields)
 
 class NewSchedule(Timing, Body):
     agent_id: str
+    """The agent that is sent the message."""
     message: Prompt
+    """What the agent is sent, in up to 32,000 characters. It is stored encrypted, and listings show
+    it with secrets redacted."""
     session_id: str | None = None
-    """Default: a new session for each firing."""
+    """The session that each firing goes to. By default each has a new session, or the agent's
+    shared one."""
     notify: str | None = None
-    """A public URL, or a channel's name: where results, failures and skipped firings are sent."""
+    """A channel's name, or a URL that is public or in `privateAddresses`, to which results,
+    failures and skipped firings are sent."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
@@ -91,7 +96,11 @@ class Schedules(Feature):
     async def list_schedules(
         self, caller: Caller, agent_id: str | None = None, limit: Limit = 100, cursor: Cursor = None
     ) -> Page[ScheduleStatus]:
-        """List schedules, the newest first."""
+        """List schedules, the newest first.
+
+        A member sees their own, and an admin sees the namespace's. A schedule that is over stays
+        listed for at least 7 days.
+        """
         equal: ScheduleFilter = {} if agent_id is None else {"agent_id": agent_id}
         me = caller.principal
         rows = await self.database.read(lambda c: queries.newest(c, me, equal, limit, cursor))
@@ -107,7 +116,7 @@ class Schedules(Feature):
     async def list_firings(
         self, caller: Caller, schedule_id: str, limit: Limit = 100, cursor: Cursor = None
     ) -> Page[history.PastFiring]:
-        """List a schedule's firings, the newest first, each with its run or why it had none."""
+        """List a schedule's last 1,000 firings, the newest first, with each run or why it had none."""
 
         def read(connection: Connection) -> Page[history.PastFiring]:
             queries.find(connection, caller.principal, schedule_id)
@@ -133,7 +142,10 @@ class Schedules(Feature):
 
     @operation("anyone", "DELETE /v1/schedules/{schedule_id}")
     async def delete_schedule(self, caller: Caller, schedule_id: str) -> Json:
-        """Delete a schedule. A run that it has started goes on."""
+        """Delete a schedule. A run that it has started goes on.
+
+        A schedule in the configuration gives 409 `in_configuration`, and has to be removed there.
+        """
         await self.delete(caller.principal, schedule_id, {})
         return {"ok": True}
 

@@ -37,16 +37,21 @@ class ScheduleEdit(Body):
     """What is left out stays. `cron` takes the place of `runAt`, and the other way round."""
 
     agent_id: str | None = None
+    """The agent that is sent the message. Changing it drops the earlier `sessionId`."""
     message: Prompt | None = None
+    """What the agent is sent, in up to 32,000 characters."""
     cron: Cron | None = None
+    """A rule that repeats, such as `30 9 * * MON-FRI`. It takes the place of `runAt`."""
     run_at: Moment | None = None
+    """One time, such as 2030-01-31T09:00. It takes the place of `cron`."""
     timezone: Zone | None = None
+    """The time zone of the rule, as an IANA name such as Europe/Berlin."""
     session_id: str | None = None
-    """Null: a new session for each firing."""
+    """The session that each firing goes to. With null, each has a new session."""
     notify: str | None = None
-    """Null: nobody is told."""
+    """A public URL, or a channel's name, to which outcomes are sent. With null, nobody is told."""
     paused: bool | None = None
-    """The times that pass while it is paused are not made up for."""
+    """Stops the schedule from firing. The times that pass meanwhile are not made up for."""
 
     @property
     def settings(self) -> set[str]:
@@ -65,7 +70,11 @@ class ScheduleEditing(Feature):
     async def change_schedule(
         self, caller: Caller, schedule_id: str, asked: ScheduleEdit
     ) -> ScheduleStatus:
-        """Pause, resume or edit a schedule. One in the configuration is only paused and resumed."""
+        """Pause, resume or edit a schedule. One in the configuration is only paused and resumed.
+
+        An admin may pause another person's schedule, but only that person and the node's owner may
+        edit it.
+        """
         me = caller.principal
         for name in asked.model_fields_set.intersection(NEVER_NULL):
             if getattr(asked, name) is None:

@@ -82,7 +82,10 @@ class Scheduler(Feature):
 
     @operation("anyone", "POST /v1/schedules/{schedule_id}/run", 202)
     async def run_schedule(self, caller: Caller, schedule_id: str) -> Run:
-        """Fire a schedule now, as its owner. Its own times stay, and so does a pause."""
+        """Fire a schedule now, as its owner. Its own times stay, and so does a pause.
+
+        While the schedule's last run goes on, this gives 409.
+        """
         async with self.firing_lock:
             found = await self.database.read(
                 lambda c: queries.find(c, caller.principal, schedule_id)

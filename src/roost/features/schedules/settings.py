@@ -46,11 +46,13 @@ Moment = Annotated[str, AfterValidator(_is_a_time)]
 
 class Timing(Settings):
     cron: Cron | None = None
-    """Repeatedly: minute, hour, day of month, month and day of week, such as 30 9 * * MON-FRI."""
+    """A rule that repeats, such as `30 9 * * MON-FRI`: minute, hour, day of month, month and day of
+    week, as in Debian's cron. `L` is a month's last day, and `MON#2` its second Monday."""
     run_at: Moment | None = None
-    """Once, such as 2030-01-31T09:00. With no offset it is in `timezone`."""
+    """One time, such as 2030-01-31T09:00, in place of `cron`. With no offset it is in `timezone`.
+    """
     timezone: Zone = "UTC"
-    """An IANA name, such as Europe/Berlin."""
+    """The time zone of `cron` or `runAt`, as an IANA name such as Europe/Berlin."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
@@ -86,14 +88,20 @@ class Timing(Settings):
 
 
 class Schedule(Timing):
-    """A message that an agent is sent at set times."""
+    """A message that an agent is sent at set times, as the node's owner.
+
+    A schedule whose `runAt` is already past when it is first loaded never fires.
+    """
 
     id: Id
+    """The schedule's name: up to 64 letters, digits, `-` and `_`."""
     agent: str
     """An agent of this file. Outside the default namespace it is NAMESPACE:ID."""
     message: Prompt
+    """What the agent is sent, in up to 32,000 characters."""
     notify: str | None = Field(None, repr=False)
-    """A URL, or a channel's name: where results, failures and skipped firings are sent."""
+    """A URL, or a channel's name, to which results, failures and skipped firings are sent. The URL
+    may lead anywhere, and takes `${NAME}` and `${secret:NAME}`."""
 
     @field_validator("notify")
     @classmethod
@@ -106,9 +114,12 @@ class Schedule(Timing):
 
 class Firing(CamelRecord):
     at: datetime
+    """When the firing was due."""
     outcome: Outcome
+    """`started` means that the run is not yet known to have ended."""
     run_id: str | None = None
     error: str | None = None
+    """Why the firing failed or was skipped."""
     code: str | None = None
 
 
@@ -125,7 +136,7 @@ class ScheduleStatus(CamelRecord):
     run_at: str | None
     timezone: str
     words: str
-    """The rule, such as: At 09:00 on Monday through Friday."""
+    """The rule in English, such as: At 09:00 on Monday through Friday."""
     paused: bool
     paused_by: str | None
     session_id: str | None

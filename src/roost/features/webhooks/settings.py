@@ -10,14 +10,17 @@ class Webhook(Settings):
     """Starts a run for each signed delivery to /v1/webhooks/ID."""
 
     id: Id
+    """The webhook's name in its route: up to 64 letters, digits, `-` and `_`."""
     agent: str
-    """An agent of this file. Outside the default namespace it is NAMESPACE:ID."""
+    """An agent of this file, but no root agent. Outside the default namespace it is NAMESPACE:ID.
+    """
     secret: str = Field(repr=False)
-    """${VARIABLE} or ${secret:NAME}: what the sender signs with."""
+    """What the sender signs with, as `${NAME}` or `${secret:NAME}`. It has 8 characters or more."""
     message: Prompt
-    """What the agent is to do. The payload follows it."""
+    """What the agent is to do, in up to 32,000 characters. The payload follows it."""
     events: list[str] | None = Field(None, min_length=1)
-    """Such as push or issues.opened. Default: all but ping."""
+    """The events that start a run, each as EVENT or EVENT.ACTION, such as `push` or
+    `issues.opened`. The default is all but `ping`."""
 
     def takes(self, event: str, action: str | None) -> bool:
         if self.events is None:

@@ -51,28 +51,38 @@ class WorkflowStep(Settings):
     """One step of a workflow. It has one of `agent`, `run`, `review`, `approve` and `land`."""
 
     id: Annotated[str, AfterValidator(_is_a_name)]
+    """The step's name: up to 64 letters, digits, dots, `-` and `_`."""
     agent: Words | None = None
-    """The agent that takes a turn in the workflow's clone."""
+    """The agent that takes a turn in the workflow's clone, whatever its own `cwd`. It is in the
+    same file and namespace. It cannot be an inbox, a remote agent, a workflow or an agent with a
+    shared session."""
     run: Words | None = None
-    """A command, which passes with 0."""
+    """A command that Roost runs with bash in the sandbox. It passes with exit code 0, and gets the
+    first 120,000 bytes of the run's message in ROOST_MESSAGE."""
     review: Words | None = None
-    """The agent that gets the diff, and answers with the tool give_verdict."""
+    """The agent that gets the task and the diff in a new session. It answers with the tool
+    `give_verdict(approved, reason)`, and is reminded once if it does not."""
     approve: Words | None = None
     """The question that a person is asked, with the diff, the checks and the cost."""
     land: LandAs | None = None
-    """How Roost puts the work into the repository."""
+    """How Roost puts the work into the repository. Only `run` steps may follow this step."""
     message: Words | None = None
     """What the agent or the reviewer is told, beside the run's message."""
     until: Words | None = None
-    """A command that Roost runs after the agent's turn. With exit code 1 the agent tries again."""
+    """A command that Roost runs after each turn of `agent`, as it does a `run`. Exit code 0 passes.
+    With 1, the end of the output goes to the agent for another try. Any other code fails the run.
+    """
     retry_on: list[Annotated[int, Field(ge=1, le=255)]] = []
-    """More exit codes of `until` after which the agent tries again."""
+    """More exit codes of `until` that mean another try, such as `[2]` for make and `[101]` for
+    cargo."""
     tries: int | None = Field(None, ge=1, le=100)
-    """The agent's turns before the step does not pass. Default: 3."""
+    """The turns that `agent` has, each time that the run comes to this step. The default is 3."""
     back: Words | None = None
-    """The step from which all is done again, when this one does not pass."""
+    """Where the run goes when this step does not pass: this step or an earlier one. All steps from
+    there are done again, and the next agent is told why. Without `back`, the run fails."""
     timeout_seconds: float | None = Field(None, gt=0, le=30 * 24 * 3600)
-    """For each turn, command or approval. Default: the agent's own, 1800, and a day."""
+    """The limit for each turn, command or approval. By default a turn has the agent's own limit, a
+    command has 1,800 seconds, and an approval has a day."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
