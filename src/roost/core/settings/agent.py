@@ -224,19 +224,20 @@ class Agent(Settings):
     env: dict[str, str] = Field({}, repr=False)
     """Variables for the agent's commands. The values take `${NAME}` and `${secret:NAME}`."""
     permission_mode: PermissionMode = "default"
-    """Which tool calls run, ask or are refused. `default` asks for all but reading, `acceptEdits`
-    also runs edits, `auto` runs anything in the sandbox, and `bypassPermissions` never asks. `plan`
-    and `dontAsk` refuse what `default` would ask about."""
+    """Which tool calls run, ask or are refused. `default` (or `ask`) asks for all but reading,
+    `acceptEdits` also runs edits, `auto` runs anything in the sandbox, and `bypassPermissions` (or
+    `bypass`) never asks. `plan` and `dontAsk` refuse what `default` would ask about."""
     tools: list[str | Function] | None = None
-    """The runtime's own tools that are offered. The default is all of them, and `[]` is none. In
-    Python, the built-in loop also takes functions here."""
+    """The runtime's own tools that are offered, beside those of `mcpServers`. The default is all of
+    them, and `[]` is none. In Python, the built-in loop also takes functions here."""
     allowed_tools: list[str] = []
-    """Tools, and rules such as `Bash(git status:*)`, that run without asking. Globs work in names.
-    If this names a whole tool and there is no `tools`, only these tools and those of `mcpServers`
-    are offered."""
+    """Tools, and rules such as `Bash(git status:*)`, that run without asking. Globs work in names,
+    as in `mcp__github__*`. If this names a whole tool and there is no `tools`, only these tools and
+    those of `mcpServers` are offered, and all of them run unasked. A list that holds only rules
+    leaves all tools on offer."""
     disallowed_tools: list[str] = []
-    """Tools, and rules such as `Bash(git push:*)`, that never run. This also holds for the agent's
-    fallback and its tasks."""
+    """Tools that are never offered, and rules such as `Bash(git push:*)` whose calls never run.
+    This also holds for the agent's fallback and its tasks."""
     approvals: Literal["wait", "deny"] | None = None
     """What happens to a call that asks: `wait` waits for a person, and `deny` refuses the call. The
     default depends on the door."""
@@ -255,10 +256,11 @@ class Agent(Settings):
     sandbox: Literal["auto", "required", "off"] = "auto"
     """`auto` and `required` run the agent's programs in the sandbox. Where no sandbox works, `auto`
     fails only the runs that need a program, and `required` fails every run. With `off`, programs
-    have all your rights."""
+    have all your rights. `mounts`, `limits` or a `network` other than `public` turn `auto` into
+    `required`, and are errors with `off`."""
     network: Network = "public"
-    """What the sandbox reaches: `public` addresses, `none`, or a list of domains, in which `*.NAME`
-    stands for subdomains."""
+    """What the sandbox reaches: `public` addresses, `none`, or a list of domains. `example.com` is
+    that name alone, and `*.example.com` is every name below it."""
     mounts: list[str] = []
     """More paths that the sandbox may read, relative to the configuration."""
     limits: Limits = Limits()
@@ -279,10 +281,11 @@ class Agent(Settings):
     may_attach: bool = False
     """Gives the agent tools that return files and data beside its answer."""
     namespace: Slug = DEFAULT_NAMESPACE
-    """The namespace whose members reach the agent. Outside `default`, the agent is addressed as
-    NAMESPACE:ID."""
+    """The namespace whose members reach the agent. Naming a namespace creates it. Outside
+    `default`, the agent is addressed as NAMESPACE:ID."""
     shared_session: bool = False
-    """Everyone who reaches the agent talks to one lasting session, in one workspace."""
+    """Everyone who reaches the agent talks to one lasting session, in one workspace. The model is
+    told who sent each message, and members can cancel only their own runs."""
     approvers: list[str] = []
     """The users who, beside the node's owner, may merge the agent's work, and may decide its tool
     calls when it has no sandbox. On a workflow, only they and the owner answer `approve` steps."""
@@ -292,7 +295,8 @@ class Agent(Settings):
     """What the agent's A2A card says, beside its name and description."""
     root: bool = False
     """Makes this a root agent, which only the owner reaches, and which has the node's operations as
-    tools. It must name its `model`, and can have no `fallback`."""
+    tools. It must name its `model`, can have no `fallback`, and has one session, whose settings
+    cannot be switched. A node can have several."""
 
     @model_validator(mode="before")
     @classmethod

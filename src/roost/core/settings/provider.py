@@ -36,7 +36,7 @@ class Price(Settings):
 
 
 class Provider(Settings):
-    """A model provider. It has a `preset` whose defaults it changes, or both `api` and `baseUrl`."""
+    """A model provider. It has a `preset`, or else both `api` and `baseUrl`."""
 
     preset: str | None = None
     """A known provider, whose API format, address and key variable are the defaults. An entry with
@@ -57,7 +57,9 @@ class Provider(Settings):
     extra_body: Json = {}
     """Fields that are merged into each request's body. A null removes a field."""
     prices: dict[str, Price] = {}
-    """Prices by model, for a model whose price Roost does not know or for which you pay another."""
+    """Prices by model, for a model whose price Roost does not know or for which you pay another. A
+    price may be 0. With these prices, a provider's web search costs $0.01, an hour's cache write
+    costs twice `input`, and all service tiers cost the same."""
 
 
 class Endpoint(Record):

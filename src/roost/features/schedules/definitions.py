@@ -116,7 +116,7 @@ class Schedules(Feature):
     async def list_firings(
         self, caller: Caller, schedule_id: str, limit: Limit = 100, cursor: Cursor = None
     ) -> Page[history.PastFiring]:
-        """List a schedule's last 1,000 firings, the newest first, with each run or why it had none."""
+        """List a schedule's last 1,000 firings, the newest first, each with its run or error."""
 
         def read(connection: Connection) -> Page[history.PastFiring]:
             queries.find(connection, caller.principal, schedule_id)
