@@ -131,7 +131,11 @@ def serve(
         bool, typer.Option("--no-auth", help="Ask for no token. Works on loopback only.")
     ] = False,
 ) -> None:
-    """Run the server."""
+    """Run the server.
+
+    On SIGTERM or Ctrl-C it refuses new runs, and gives those at work 10 seconds to finish. The rest
+    resume at the next start. Coding agents work on meanwhile.
+    """
     import uvloop
 
     from roost.cli.commands.serve import serve
@@ -194,7 +198,10 @@ def status(as_json: AsJson = False) -> None:
 
 @app.command()
 def stop() -> None:
-    """Stop the local server, and wait until it has gone."""
+    """Stop the local server and its host, and wait until they have gone.
+
+    Coding agents stop too. Unfinished runs resume at the next start.
+    """
     from roost.cli.commands.status import stop
 
     stop()
@@ -202,22 +209,24 @@ def stop() -> None:
 
 @app.command()
 def verify(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost sessions export`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The exported record.")],
     did: Annotated[
         str | None,
-        typer.Option(
-            "--did", metavar="DID", help="The agent's or the node's: who must have signed."
-        ),
+        typer.Option("--did", metavar="DID", help="The agent or node that must have signed."),
     ] = None,
     receipt: Annotated[
-        str | None, typer.Option(metavar="HASH", help="That of a run which must be in the file.")
+        str | None, typer.Option(metavar="HASH", help="The receipt of a run that must be there.")
     ] = None,
     commit: Annotated[
         str | None,
         typer.Option(metavar="REV", help="A commit of this repository that must have passed."),
     ] = None,
 ) -> None:
-    """Check a session's signed record, offline. Exits with 0 or 1."""
+    """Check a session's signed record, offline.
+
+    Exits with 0, or with 1 and the first bad line. Without --did, anyone may have written and
+    signed the file. Without --receipt, whole runs may be missing from its end.
+    """
     from roost.cli.commands.record import verify_file
 
     verify_file(file, did, receipt, commit)
@@ -229,7 +238,17 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
     config: Config = None,
 ) -> None:
-    """Copy the node's state to a file. The server may keep running."""
+    """Copy the node's state to a file. The server may keep running.
+
+    The file is a gzipped tar that only you can read. It is not encrypted. It appears whole or not
+    at all, and its folder also needs room for a copy of the database.
+
+    A warning names each file that changed while it was copied, that cannot be read, or that lies
+    more than 100 folders deep. A symbolic link is stored as a link, unless it lies directly in
+    ROOST_HOME. Hard links become copies, and sockets and pipes are left out.
+
+    The command works on this machine's ROOST_HOME, and refuses while ROOST_URL is set.
+    """
     from roost.cli.commands.backup import backup
 
     backup(file, force, config)
@@ -237,13 +256,20 @@ def backup(
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost backup`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The backup to restore.")],
     force: Annotated[
         bool, typer.Option("--force", help="Set aside what ROOST_HOME holds now.")
     ] = False,
     config: Config = None,
 ) -> None:
-    """Bring back the node's state from a backup. Stop the server first."""
+    """Bring back the node's state from a backup. Stop the server first.
+
+    A ROOST_HOME that is not empty needs --force. Its state then moves to a folder
+    before-restore-TIME inside it, and its models and runtimes stay in place.
+
+    Nothing changes if the archive is damaged or from a newer Roost, if its key does not fit its
+    database, or if an entry is a device, is a hard link or leads out of the home.
+    """
     from roost.cli.commands.backup import restore
 
     restore(file, force, config)
@@ -251,7 +277,13 @@ def restore(
 
 @app.command()
 def migrate_db(config: Config = None) -> None:
-    """Move the node's state from SQLite to the PostgreSQL that `database` names."""
+    """Move the node's state from SQLite to the PostgreSQL that `database` names.
+
+    Stop the server first. The target must have no tables. The command copies every table in one
+    transaction, compares the counts, and verifies each session's record in the copy. If any of that
+    fails, the target stays empty. A record that was already broken is copied with a warning.
+    Unfinished runs, approvals and tokens carry on.
+    """
     from roost.cli.commands.backup import migrate_db
 
     migrate_db(config)

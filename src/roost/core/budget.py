@@ -67,8 +67,10 @@ class Amount(Record):
 
 
 class RunBudget(Settings):
+    """The limits on one run. Every other budget above the run holds too."""
+
     run_usd: NonNegativeFloat | None = None
-    """The most that one run may cost."""
+    """The most that one run may cost, in US dollars."""
     run_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
     """The most tokens, in and out, that one run may use."""
 
@@ -78,12 +80,16 @@ class RunBudget(Settings):
 
 
 class Budget(RunBudget):
+    """Limits on spend. A run fails with `budget_exceeded` when any budget above it is spent."""
+
     day_usd: NonNegativeFloat | None = None
-    """The most that all runs may cost in a UTC day."""
+    """The most that all runs together may cost in a UTC day, in US dollars."""
     month_usd: NonNegativeFloat | None = None
-    """The most that all runs may cost in a UTC month."""
+    """The most that all runs together may cost in a UTC month, in US dollars."""
 
 
 class UnattendedBudget(Settings):
+    """The limit on runs that schedules and webhooks start."""
+
     day_usd: NonNegativeFloat | None = 10
-    """The most that they may cost in a UTC day. Null: no limit."""
+    """The most that these runs may cost in a UTC day, in US dollars. Null means no limit."""

@@ -1,4 +1,10 @@
-"""Decides which of an agent's requests go on to the provider, and prepares them."""
+"""Decides which of an agent's requests go on to the provider, and prepares them.
+
+Only the model routes of the provider's own format pass, each in one spelling. A body is unpacked,
+and changed only to ask a Chat stream for its usage, to fit tool schemas to the provider, and to add
+`extraBody`. Protocol and client headers pass, and all others are dropped. The query passes but for
+credentials, `fields`, `callback` and names that start with `$`.
+"""
 
 import json
 import re

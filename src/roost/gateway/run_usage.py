@@ -1,4 +1,9 @@
-"""Tracks what one run has used at the gateway, what has failed, and whether it may go on."""
+"""Tracks what one run has used at the gateway, what has failed, and whether it may go on.
+
+An error event inside a stream is a failure, and so is a stream that stops short. A later success
+clears it. Up to 20 calls' worth of budget is reserved at a time, so that calls go on while the
+server is down. Near a budget's end, only the calls in flight are reserved.
+"""
 
 import asyncio
 import time

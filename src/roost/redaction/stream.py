@@ -1,4 +1,8 @@
-"""Redacts a run's events, including text that comes in pieces."""
+"""Redacts a run's events, including text that comes in pieces.
+
+A delta is held while the text before it could be the start of a secret. How long depends only on a
+secret's visible characters and its length, so the delay does not confirm part of a guess.
+"""
 
 from collections import deque
 from collections.abc import Callable

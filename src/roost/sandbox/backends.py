@@ -1,4 +1,9 @@
-"""Finds which back end works on this machine, and which limits it can hold."""
+"""Finds which back end works on this machine, and which limits it can hold.
+
+There is none for macOS, where Roost has never been run. One on Seatbelt would need rules that
+protect files inside the workspace, and a way to keep other programs from the proxy and the gateway,
+since Seatbelt gives a sandbox no loopback of its own.
+"""
 
 import os
 import platform

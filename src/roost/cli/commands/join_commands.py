@@ -24,21 +24,32 @@ def _file_name(name: str) -> str:
     return name
 
 
-Hub = Annotated[str | None, _text("URL", "The server's address. Default: ROOST_URL.")]
+Hub = Annotated[str | None, _text("URL", "The hub's address. Default: ROOST_URL.")]
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Allow a link to another machine without TLS.")
 ]
 Alias = Annotated[str | None, _text("ID", "Offer one agent of this id, with no file.")]
-Runtime = Annotated[str | None, _text("NAME", "That agent's. Default: claude.")]
-Model = Annotated[str | None, _text("NAME", "That agent's. Default: the provider's.")]
-Tools = Annotated[str | None, _text("A,B", "That agent's, or `all`. Default: none.")]
+Runtime = Annotated[str | None, _text("NAME", "The runtime of that agent. Default: claude.")]
+Model = Annotated[str | None, _text("NAME", "The model of that agent. Default: the provider's.")]
+Tools = Annotated[str | None, _text("A,B", "The tools of that agent, or `all`. Default: none.")]
 MaxTurns = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Its model calls a run. Default: 50.")
+    int | None, typer.Option(min=1, metavar="N", help="The most model calls a run. Default: 50.")
 ]
-Session = Annotated[str | None, _text("ID", "Keep one lasting session, from this conversation on.")]
-Name = Annotated[str, typer.Option(callback=_file_name, help="The service's, to have several.")]
+Session = Annotated[
+    str | None,
+    _text(
+        "ID",
+        "Send all work to one lasting session. A coding agent first tries to resume its "
+        "conversation of this id, which must be in the HOME that Roost gives it. "
+        "Default: a session for each task.",
+    ),
+]
+Name = Annotated[
+    str, typer.Option(callback=_file_name, help="The service's name, so that you can have several.")
+]
 Manager = Annotated[
-    Literal["systemd", "launchd"] | None, typer.Option(help="Default: this system's.")
+    Literal["systemd", "launchd"] | None,
+    typer.Option(help="The service manager. Default: this system's."),
 ]
 
 
@@ -54,10 +65,16 @@ def join(
     max_turns: MaxTurns = None,
     session: Session = None,
 ) -> None:
-    """Offer this machine's agents to another server.
+    """Offer this machine's agents to another server, the hub.
 
-    ROOST_TOKEN is a host token of that server. --config may also be a node's config.json.
-    Exits with 3 if the hub refuses it, or a newer process joins with its token.
+    ROOST_TOKEN must be a host token of the hub. The hub's address starts with https, wss, http or
+    ws. The last two need --insecure, except on loopback. Redirects are not followed.
+
+    The agents are those of agents.yaml, or the one that --alias names. --config may also name the
+    config.json of an Agent Network node, and options then override that file.
+
+    Exits with 3 if the hub refuses the token or all the agents, or if a newer process joins as the
+    same host.
     """
     import uvloop
 
@@ -81,7 +98,12 @@ def install_join(
     name: Name = "roost-join",
     manager: Manager = None,
 ) -> None:
-    """For `roost join` with these options, and this shell's ROOST_TOKEN and keys."""
+    """Write a service that runs `roost join` with these options.
+
+    This shell's ROOST_TOKEN, PATH, provider keys and proxy settings, and the variables that the
+    configuration names, are copied to ROOST_HOME/services/NAME.env. A host that exits with 3 is not
+    restarted.
+    """
     from roost.cli.commands.join import OneAgent, joining_of
     from roost.cli.commands.service import install, variables_of
 
@@ -96,14 +118,22 @@ def install_join(
 @install.command("serve")
 def install_serve(
     config: Config = None,
-    host: Annotated[str | None, _text("ADDRESS", "Default: server.host, or 127.0.0.1.")] = None,
+    host: Annotated[
+        str | None, _text("ADDRESS", "The address to listen on. Default: server.host.")
+    ] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Default: server.port, or 3000.")
+        int | None,
+        typer.Option(min=1, max=65535, help="The port to listen on. Default: server.port."),
     ] = None,
     name: Name = "roost-serve",
     manager: Manager = None,
 ) -> None:
-    """For `roost serve` with these options, and this shell's keys."""
+    """Write a service that runs `roost serve` with these options.
+
+    This shell's PATH, provider keys, proxy and certificate settings, Roost's and OpenTelemetry's
+    variables, and those that the configuration names, are copied to ROOST_HOME/services/NAME.env.
+    Only you can read that file.
+    """
     from roost.cli.commands.service import install, variables_of
     from roost.config.loading.load import load
 

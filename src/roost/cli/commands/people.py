@@ -10,15 +10,23 @@ from roost.cli.ui.output import out, print_fields, print_json, say
 from roost.core.errors import RoostError
 
 app = typer.Typer()
-DayUsd = Annotated[float | None, typer.Option(min=0, metavar="USD", help="Budget for a UTC day.")]
-MonthUsd = Annotated[float | None, typer.Option(min=0, metavar="USD", help="For a UTC month.")]
+DayUsd = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="The budget for a UTC day.")
+]
+MonthUsd = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="The budget for a UTC month.")
+]
 
 
 @app.command()
-def login(user: Annotated[str, typer.Argument(metavar="USER")], config: Config = None) -> None:
-    """Trade a password for a token.
+def login(
+    user: Annotated[str, typer.Argument(metavar="USER", help="Your user name.")],
+    config: Config = None,
+) -> None:
+    """Trade a password for a token that lasts 30 days.
 
-    Use it as: export ROOST_TOKEN=$(roost login USER)
+    The password comes from a prompt, or from stdin. Use it as: export ROOST_TOKEN=$(roost login
+    USER)
     """
     token = request(config, "POST", "/v1/login", {"user": user, "password": ask_secret("Password")})
     out(token["token"])
@@ -56,11 +64,16 @@ def web() -> None:
 
 @app.command("say")
 def say_to_root(
-    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="Or - to read it from stdin.")],
+    message: Annotated[
+        str, typer.Argument(metavar="MESSAGE", help="The message, or - to read it from stdin.")
+    ],
     agent: Annotated[
-        str | None, typer.Option("--agent", "-a", metavar="ID", help="Default: the first.")
+        str | None,
+        typer.Option("--agent", "-a", metavar="ID", help="The root agent. Default: the first."),
     ] = None,
-    permission_mode: Annotated[str | None, typer.Option(metavar="MODE")] = None,
+    permission_mode: Annotated[
+        str | None, typer.Option(metavar="MODE", help="The permission mode for this run.")
+    ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:

@@ -18,16 +18,23 @@ def _day(about: str) -> Any:
 
 @app.command()
 def usage(
-    since: Annotated[datetime | None, _day("Default: the start of the month.")] = None,
+    since: Annotated[
+        datetime | None, _day("The first day. Default: the start of the month.")
+    ] = None,
     until: Annotated[datetime | None, _day("The last day that counts. Default: today.")] = None,
     by: Annotated[
         str | None,
-        typer.Option(metavar="KEYS", help="Of day,user,agent,model. Default: all but user."),
+        typer.Option(
+            metavar="KEYS", help="Group by any of day,user,agent,model. Default: all but user."
+        ),
     ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show tokens, cost and budgets."""
+    """Show tokens, cost and budgets.
+
+    A member sees their own spend, an admin the namespace's, and the owner all of it. Days are UTC.
+    """
     period = {"since": since and since.date(), "until": until and until.date()}
     report = request(config, "GET", route("/v1/usage", by=by, **period))
     if as_json:

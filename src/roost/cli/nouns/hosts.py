@@ -19,7 +19,10 @@ def list_hosts(config: Config = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def forget(name: Annotated[str, typer.Argument(metavar="HOST")], config: Config = None) -> None:
+def forget(
+    name: Annotated[str, typer.Argument(metavar="HOST", help="The host's name.")],
+    config: Config = None,
+) -> None:
     """Revoke a host's tokens, remove its agents and cancel their runs."""
     request(config, "DELETE", route("/v1/hosts/{}", name))
     out("Forgotten.")

@@ -10,8 +10,8 @@ from roost.cli.commands.people import DayUsd, MonthUsd, budget_of, show_budget
 from roost.cli.ui.output import out, print_fields, print_json
 
 app = noun("List, create and delete namespaces, and say who belongs to them.")
-Name = Annotated[str, typer.Argument(metavar="NAMESPACE")]
-User = Annotated[str, typer.Argument(metavar="USER")]
+Name = Annotated[str, typer.Argument(metavar="NAMESPACE", help="The namespace's name.")]
+User = Annotated[str, typer.Argument(metavar="USER", help="The user's name.")]
 
 
 @app.command("list")
@@ -30,7 +30,10 @@ def create(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a namespace."""
+    """Create a namespace.
+
+    If the name exists, the command asks on a terminal, and in a script it says so and goes on.
+    """
     body = {"name": name, "budget": budget_of(day_usd, month_usd)}
     question = "Go on, and give it this budget?" if body["budget"] else "Go on with that one?"
     created = add_or_replace(config, "POST", "/v1/namespaces", body, question, yes)
@@ -51,11 +54,17 @@ def budget(
 def add(
     name: Name,
     user: User,
-    role: Annotated[Literal["admin", "member", "viewer"], typer.Option()] = "member",
+    role: Annotated[
+        Literal["admin", "member", "viewer"], typer.Option(help="The role to give.")
+    ] = "member",
     yes: Yes = False,
     config: Config = None,
 ) -> None:
-    """Give a user a role in a namespace, or change it."""
+    """Give a user a role in a namespace, or change it.
+
+    If the user has a role there, the command asks on a terminal, and in a script it says so and
+    goes on.
+    """
     path = route("/v1/namespaces/{}/members/{}", name, user)
     add_or_replace(config, "PUT", path, {"role": role}, f"Give them the role {role}?", yes)
     out(f"{user} now has the role {role} in {name}.")
@@ -63,7 +72,7 @@ def add(
 
 @app.command()
 def remove(name: Name, user: User, config: Config = None) -> None:
-    """Take a user out of a namespace."""
+    """Take a user out of a namespace, and cancel their runs there."""
     request(config, "DELETE", route("/v1/namespaces/{}/members/{}", name, user))
     out(f"{user} is no longer in {name}.")
 
@@ -77,7 +86,12 @@ def show(name: Name, config: Config = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def delete(name: Name, yes: Yes = False, config: Config = None) -> None:
-    """Delete a namespace with its roles, secrets, agents and schedules. Its sessions stay."""
+    """Delete a namespace with its roles, secrets, agents and schedules.
+
+    The command first lists what the namespace holds. Its unfinished runs are cancelled. Its
+    sessions, notes, spend, audit log and files stay, and only the owner sees them. Its joined hosts
+    and its agents in the configuration have to go first.
+    """
     contents = request(config, "GET", route("/v1/namespaces/{}/contents", name))
     if not contents["obstacles"]:
         _print_contents(contents)

@@ -30,7 +30,8 @@ def list_records(limit: Limit = 30, config: Config = None, as_json: AsJson = Fal
 
 @app.command()
 def delete(
-    session_id: Annotated[str, typer.Argument(metavar="SESSION")], config: Config = None
+    session_id: Annotated[str, typer.Argument(metavar="SESSION", help="The deleted session's id.")],
+    config: Config = None,
 ) -> None:
     """Delete a record for good."""
     session_id = whole_id(config, "record", session_id)

@@ -11,8 +11,12 @@ from roost.cli.ui.output import say
 from roost.core.errors import RoostError
 
 app = noun("Store secrets, which settings name as ${secret:NAME}.")
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Namespace = Annotated[str, typer.Option(metavar="NAME", help="Whose secrets.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The secret's name: up to 128 letters, digits and _.")
+]
+Namespace = Annotated[
+    str, typer.Option(metavar="NAME", help="The namespace that holds the secrets.")
+]
 MAX_BYTES = 2**17
 
 
@@ -20,7 +24,7 @@ MAX_BYTES = 2**17
 def list_secrets(
     namespace: Namespace = "default", config: Config = None, as_json: AsJson = False
 ) -> None:
-    """List the names. A value cannot be read back."""
+    """List the names of the secrets. A value cannot be read back."""
     found = request(config, "GET", route("/v1/namespaces/{}/secrets", namespace))
     header = ("SECRET", "SET AT")
     print_list(found, as_json, "No secrets.", header, lambda one: (one["name"], one["updatedAt"]))
@@ -34,7 +38,12 @@ def set_secret(
     yes: Yes = False,
     config: Config = None,
 ) -> None:
-    """Store a secret. Its value comes from a hidden prompt, or from standard input."""
+    """Store a secret. Its value comes from a hidden prompt, or from standard input.
+
+    A value has 8 to 16,384 characters, and white space around it is dropped. A namespace holds up
+    to 200 secrets. If the name exists, the command asks on a terminal, and in a script it says so
+    and replaces the value.
+    """
     if context.args or not name.isidentifier():  # The usual error would print the value.
         raise RoostError(
             "Give only the name, such as GITHUB_TOKEN. Type the value when asked, or pipe it in: "

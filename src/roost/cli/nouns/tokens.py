@@ -23,26 +23,34 @@ app = noun("List, create and revoke tokens.")
 
 @app.command("list")
 def list_tokens(limit: Limit = 100, config: Config = None, as_json: AsJson = False) -> None:
-    """List tokens, without their values."""
+    """List your tokens, without their values. The owner sees everyone's."""
     tokens = fetch(config, "/v1/tokens", limit)
     print_list(tokens, as_json, "No tokens.", ("TOKEN", "USER", "EXPIRES", "LABEL"), _row)
 
 
 @app.command()
 def create(
-    user: Annotated[str | None, typer.Argument(metavar="[USER]")] = None,
+    user: Annotated[
+        str | None, typer.Argument(metavar="[USER]", help="The user that it acts as.")
+    ] = None,
     host: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For `roost join` there, in place of a user.")
+        str | None, typer.Option(metavar="NAME", help="Make it for this host, in place of a user.")
     ] = None,
     namespace: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The one that the host's agents are in.")
+        str | None,
+        typer.Option(metavar="NAME", help="The namespace of the host's agents, if not default."),
     ] = None,
-    label: Annotated[str, typer.Option(help="What it is for.")] = "",
-    days: Annotated[float | None, typer.Option(help="Until it expires. Default: never.")] = None,
+    label: Annotated[str, typer.Option(help="A note of what the token is for.")] = "",
+    days: Annotated[
+        float | None, typer.Option(help="The days until it expires. Default: never.")
+    ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a token, and print it this once."""
+    """Make a token for a user or a host, and print it this once.
+
+    Only the owner may. A host's token opens the link of `roost join`, and nothing else.
+    """
     seconds = None if days is None else days * 24 * 3600
     body = {"user": user, "label": label, "expiresInSeconds": seconds}
     body |= {"host": host, "namespace": namespace}
@@ -55,9 +63,15 @@ def create(
 
 @app.command()
 def revoke(
-    token_id: Annotated[str, typer.Argument(metavar="TOKEN")], config: Config = None
+    token_id: Annotated[
+        str, typer.Argument(metavar="TOKEN", help="The token's id, not its value.")
+    ],
+    config: Config = None,
 ) -> None:
-    """Revoke a token, by its id."""
+    """Revoke a token.
+
+    Its open requests and streams end at once. A host's link is cut, and its agents stay as offline.
+    """
     request(config, "DELETE", route("/v1/tokens/{}", whole_id(config, "token", token_id)))
     out("Revoked.")
 

@@ -9,7 +9,7 @@ from roost.cli.commands.people import DayUsd, MonthUsd, ask_secret, budget_of, s
 from roost.cli.ui.output import out, print_json
 
 app = noun("List, create and remove users.")
-Name = Annotated[str, typer.Argument(metavar="USER")]
+Name = Annotated[str, typer.Argument(metavar="USER", help="The user's name.")]
 
 
 @app.command("list")
@@ -27,7 +27,10 @@ def create(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a user."""
+    """Create a user.
+
+    A name is in lower case. The user can do nothing until they have a role in a namespace.
+    """
     body = {"name": name, "budget": budget_of(day_usd, month_usd)}
     user = request(config, "POST", "/v1/users", body)
     if as_json:
@@ -40,7 +43,10 @@ def create(
 def budget(
     name: Name, day_usd: DayUsd = None, month_usd: MonthUsd = None, config: Config = None
 ) -> None:
-    """Replace a user's budget. With no amounts, remove it."""
+    """Replace a user's budget. With no amounts, remove it.
+
+    The budget covers the user's runs in every namespace.
+    """
     body = {"budget": budget_of(day_usd, month_usd)}
     user = request(config, "PATCH", route("/v1/users/{}", name), body)
     out(f"The budget of {name}: {show_budget(user['budget']) or 'none'}")
@@ -49,17 +55,26 @@ def budget(
 @app.command()
 def timezone(
     name: Name,
-    zone: Annotated[str | None, typer.Argument(metavar="ZONE", help="Such as Asia/Tokyo.")] = None,
+    zone: Annotated[
+        str | None, typer.Argument(metavar="ZONE", help="An IANA name, such as Asia/Tokyo.")
+    ] = None,
     config: Config = None,
 ) -> None:
-    """Set a user's time zone. With no zone, they get the node's."""
+    """Set a user's time zone. With no zone, they get the node's.
+
+    Users can set their own, and the owner can set anyone's.
+    """
     user = request(config, "PUT", route("/v1/users/{}/timezone", name), {"timezone": zone})
     out(f"The time zone of {name}: {user['timezone'] or 'that of the node'}")
 
 
 @app.command()
 def password(name: Name, config: Config = None) -> None:
-    """Set a password, from a prompt or from stdin."""
+    """Set a password, from a prompt or from stdin.
+
+    A password has at least 8 characters. Users can set their own, and the owner can set anyone's.
+    The user's earlier sign-ins end.
+    """
     me, body = request(config, "GET", "/v1/me"), {}
     if me["hasPassword"] and me["name"] != "owner":
         body["currentPassword"] = ask_secret("Current password")
@@ -70,7 +85,10 @@ def password(name: Name, config: Config = None) -> None:
 
 @app.command()
 def remove(name: Name, config: Config = None) -> None:
-    """Remove a user with their tokens and roles. Their sessions stay."""
+    """Remove a user with their tokens, roles and schedules.
+
+    Their unfinished runs are cancelled. Their sessions stay, and their name stays taken.
+    """
     request(config, "DELETE", route("/v1/users/{}", name))
     out(f"Removed {name}.")
 

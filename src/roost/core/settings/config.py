@@ -23,16 +23,20 @@ SecretValues = Mapping[str, Mapping[str, str]]
 
 
 class Server(Settings):
+    """Where `roost serve` listens, and how much work it takes on."""
+
     host: str = Field("127.0.0.1", min_length=1)
-    """The address to listen on."""
+    """The address to listen on. Roost speaks plain HTTP, so beyond loopback use a TLS proxy."""
     port: int = Field(3000, ge=0, le=65535)
-    """0 takes any free port."""
+    """The port to listen on. With 0, the system chooses a free port."""
     public_url: str | None = None
-    """The address that people use, when it is a name or lies behind a proxy."""
+    """The address that people use, such as https://agents.example.com. Set it when the server is
+    reached by a name or through a proxy, or Roost refuses that name.
+    """
     max_running: PositiveInt = 256
-    """Runs that work at once. Those that wait on a person do not count."""
+    """The most runs that work at once, on each replica. A run that waits does not count."""
     max_queued: PositiveInt = 1000
-    """Runs that wait for their turn. Past this, new ones get 429."""
+    """The most runs that wait for their turn, in the whole cluster. Further runs get 429."""
 
     @field_validator("public_url")
     @classmethod
@@ -48,14 +52,27 @@ class Cors(Settings):
 
 
 class Logging(Settings):
+    """What `roost serve` and `roost join` write to stderr."""
+
     level: Literal["debug", "info", "warn", "error"] = "info"
+    """The least serious level that is logged. At `debug`, the text format also has a line for the
+    start and the end of each run.
+    """
     format: Literal["text", "json"] = "text"
-    """With json, each line is one object, and each run gets a line at its start and its end."""
+    """With `json`, each line is one object, libraries' lines included, and each run gets a line at
+    its start and its end. The owner's first token is then not printed: read ROOST_HOME/owner-token,
+    or set ROOST_OWNER_TOKEN.
+    """
 
 
 class Tracing(Settings):
+    """Where the spans of ended runs are sent. Tracing needs the extra `otel`."""
+
     endpoint: str
-    """Where OTLP over HTTP is posted, such as http://localhost:4318/v1/traces."""
+    """The collector's address for OTLP over HTTP, such as http://localhost:4318/v1/traces.
+    OpenTelemetry's own variables apply too, such as OTEL_EXPORTER_OTLP_HEADERS for a key and
+    OTEL_SERVICE_NAME, which is `roost` by default.
+    """
 
     @field_validator("endpoint")
     @classmethod
@@ -66,10 +83,17 @@ class Tracing(Settings):
 
 
 class Retention(Settings):
+    """How long Roost keeps things. It sweeps at start-up and then once a minute."""
+
     deltas_days: PositiveFloat | None = 7
-    """This long after a run's end, its deltas are merged. No text is lost. Null: never."""
+    """The days after a run's end until its neighbouring deltas are merged, up to 250 into one. No
+    text is lost. Fractions work, and null means never.
+    """
     sessions_days: PositiveFloat | None = None
-    """A session that has been idle for this long is deleted, with its record. Null: never."""
+    """The days without a run after which a session is deleted with its record. The kept record of a
+    deleted session goes after as many days. Null means never. Setting or shortening it takes effect
+    at the next start, so that a half-typed edit deletes nothing.
+    """
 
 
 class Auth(Settings):
@@ -85,24 +109,38 @@ class Config(Settings):
     """Without this section, no other origin may call the API."""
     logging: Logging = Logging()
     tracing: Tracing | None = None
-    """Without this section, no traces are made."""
+    """Roost sends traces only if this section is present."""
     retention: Retention = Retention()
     auth: Auth = Auth()
     database: str | None = Field(None, repr=False)
-    """A postgresql:// URL. Without one, the state is in SQLite in ROOST_HOME."""
+    """A postgresql:// URL as libpq takes it, so `?sslmode=verify-full` works. In a password, write
+    @ as %40, / as %2F and % as %25. No message shows the password. It needs the extra `postgres`.
+    Without it, the state is in SQLite in ROOST_HOME.
+    """
     timezone: Zone | None = None
-    """An IANA name, such as Europe/Berlin, for users with none. Default: the machine's."""
+    """The time zone of users who have none of their own, as an IANA name such as Europe/Berlin. The
+    default is that of the server's machine.
+    """
     budget: Budget = Budget()
-    """The whole node's."""
+    """The budget of the whole node. It leaves out the agents that a namespace sets up through the
+    API, which bring their own key.
+    """
     unattended_budget: UnattendedBudget = UnattendedBudget()
-    """For the runs of all schedules and webhooks together, with the tasks that they send."""
+    """The budget that the runs of all schedules and webhooks share, with the tasks that they send.
+    A person's retry of such a run is outside it. A namespace's agents that were set up through the
+    API share a separate budget of the same size.
+    """
     providers: dict[str, Provider] = {}
     runtimes: dict[str, Launch] = {}
     """More ACP agents by name, or another way to start one that Roost knows."""
     sandbox: Sandbox = Sandbox()
-    """What sandboxes are made with."""
+    """The back end that makes every agent's sandbox."""
     private_addresses: list[str] = []
-    """Addresses, networks or HOST:PORT pairs that agents may reach though not public."""
+    """The loopback and private addresses that agents may reach. An entry is an address or a range
+    (192.168.1.5, 10.2.0.0/16, fd00::/8), or a name, whatever it resolves to (git.corp). With a port
+    (10.0.0.7:8080, [fd00::1]:80, localhost:5432), it allows only that port. The agent's `network`
+    still has to cover the name.
+    """
     agent_sandbox: AgentSandbox = AgentSandbox()
     """Whether community packages may run, and how much of the model they get."""
     guard: Guard = Guard()

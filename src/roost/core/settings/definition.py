@@ -26,7 +26,11 @@ class DefinedAgent(Agent):
 
 
 class Definition(Body):
-    """An agent as in agents.yaml, with its provider inline. It runs only in the sandbox."""
+    """An agent as in agents.yaml, with its provider inline. It runs only in the sandbox.
+
+    A setting that is not listed here is refused, and so is ${VARIABLE}. The agent gets neither the
+    node's skills nor its web search.
+    """
 
     # Listed one by one, so that a setting that agents gain later is refused until it is added.
     id: str | None = None
@@ -34,9 +38,15 @@ class Definition(Body):
     name: str | None = None
     description: str = ""
     runtime: str = "builtin"
+    """One of builtin, claude, codex, grok, pi, opencode, gemini and a2a, unless the node's
+    `runtimes` gives that runtime `env`. A session cannot switch it.
+    """
     a2a: A2AServer | None = Field(None, alias=A2A)
     provider: Provider | None = None
-    """As an entry under `providers`. Its key is usually ${secret:NAME}. Not for `runtime: a2a`."""
+    """The provider, written as an entry under `providers`. A preset needs `apiKey` or `authToken`,
+    usually as ${secret:NAME}, since the node's environment is never used. Leave it out for
+    `runtime: a2a`.
+    """
     model: str | None = None
     effort: str | None = None
     thinking: ThinkingSettings | None = None
@@ -47,13 +57,16 @@ class Definition(Body):
     context_window: PositiveInt | None = None
     timeout_seconds: PositiveFloat = 3600
     env: dict[str, str] = Field({}, repr=False)
+    """Variables for the agent's commands. PATH, HOME, *_HOME, ENV, BASH_ENV, NODE_OPTIONS, LD_*,
+    DYLD_*, XDG_* and ROOST_* are refused.
+    """
     permission_mode: PermissionMode = "default"
     tools: list[str] | None = None
     allowed_tools: list[str] = []
     disallowed_tools: list[str] = []
     approvals: Literal["wait", "deny"] | None = None
     mcp_servers: dict[str, McpServer] = {}
-    """Only those with a `url`."""
+    """Up to 20 MCP servers, each with a `url`."""
     sandbox: Literal["required"] = "required"
     network: Network = "public"
     limits: Limits = Limits()

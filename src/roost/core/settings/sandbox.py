@@ -40,12 +40,17 @@ class PrivateAddress(NamedTuple):
 
 
 class Sandbox(Settings):
+    """What sandboxes are made with. Restart Roost after you install a back end."""
+
     backend: Literal["bubblewrap", "landlock", "podman", "docker"] | None = None
-    """By default bubblewrap where it works, and otherwise landlock."""
+    """The back end. By default Roost takes bubblewrap where it works, and otherwise landlock."""
     image: str | None = Field(None, pattern=r"^\w\S*$")
-    """For podman and docker: an image that is already on this machine, with python3 and bash."""
+    """For podman and docker, the image that takes the place of your system and toolchains. It must
+    be on this machine already, and hold python3 (3.9 or newer, with ctypes), bash, and git for
+    clones. An agent's `command` is looked up outside, and must have the same path in the image.
+    """
     rootfs: str | None = None
-    """For podman, in place of `image`: a folder that holds a root filesystem."""
+    """For podman, a folder that holds a root file system, in place of `image`."""
 
     @property
     def is_container(self) -> bool:
@@ -63,10 +68,16 @@ class Sandbox(Settings):
 
 
 class Limits(Settings):
+    """What an agent's sandbox may use. A limit that cannot hold here is listed in its `caveats`."""
+
     memory_mb: int | None = Field(None, ge=32, le=2**30)
-    """The memory that each process in the sandbox may take."""
+    """The memory that each process may allocate. It limits neither their sum nor shared mappings,
+    but podman and docker also limit the whole container, as root or with cgroup v2.
+    """
     processes: int | None = Field(None, ge=8, le=2**22)
-    """Processes and threads in the sandbox."""
+    """The most processes and threads. It holds on bubblewrap unless Roost runs as root, and on
+    podman and docker as root or with cgroup v2. It does not hold on landlock.
+    """
 
 
 class Copy(Record):

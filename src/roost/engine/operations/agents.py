@@ -78,7 +78,12 @@ class AgentOperations(Feature):
     async def set_agent(
         self, caller: Caller, namespace: str, agent_id: Id, definition: Definition
     ) -> AgentStatus:
-        """Create or replace an agent that runs in the sandbox, on the namespace's own provider."""
+        """Create or replace an agent that runs in the sandbox, on the namespace's own provider.
+
+        The id has up to 64 letters, digits, dots, hyphens and underscores, and cannot be one that
+        the configuration uses. A namespace has up to 100 such agents, each of up to 262,144
+        characters. The definition is stored encrypted, and is never served back.
+        """
         address = address_of(namespace, agent_id)
         definition, data = _checked(definition, namespace, agent_id)
         node = self.catalog.resolved

@@ -28,7 +28,7 @@ class Token(CamelRecord):
     token_id: str
     user: str | None
     host: str | None
-    """It is a user's or a host's."""
+    """The host that the token is for. A token has either a user or a host."""
     label: str
     created_at: datetime
     expires_at: datetime | None
@@ -40,7 +40,7 @@ class Token(CamelRecord):
 
 class NewToken(Token):
     token: str
-    """It is shown only this once."""
+    """The token's value, which is shown only this once."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,11 @@ class Credentials(Feature):
         label: Annotated[str, Field(max_length=200)] = "",
         expires_in_seconds: Annotated[float | None, Field(gt=0, le=10**9)] = None,
     ) -> NewToken:
-        """Make a token for a user, or for a host to join a namespace. Its value is given once."""
+        """Make a token for a user, or for a host to join a namespace. Its value is given once.
+
+        Give either `user`, or `host` and perhaps `namespace`. A host's token opens the link and
+        nothing else. Without `expiresInSeconds`, the token never expires.
+        """
         if (user is None) == (host is None) or (user is not None and namespace):
             raise RoostError("Invalid request: give either user, or host and perhaps its namespace")
 

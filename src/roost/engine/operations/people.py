@@ -24,10 +24,10 @@ from roost.store.tables.people import namespaces, users
 class UserAccount(CamelRecord):
     name: str
     roles: dict[str, Role]
-    """By namespace."""
+    """The user's role in each of their namespaces."""
     budget: Budget | None
     timezone: str | None
-    """Null for the node's."""
+    """The user's time zone, or null for the node's."""
     has_password: bool
     created_at: datetime
 
@@ -61,7 +61,7 @@ class PeopleOperations(Feature):
     async def list_users(
         self, caller: Caller, limit: Limit = 100, cursor: str | None = None
     ) -> Page[UserAccount]:
-        """List the users."""
+        """List the users, with their roles and budgets."""
 
         def read(connection: Connection) -> Page[UserAccount]:
             rows = people.after(connection, users, None, limit, cursor)
@@ -73,7 +73,10 @@ class PeopleOperations(Feature):
     async def create_user(
         self, caller: Caller, name: Slug, budget: Budget | None = None
     ) -> UserAccount:
-        """Create a user. They can do nothing until they have a role in a namespace."""
+        """Create a user. They can do nothing until they have a role in a namespace.
+
+        The name is in lower case, and cannot be that of a removed user.
+        """
 
         def create(connection: Connection) -> UserAccount:
             # A removed user's name stays taken, or a newcomer would inherit their sessions.
@@ -87,20 +90,26 @@ class PeopleOperations(Feature):
 
     @operation("owner", "PATCH /v1/users/{user}")
     async def change_user(self, caller: Caller, user: str, budget: Budget | None) -> UserAccount:
-        """Set a user's budget. Null removes it."""
+        """Set a user's budget, which covers their runs in every namespace. Null removes it."""
         values: NamedChanges = {"budget": _stored(budget)}
         return await self.principals.change(lambda c: _set(c, caller, "change_user", user, values))
 
     @operation("anyone", "PUT /v1/users/{user}/timezone")
     async def set_timezone(self, caller: Caller, user: str, timezone: Zone | None) -> UserAccount:
-        """Set one's own time zone, or anyone's as the owner. Null gives the node's."""
+        """Set one's own time zone, or anyone's as the owner.
+
+        The zone is an IANA name such as Asia/Tokyo, or null for the node's.
+        """
         authorize.user(caller.principal, user)
         values: NamedChanges = {"timezone": timezone}
         return await self.principals.change(lambda c: _set(c, caller, "set_timezone", user, values))
 
     @operation("owner", "DELETE /v1/users/{user}")
     async def delete_user(self, caller: Caller, user: str) -> Json:
-        """Remove a user with their tokens, roles and schedules, and cancel their runs."""
+        """Remove a user with their tokens, roles and schedules, and cancel their runs.
+
+        Their sessions stay, and their name stays taken.
+        """
         if user == OWNER:
             raise RoostError("The owner cannot be removed.")
 
@@ -139,7 +148,7 @@ class PeopleOperations(Feature):
 
     @operation("viewer", "GET /v1/namespaces/{namespace}")
     async def get_namespace(self, caller: Caller, namespace: str) -> Namespace:
-        """Show a namespace."""
+        """Show a namespace, with its members and its budget."""
         return await self.database.read(
             lambda c: _namespace(c, people.find(c, namespaces, namespace))
         )
@@ -150,7 +159,7 @@ class PeopleOperations(Feature):
     ) -> Namespace:
         """Create a namespace. One that exists is kept, and one that was removed comes back.
 
-        With `replace` false, both are refused.
+        With `replace` false, the first gives 409 `name_taken` and the second 409 `name_removed`.
         """
         if name == SYSTEM:
             message = f"{SYSTEM} is the root agents' namespace. Choose another."
@@ -188,7 +197,7 @@ class PeopleOperations(Feature):
     ) -> Namespace:
         """Give a user a role in a namespace. A viewer's unfinished runs there are cancelled.
 
-        With `replace` false, a user who has a role there is refused.
+        With `replace` false, a user who has a role there gives 409 `name_taken`.
         """
         if user == OWNER:
             raise RoostError("The owner reaches every namespace, and needs no role.").at("user")

@@ -43,7 +43,8 @@ class SecretOperations(Feature):
     ) -> Secret:
         """Store a secret, which settings name as ${secret:NAME}. It cannot be read back.
 
-        With `replace` false, a name that exists is refused.
+        The value has 8 to 16,384 characters, and white space around it is dropped. A namespace
+        holds up to 200 secrets. With `replace` false, a name that exists gives 409 `name_taken`.
         """
         self._may_change(caller, namespace, name)
         value = value.strip()

@@ -94,7 +94,10 @@ class SignIns(Feature):
         password: Annotated[Password, Field(min_length=8)],
         current_password: Password = "",
     ) -> Json:
-        """Set one's own password, or anyone's as the owner. Earlier sign-ins end."""
+        """Set one's own password, or anyone's as the owner. Earlier sign-ins end.
+
+        A user who has a password must also give `currentPassword`.
+        """
         principal = caller.principal
         authorize.user(principal, user)
         row = await self.database.read(lambda c: people.find(c, users, user))

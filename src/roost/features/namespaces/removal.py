@@ -47,7 +47,9 @@ class NamespaceRemoval(Feature):
     async def delete_namespace(self, caller: Caller, namespace: str, discard: bool = False) -> Json:
         """Remove a namespace, and cancel its runs. Its sessions, notes and files stay.
 
-        Its roles, secrets, stored agents and schedules are deleted, but only with `discard`.
+        With `discard`, its roles, secrets, stored agents and schedules are deleted; without, they
+        give 409 `not_empty`. Joined hosts and agents of the configuration's file have to go first,
+        and give 409 `in_use`. The namespace `default` cannot be removed.
         """
 
         def remove(connection: Connection) -> None:

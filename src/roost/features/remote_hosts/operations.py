@@ -25,9 +25,9 @@ class HostStatus(CamelRecord):
     namespace: str
     online: bool
     agents: list[str]
-    """Those that it last offered."""
+    """The agents that the host last offered."""
     seen_at: datetime | None
-    """When its link last began or ended. Null until it first joins."""
+    """When the host's link last began or ended. It is null until the host first joins."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,10 @@
 
 That is above all a repository that an agent makes. Nothing is deleted: what is disabled gets
 `.disabled` added to its name, and the repository goes on working without it.
+
+A sweep runs when a run ends, and during it every second, or less often in a large workspace. It
+also covers the repositories past the first 40, and on bubblewrap a `config` that the user's git has
+just replaced, until that is read-only again.
 """
 
 import hashlib

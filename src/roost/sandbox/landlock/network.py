@@ -2,6 +2,10 @@
 
 The supervisor makes each socket and keeps a copy, on which it binds and connects. It cannot take
 one from the caller later, since Docker's seccomp profile refuses `pidfd_getfd`.
+
+The sandbox's servers listen on other ports of the host's 127.0.0.1, and take only packets that are
+signed with the sandbox's key. The proxy and the gateway have no standing port on the host: each
+connection gets one that accepts only that client.
 """
 
 import errno
