@@ -231,7 +231,7 @@ def test_a_mangled_file_loads_or_gets_an_error_with_a_line(loaded, folder, at, c
 
 def test_the_published_schema_is_current():
     published = json.loads((DOCS / "agents.schema.json").read_text())
-    assert published == schema(), "python -m roost.config.schema > docs/agents.schema.json"
+    assert published == schema(), "Run scripts/docs."
 
 
 def test_the_schema_and_the_loader_accept_the_manuals_examples(loaded):

@@ -302,18 +302,23 @@ def _run_command() -> None:
         app(prog_name="roost")
 
 
-def main() -> None:
-    gc.set_threshold(20_000)  # At the default, a quarter of start-up goes to collecting nothing.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+def add_commands(first_word: str = "") -> None:
+    """Adds the commands that other modules declare."""
     app.add_typer(usage.app)
     app.add_typer(people.app)
     app.add_typer(join_commands.app)
     app.add_typer(package_commands.app)
     names = [module.name for module in pkgutil.iter_modules(nouns.__path__)]
     # Typer builds every command that it has, so it gets only the noun that is asked for.
-    for name in [name for name in sys.argv[1:2] if name in names] or names:
+    for name in [first_word] if first_word in names else names:
         app.add_typer(import_module(f"{nouns.__name__}.{name}").app, name=name)
+
+
+def main() -> None:
+    gc.set_threshold(20_000)  # At the default, a quarter of start-up goes to collecting nothing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    add_commands(*sys.argv[1:2])
     try:
         _run_command()
     except ConfigError as error:

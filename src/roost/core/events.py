@@ -21,7 +21,7 @@ class Event(Record):
 
 
 class Init(Event):
-    """Opens every log. A runtime gives what it offers, and the engine fills in the rest."""
+    """Opens every log, and says what the run has to work with."""
 
     type: Literal["system"] = "system"
     subtype: Literal["init"] = "init"
@@ -39,6 +39,8 @@ class Init(Event):
 
 
 class Notice(Event):
+    """Warns of something that did not stop the run."""
+
     type: Literal["system"] = "system"
     subtype: Literal["warning"] = "warning"
     message: str
@@ -53,6 +55,8 @@ class Resumed(Event):
 
 
 class User(Event):
+    """Holds the run's message. Its files are named, without their bytes."""
+
     type: Literal["user"] = "user"
     message: Message
     sender: str
@@ -70,11 +74,15 @@ class ToolDelta(Record):
 
 
 class PartialMessage(Event):
+    """Holds a delta: the next piece of the answer, or the start of a tool call."""
+
     type: Literal["partial_message"] = "partial_message"
     partial: Annotated[Delta | ToolDelta, Field(discriminator="type")]
 
 
 class Assistant(Event):
+    """Holds one whole message of the agent, with its text, thinking and tool calls."""
+
     type: Literal["assistant"] = "assistant"
     message: Message
     usage: Usage = Usage()
@@ -83,6 +91,8 @@ class Assistant(Event):
 
 
 class ToolStarted(Event):
+    """Says that a tool call has begun. A refused call has no such event."""
+
     type: Literal["tool_started"] = "tool_started"
     tool_use_id: str
     tool_name: str
@@ -97,6 +107,8 @@ class ToolOutput(Record):
 
 
 class ToolResult(Event):
+    """Holds what a tool call gave, or why it was refused."""
+
     type: Literal["tool_result"] = "tool_result"
     result: ToolOutput
 
@@ -115,6 +127,8 @@ class Artifact(Event):
 
 
 class ApprovalRequested(Event):
+    """Says that the run waits for a person to allow a call or to answer a question."""
+
     type: Literal["approval"] = "approval"
     approval_id: str
     run_id: str
@@ -129,6 +143,8 @@ class ApprovalRequested(Event):
 
 
 class ApprovalResolved(Event):
+    """Says how an approval ended."""
+
     type: Literal["approval_resolved"] = "approval_resolved"
     approval_id: str
     decision: Literal["allow_once", "allow_always", "deny", "expired", "cancelled"]
@@ -138,6 +154,8 @@ class ApprovalResolved(Event):
 
 
 class Compact(Event):
+    """Says that the history is being summarised to fit the model. `end` has the summary."""
+
     type: Literal["compact"] = "compact"
     phase: Literal["start", "progress", "end"]
     summary: str | None = None
@@ -223,8 +241,15 @@ class Landed(Event):
 
 
 class Result(Event):
+    """Says how the run ended, and what it used."""
+
     type: Literal["result"] = "result"
     subtype: str
+    """How the run ended, in the words of Claude's agent SDK.
+
+    It is `success`, `cancelled`, `error_max_turns`, `error_max_budget_usd`,
+    `error_during_execution` (a hook refused) or `error`.
+    """
     run_id: str
     session_id: str
     state: str
@@ -243,13 +268,15 @@ class Result(Event):
 
 
 class Error(Event):
-    """Says that a runtime broke in a way that it did not foresee. `done` follows."""
+    """Follows the `result` of a `runtime_crashed`. Its data has no `type`."""
 
     type: Literal["error"] = Field("error", exclude=True)
     error: str
 
 
 class Done(Event):
+    """Ends every log. Its data is `{}`."""
+
     type: Literal["done"] = Field("done", exclude=True)
 
 

@@ -44,10 +44,11 @@ def too_large(message: str) -> RoostError:
 
 class Attachment(Body):
     name: str = Field("attachment", max_length=255)
+    """The file's name, which the agent sees."""
     media_type: str | None = Field(None, max_length=255)
     """Default: guessed from the name."""
     data: str
-    """Base64."""
+    """The file in base64: up to 10 MiB of UTF-8 text, PDF, PNG, JPEG, GIF or WebP."""
 
     @field_validator("data")
     @classmethod
@@ -63,7 +64,9 @@ class Attachment(Body):
 
 class RunOptions(Body):
     permission_mode: PermissionMode | None = None
+    """Which tool calls run, ask or are refused in this run. Default: the session's."""
     approvals: Literal["wait", "deny"] | None = None
+    """Whether the run waits for a person when a call needs approval, or is denied the call."""
     budget: RunBudget | None = None
     """One more limit. The agent's and the node's still hold."""
     output_schema: OutputSchema | None = omitted()
@@ -72,12 +75,15 @@ class RunOptions(Body):
 
 class RunRequest(RunOptions):
     message: str
+    """What the agent is told, in at most 1,000,000 characters."""
     session_id: str | None = None
-    """Default: a new session."""
+    """The session to continue. Its runs go one at a time, in order. Default: a new session."""
     attachments: list[Attachment] = []
+    """Up to 20 files. The message and its text files may have 12,000,000 characters in all."""
     priority: Priority = "normal"
+    """Which runs start first when runs have to queue."""
     ttl_seconds: Seconds | None = None
-    """It expires if it has not started by then. Default: never."""
+    """The run expires if it has not started after this long. Default: never."""
 
     @field_validator("message")
     @classmethod
@@ -100,10 +106,15 @@ class SessionChanges(Body):
     """What a session does differently from its agent. Null goes back to the agent's own."""
 
     runtime: Name | None = None
+    """Another runtime gets a recap of about 24,000 characters, and resets the next three."""
     model: Name | None = None
+    """One of the session's `choices`, where its runtime has offered any."""
     mode: Name | None = None
+    """One of a coding agent's own modes. It never changes who is asked for approval."""
     effort: Name | None = None
+    """How hard the model reasons, from the session's `choices`."""
     permission_mode: PermissionMode | None = None
+    """Which tool calls run, ask or are refused."""
     title: str | None = Field(None, max_length=200)
     """Changing only this cancels no run."""
 
@@ -166,22 +177,33 @@ class Run(CamelRecord):
     sender: str
     """Who sent the message: a user, or agent:ID."""
     origin: str | None = None
-    """What started it: a door's name, `schedule:ID`, `webhook:ID`, `task`, or a workflow's step."""
+    """What started the run.
+
+    That is a door (`web`, `cli`, `http`, `python`, `a2a`, `mcp`, `openai` or a channel's name),
+    `schedule:ID`, `webhook:ID`, `task`, or a workflow's `step:ID` or `review:ID`. It is null on
+    runs from before origins were stored.
+    """
     summary: str
-    """The start of the message."""
+    """The first 240 characters of the message."""
     state: State
     text: str
     """The last thing that the agent said."""
     output: Any = None
     """The answer as a value, once a run that has an output schema has completed."""
     usage: Usage
+    """The tokens of the whole run. `input_tokens` leaves out cached tokens."""
     cost_usd: float | None
     """Null when a model call had no known price."""
     num_turns: int
+    """How many model calls the run made."""
     duration_ms: int
+    """Its working time, without time in the queue or waiting on a person."""
     parent_run_id: str | None
+    """The run that sent this one as a task."""
     root_run_id: str
+    """The run at the top of its tree of tasks."""
     retry_of: str | None
+    """The run that this one repeats, after a retry or a reassignment."""
     retries: list[str] = []
     """The runs that a retry or a reassignment made of this one, the oldest first."""
     open_tasks: int = 0
@@ -189,8 +211,11 @@ class Run(CamelRecord):
     approvals: list[Approval]
     """Those that it waits on now."""
     denied: list[DeniedCall]
+    """The tool calls that were refused."""
     error: str | None
+    """Why the run failed, in a sentence."""
     code: str | None
+    """Why the run failed, as one of the codes of failed runs."""
     receipt: str | None = None
     """The head of the session's signed record, once the run has ended."""
     match: Match | None = omitted()
@@ -297,15 +322,18 @@ class SessionStatus(CamelRecord):
     sandboxed: bool
     caveats: list[str]
     can_send: bool
+    """False for a viewer."""
     cost_usd: float | None
     """With the tasks that it sent. Null when a model call had no known price."""
     tokens: int
     runs: list[Unfinished]
     """The first 30 that have not ended, in order."""
     queued: int
+    """How many of its runs are queued."""
     open_tasks: int = 0
     """The unfinished tasks that it sent, which may outlast its own runs."""
     approvals: list[Approval]
+    """What the run at work waits on."""
 
 
 class CommandReply(CamelRecord):
@@ -314,7 +342,7 @@ class CommandReply(CamelRecord):
     """Shown after the text, exactly as it is."""
     language: str
     choices: list[dict[str, str]]
-    """Each is a `label`, and the `command` that picking it stands for."""
+    """A picker. Each choice has a `label`, and the `command` to send when it is picked."""
     draft: str
     """The start of the next message, for the person to finish."""
     session_id: str

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from roost.core.run import Decision
 
 app = noun("List and decide what runs are waiting for.")
-ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL")]
+ApprovalId = Annotated[
+    str, typer.Argument(metavar="APPROVAL", help="An approval's id, or a unique start of it.")
+]
 
 
 @app.command("list")
@@ -102,7 +104,7 @@ def deny(
 @app.command()
 def answer(
     approval_id: ApprovalId,
-    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The answer.")],
     config: Config = None,
 ) -> None:
     """Answer a question."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 app = base.noun("List, follow, cancel and repeat runs.")
 MAX_EVENTS = 100_000
 SCHEDULE = "schedule:"
-RunId = Annotated[str, typer.Argument(metavar="RUN")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique start of it.")]
 
 
 @app.command("list")
@@ -182,7 +182,7 @@ def retry(run_id: RunId, config: Config = None, as_json: AsJson = False) -> None
 @app.command()
 def reassign(
     run_id: RunId,
-    agent_id: Annotated[str, typer.Argument(metavar="AGENT")],
+    agent_id: Annotated[str, typer.Argument(metavar="AGENT", help="The agent that takes it.")],
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:

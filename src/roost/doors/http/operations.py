@@ -75,6 +75,7 @@ def _add(
         for name, kind in declared.items()
     ]
     vars(endpoint)["__signature__"] = inspect.Signature(parameters)
+    vars(endpoint)["needs"] = operation.needs  # The reference of the routes shows it.
     returned: Any = operation.method.__annotations__["return"]
     if getattr(returned, "__origin__", None) is Page:
         returned = list.__class_getitem__(get_args(returned))

@@ -37,7 +37,7 @@ ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 class RunBody(RunRequest):
     stream: Any = True
-    """true or "raw" sends every event, "block" leaves out deltas, and anything else waits."""
+    """`true` or `"raw"` streams every event, `"block"` leaves out deltas, and `false` waits."""
     background: bool = False
     """Answer at once, with 202 and the run."""
 
@@ -54,6 +54,12 @@ def router(
         body: RunBody,
         idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
     ) -> Response:
+        """Send an agent a message.
+
+        By default the answer is a stream of the run's events. With `stream: false` it is the ended
+        run, with the status 200 if that completed and 502 if not. Every answer has the headers
+        `X-Run-ID` and `X-Session-ID`. A disconnect cancels nothing.
+        """
         caller = caller_of(request, engine, "http")
         run = await engine.submit(caller, agent_id, body, body.background, idempotency_key)
         if body.background:
@@ -73,6 +79,11 @@ def router(
         stream: Literal["raw", "block"] = "raw",
         last_event_id: Annotated[int, Header(ge=0, le=MAX_INTEGER)] = 0,
     ) -> Response:
+        """Stream a run's events, from the start or after `Last-Event-ID`.
+
+        `stream=block` leaves out the deltas. The status is 204 when the run has ended and no event
+        is left.
+        """
         run = await engine.find(request.user, run_id)
         if run.state not in UNFINISHED and last_event_id >= await engine.last_event_id(run):
             return Response(status_code=204)  # Which tells an EventSource not to reconnect.
@@ -85,7 +96,16 @@ def router(
         after: EntryId = "0.0",
         last_event_id: Annotated[EntryId | None, Header()] = None,
     ) -> StreamingResponse:
-        """Stream the events of the session's runs, and its status whenever that changes."""
+        """Stream the events of the session's runs, and its status whenever that changes.
+
+        Each `entry` is a TranscriptEntry. The stream starts after `Last-Event-ID`, or else after
+        `after`. It ends when the server stops, the session is deleted or the token loses its reach.
+
+        A `status` comes on connecting too. It has `session`, `permissionMode`, `sandboxed`,
+        `caveats`, `canSend`, `costUsd`, `tokens`, `runs` (the first 30 that are unfinished),
+        `queued`, `openTasks` and `approvals`. It has no id, and can be ahead of the entries or
+        behind them.
+        """
         caller = caller_of(request, engine, "http")
         await follower.status(caller, session_id)  # A refusal has to come before the stream begins.
 
@@ -158,6 +178,7 @@ def link_router(links: HostLinks) -> APIRouter:
 
     @routes.websocket(LINK_PATH)
     async def link(websocket: WebSocket) -> None:
+        """Connect a joined host to the server. Only `roost join` speaks this protocol."""
         socket = _Socket(websocket)
         await websocket.accept()
         await links.converse(websocket.auth, LinkSocket(socket, socket.receive, MAX_HOST_MESSAGE))

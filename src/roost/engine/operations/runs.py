@@ -63,7 +63,11 @@ class RunOperations(Feature):
         limit: Limit = 100,
         cursor: Cursor = None,
     ) -> Page[Run]:
-        """List runs, newest first. `search` keeps those that have its words, or start with it."""
+        """List runs, newest first. `search` keeps those that have its words, or start with it.
+
+        Each other filter keeps the runs whose field of that name has the value. An `origin` such as
+        `schedule` finds all of that kind.
+        """
         asked = {
             "agent_id": agent_id,
             "session_id": session_id,
@@ -114,7 +118,10 @@ class RunOperations(Feature):
 
     @operation("anyone", "POST /v1/runs/{run_id}/cancel", 202)
     async def cancel_run(self, caller: Caller, run_id: str) -> Run:
-        """Cancel a run and its tasks, which may have outlasted it, and end their processes."""
+        """Cancel a run and its tasks, which may have outlasted it, and end their processes.
+
+        A run that has completed or failed, and has no open tasks, gives `run_ended`.
+        """
         return await caller.engine.cancel(caller.principal, run_id)
 
     @operation("anyone", "POST /v1/runs/{run_id}/retry", 202)
@@ -127,7 +134,10 @@ class RunOperations(Feature):
     async def reassign_run(
         self, caller: Caller, run_id: str, agent_id: str, attended: bool = True
     ) -> Run:
-        """Send a run's message to another agent. An unfinished run is cancelled first."""
+        """Send a run's message to another agent, in a new session.
+
+        An unfinished run is cancelled first. If `attended`, the new run awaits approvals.
+        """
         run = await caller.engine.retry(caller, run_id, agent_id, attended)
         return await caller.engine.get(run.id)
 

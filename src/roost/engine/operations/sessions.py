@@ -73,7 +73,7 @@ class SessionOperations(Feature):
     async def get_session(
         self, caller: Caller, session_id: str, messages: bool = True
     ) -> Transcript:
-        """Show a session and its conversation."""
+        """Show a session and, unless `messages` is false, its conversation."""
 
         def read(connection: Connection) -> Transcript:
             authorize.session(connection, caller.principal, session_id)
@@ -88,7 +88,11 @@ class SessionOperations(Feature):
     async def get_transcript(
         self, caller: Caller, session_id: str, limit: Limit = 100, before: EntryId | None = None
     ) -> TranscriptPage:
-        """Show a page of a session's events, newest first, with whole text in place of deltas."""
+        """Show a page of a session's events, newest first, with whole text in place of deltas.
+
+        A page has at most 256 KiB, or one larger entry, so it can begin in the middle of a run.
+        Give its `older` as `before` for the next page.
+        """
 
         def read(connection: Connection) -> TranscriptPage:
             authorize.session(connection, caller.principal, session_id)
@@ -138,7 +142,10 @@ class SessionOperations(Feature):
     async def change_session(
         self, caller: Caller, session_id: str, asked: SessionChanges
     ) -> Session:
-        """Rename a session, or change its settings, which cancels the run that is under way."""
+        """Rename a session, or change its settings, which cancels the run that is under way.
+
+        Queued runs get the new settings. Null goes back to the agent's own setting.
+        """
         principal, read = caller.principal, self.database.read
         session = await read(lambda c: authorize.own_session(c, principal, session_id))
         if asked.model_fields_set != {"title"}:
