@@ -47,6 +47,18 @@ def test_copy_and_setup_run_once_and_are_no_work(serve, repo, tmp_path):
     assert "gone could not be copied" in server.run("missing", "hi")["error"]
 
 
+def test_what_ignore_names_is_no_work_unless_the_repository_tracks_it(serve, repo):
+    repo("echo 1 > kept.out; git add kept.out; git commit -qm log")
+    setup = "mkdir deps; echo x > deps/one"
+    server = serve(CODER | {"setup": setup, "ignore": ["/deps/", "*.out"]})
+    work = Work(server, "echo x > new.out; echo 2 > price")
+    assert work.files() == {"price": "modified"}
+    work.run("echo 2 > kept.out; git add -A; git commit -qm all")
+    assert work.files() == {"kept.out": "modified", "price": "modified"}
+    work.merge()
+    assert repo("git ls-files deps '*.out'") == "kept.out"
+
+
 def test_submodules_are_there_or_the_run_says_why_not(serve, repo, tmp_path):
     Repository(tmp_path / "deep", "echo deep > file")
     add = "git -c protocol.file.allow=always submodule -q"

@@ -218,6 +218,9 @@ class Agent(Settings):
     copy_files: list[str] = Field([], alias="copy")
     """Untracked files or folders of `cwd` that each clone gets before `setup`. They never count as
     its work. A missing file, a symbolic link or a part of Roost's configuration fails the run."""
+    ignore: list[ProtectedPath] = []
+    """Patterns, as in .gitignore, that each clone ignores beside those of the repository. Name what
+    `setup` and the tests leave behind, so that it does not count as work."""
     repositories: list[Repository] = []
     """The repositories that the agent may clone, push to and call the API for, as the `github` App.
     Each is OWNER/NAME, in any case and with no globs."""
@@ -374,6 +377,8 @@ class Agent(Settings):
             raise ValueError("`workspace: clone` needs `cwd`, the repository to clone")
         if self.workspace != "clone" and (self.setup or self.copy_files):
             raise ValueError("`setup` and `copy` prepare a clone, so they need `workspace: clone`")
+        if self.workspace != "clone" and self.ignore:
+            raise ValueError("`ignore` is for a clone, so it needs `workspace: clone`")
         if self.root != (self.namespace == SYSTEM):
             raise ValueError(f"root agents, and no others, are in the namespace {SYSTEM}")
         if self.root and self.public:

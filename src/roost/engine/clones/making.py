@@ -88,6 +88,8 @@ async def make(place: Place, opening: Opening, start: tuple[Place, Work] | None)
     for folder in (draft, place.path):
         await asyncio.to_thread(files.remove_tree, folder)
     git = await _borrow(place.mirror(state), draft, state.source)
+    ignore = place.agent.ignore
+    (draft / ".git/info/exclude").write_text("\n".join([*ignore, ""]), encoding="utf-8")
     await git("symbolic-ref", "HEAD", f"refs/heads/{place.branch}")
     if refs.tip(branch):
         await git("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{branch}")
@@ -101,7 +103,7 @@ async def make(place: Place, opening: Opening, start: tuple[Place, Work] | None)
         shutil.copy2(draft / ".git/index", kept.index)
     kept.ready.unlink(missing_ok=True)
     draft.rename(place.path)
-    made = {"branch": branch, "base": base, "clone_id": str(uuid.uuid4())}
+    made = {"branch": branch, "base": base, "clone_id": str(uuid.uuid4()), "ignore": ignore}
     kept.save(state.model_copy(update=made))
 
 

@@ -35,7 +35,6 @@ is_submodule() {
 [ -e "$HOME/git/index" ] || own read-tree "${1:---empty}"
 changed D | update --force-remove
 # Bytes are compared, since .gitattributes may convert a file that was committed before it.
-mkdir -p "$HOME/git/info"
 echo '* -text -ident !eol !working-tree-encoding' >"$HOME/git/info/attributes"
 own update-index -q --ignore-submodules --refresh >/dev/null || true
 changed d >"$HOME/edited"
@@ -178,6 +177,8 @@ async def _read_clone(
     home.mkdir(0o700)
     await place.mirror(state).lend(own, "--bare")
     (own / "objects/info/alternates").write_bytes(os.fsencode(f"{kept.store}/objects\n"))
+    (own / "info").mkdir(exist_ok=True)
+    (own / "info/exclude").write_text("\n".join([*state.ignore, ""]), encoding="utf-8")
     (home / "copied").write_text("".join(f"{path}\0" for path in state.copied))
     if kept.index.exists():
         await asyncio.to_thread(shutil.copy2, kept.index, own / "index")

@@ -83,6 +83,8 @@ class State(CamelRecord):
     title: str
     """The message of the commit that holds uncommitted work."""
     copied: list[str] = []
+    ignore: list[str] = []
+    """The agent's `ignore`, as it was when the clone was made."""
     tree: str | None = None
     """That of the latest snapshot."""
     counts: tuple[int, int, int] = (0, 0, 0)

@@ -147,5 +147,5 @@ def settled(agent: Agent, changes: Json) -> Agent:
     """Gives the agent as it works in a session, which may have a repository of its own."""
     if not (repo := changes.get("repo")):
         return agent
-    for_cwd: Json = {} if repo == agent.cwd else {"setup": None, "copy_files": []}
+    for_cwd: Json = {} if repo == agent.cwd else {"setup": None, "copy_files": [], "ignore": []}
     return agent.model_copy(update={"cwd": repo, "workspace": "clone", **for_cwd})

@@ -20,7 +20,7 @@ class WorkflowKind(RuntimeKind):
     description = "A list of steps, which Roost itself checks"
     not_taken = settings_other_than(
         *("steps", "protect", "cwd", "workspace", "setup", "copy_files", "repositories", "budget"),
-        *("env", "sandbox", "network", "mounts", "limits"),
+        *("ignore", "env", "sandbox", "network", "mounts", "limits"),
         *("permission_mode", "disallowed_tools", "approvers"),
     )
     own_settings = dict.fromkeys(("steps", "protect"), "only `runtime: workflow` takes this.")

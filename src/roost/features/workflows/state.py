@@ -21,6 +21,7 @@ class Plan(BaseModel):
     protect: list[str]
     setup: str | None
     copy_files: list[str]
+    ignore: list[str] = []
     repositories: list[str]
 
     @classmethod
