@@ -1,18 +1,20 @@
 """The examples of reference pages, each run from its page's own text."""
 
 import re
-import subprocess
-import sys
+import shlex
+import shutil
 import textwrap
 from pathlib import Path
 
 import pytest
 
 from roost.config.loading.load import load
-from support.server import ROOST
+from support.command import roost
 from support.system import need
 
-ROOT = Path(__file__).parents[3]
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
 
 
 def blocks(page, language):
@@ -21,34 +23,37 @@ def blocks(page, language):
     return [textwrap.dedent(block) for block in found]
 
 
-def output_of(*command):
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def follow(commands):
+    """Runs each line as it is typed, and gives what the last one prints."""
+    for line in commands.splitlines():
+        program, *arguments = shlex.split(line)
+        assert program == "roost"
+        printed = roost(*arguments, trusting=False).stdout
+    return printed
 
 
-def test_the_runtime_of_your_own_shouts():
+def test_the_runtime_of_your_own_shouts(capsys):
     [program] = [block for block in blocks("python.md", "python") if "class Shouter" in block]
-    assert output_of(sys.executable, "-c", program) == "HELLO\n"
+    exec(program, {})
+    assert capsys.readouterr().out == "HELLO\n"
 
 
-def test_the_packages_run_as_an_agent_and_from_python(tmp_path, model, monkeypatch):
+def test_the_packages_run_as_an_agent_and_from_python(tmp_path, model, monkeypatch, capsys):
     need("bwrap")
     folder = tmp_path / "roost"
-    folder.mkdir()
-    (folder / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples/packages", folder / "examples/packages")
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("PATH", str(Path(ROOST).parent), prepend=":")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-test-key")
     page = "package-runtime.md"
     (install, run), [config], [program] = (blocks(page, kind) for kind in ("sh", "yaml", "python"))
 
-    output_of("bash", "-ec", install)
+    follow(install)
     (folder / "agents.yaml").write_text(config)
-    assert "rewritten: 1" in output_of("bash", "-ec", run)
-    report, counts = output_of(sys.executable, "-c", program).splitlines()
-    assert "3 words" in report
+    assert "rewritten: 1" in follow(run)
+    exec(program, {})
+    report, counts = capsys.readouterr().out.splitlines()
+    assert "Words: 3. Sentences: 2" in report
     assert counts == "{'words': 2, 'sentences': 1}"
 
 
