@@ -72,6 +72,10 @@ def install(
     writes it. A folder comes before a registry's package of the same name. `--registry` chooses
     the registry instead, and is needed when two hold the name.
 
+    A community package's build follows pip's `index-url`, `extra-index-url`, `find-links`,
+    `no-index`, `trusted-host` and `cert`, and npm's `_authToken` or `_auth`. The dependency
+    `agentnode-sdk` is always skipped.
+
     It changes ROOST_HOME directly, with or without a server, so ROOST_URL does not apply.
     """
     from roost.cli.commands.packages import install

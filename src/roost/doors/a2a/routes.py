@@ -96,6 +96,10 @@ def router(
         `sharedSession`. A request with no `A2A-Version` header counts as 0.3, which has no `tenant`
         and cannot list tasks. A list has the agent's runs from every door.
 
+        The token never reaches the agent. To a caller with no role in its namespace, an agent
+        answers as one that does not exist. A subscription lasts until its task ends, or until its
+        token is revoked. A push configuration is stored encrypted, and only its user sees it.
+
         A message may have 1,000,000 characters, and 20 files of 10 MiB. A request's JSON may have
         20,000 values, with data nested 24 deep. A `messageId` or a `contextId` may have 255
         characters. A user may give a task 10 push configurations.

@@ -30,6 +30,11 @@ def router(engine: Engine, delegation: Delegation, inbox: InboxOperations) -> AP
         There is no MCP session, and the `initialize` handshake is optional. Send
         `Accept: application/json, text/event-stream`. A request may have 8 MiB. The first request
         after a start is slower, while the MCP library loads.
+
+        A worker's tools ignore arguments that they do not know, and their results have `ok`.
+        `report_status` also takes a `task` in words, and gives `resume_id`, `alias` and
+        `inbox_count`. `get_inbox` gives up to `limit` entries: 10 by default, and 100 at most.
+        `send_reply` gives `message_id` and `session_status`, once the run's end is stored.
         """
         # The SDK takes a second to import.
         await asyncio.to_thread(importlib.import_module, "roost.doors.mcp.server")
@@ -44,14 +49,15 @@ def router(engine: Engine, delegation: Delegation, inbox: InboxOperations) -> AP
         The answer is a stream of server-sent events, and each `data:` line is JSON with a `type`.
         The events are only hints: `get_inbox` says what waits.
 
-        - `connected` comes first.
-        - `new_task` says that a task waits. It comes again on connecting, and every 15 seconds
-          until the task is acknowledged.
-        - `new_message` says that someone has used `send_message`.
-        - `task_ended`, with `task_id` and `status`, says that an acknowledged task was cancelled,
-          timed out or was lost. A message in the inbox says so too.
-        - `node_connection_superseded` says that another stream was opened for the alias, and that
-          this one ends.
+        `connected` comes first. `new_task` says that a task waits, and comes again on connecting
+        and every 15 seconds until the task is acknowledged. `new_message` says that someone has
+        used `send_message`.
+
+        `task_ended`, with `task_id` and `status`, says that an acknowledged task was cancelled,
+        timed out or was lost. A message in the inbox says so too.
+
+        `node_connection_superseded` says that another stream was opened for the alias, and that
+        this one ends. When its stream closes, the agent shows as offline until its next call.
         """
         batches = await inbox.listen(caller(request), alias)
 

@@ -58,7 +58,8 @@ def router(
 
         `content` is all that the agent said. `reasoning_content` has its thinking, a line for each
         tool call, and warnings. `usage` sums the run's model calls. The headers `X-Run-ID` and
-        `X-Session-ID` name the run and its session.
+        `X-Session-ID` name the run and its session. The request headers `X-Chat-ID`,
+        `X-OpenWebUI-Chat-Id` and `X-OpenWebUI-User-Id` keep chats apart, as `user` does.
 
         `tools`, `temperature`, `max_tokens`, `reasoning_effort` and unknown fields are ignored,
         since the agent's own tools and settings hold. `n` above 1, a required tool, `stop`,

@@ -51,7 +51,10 @@ class SignIns(Feature):
 
     @operation("anyone", "POST /v1/sign-in-links", 201)
     async def create_sign_in_link(self, caller: Caller) -> SignInLink:
-        """Make a link that signs one browser in as the caller, within 15 minutes."""
+        """Make a link that signs one browser in as the caller, within 15 minutes.
+
+        The link works once, and starts with `server.publicUrl` if that is set.
+        """
         secret, expiry = secrets.token_urlsafe(24), time.time() + LINK_SECONDS
         token_id, stored = caller.principal.token_id, secret
         if caller.principal.is_owner:
