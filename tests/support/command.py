@@ -25,7 +25,7 @@ def roost(*arguments, stdin="", code=0, trusting=True):
     return done
 
 
-def _in_foreground():
+def in_foreground():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Tests run in the background inherit SIG_IGN.
 
@@ -54,7 +54,7 @@ class Terminal:
             stderr=slave,
             env=env | {"TERM": "xterm"},
             start_new_session=True,
-            preexec_fn=_in_foreground,
+            preexec_fn=in_foreground,
         )
         os.close(slave)
 

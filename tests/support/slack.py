@@ -1,7 +1,11 @@
 """A stand-in for Slack, in a thread of the test's process. This is the people's side of it."""
 
+import asyncio
 import html
 import mimetypes
+import ssl
+import subprocess
+from contextlib import closing, suppress
 
 from support.channels import Sent
 from support.channels_threaded import ThreadedStandIn, in_loop
@@ -11,6 +15,12 @@ from support.slack_blocks import Refusal
 
 def _channel(chat):
     return direct_channel(chat) if chat.startswith("U") else chat
+
+
+async def _copy(reader, writer):
+    with closing(writer), suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
 
 
 class Slack(ThreadedStandIn):
@@ -23,6 +33,26 @@ class Slack(ThreadedStandIn):
         url = f"{self.workspace.url}/api"
         self.settings = {"botToken": BOT_TOKEN, "appToken": APP_TOKEN, "apiUrl": url}
         self.wrong_settings = self.settings | {"botToken": "xoxb-1-revoked"}
+
+    def stand_at_slack_com(self, folder):
+        """Gives the variables for a proxy that leads here, for a Roost that has no `apiUrl`."""
+        certificate, key = folder / "slack.pem", folder / "slack.key"
+        command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=Slack"]
+        command += ["-addext", "subjectAltName=DNS:slack.com", "-out", certificate, "-keyout", key]
+        subprocess.run(command, check=True, capture_output=True)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, key)
+
+        async def relay(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await writer.start_tls(tls)
+            far_reader, far_writer = await asyncio.open_connection(*self._runner.addresses[0])
+            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+
+        self._proxy = self._wait(asyncio.start_server(relay, "127.0.0.1", 0))
+        port = self._proxy.sockets[0].getsockname()[1]
+        return {"HTTPS_PROXY": f"127.0.0.1:{port}", "SSL_CERT_FILE": str(certificate)}
 
     @in_loop
     def new_person(self):

@@ -18,6 +18,7 @@ PACKAGES = {
     "git": "git",
     "git-lfs": "git-lfs",
     "ip": "iproute2",
+    "jq": "jq",
     "nginx": "nginx",
     "openssl": "openssl",
     "pg_ctlcluster": "postgresql",
