@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -11,8 +13,9 @@ import pytest
 from support.command import roost
 from support.databases import on_both, on_sqlite
 from support.model import call
-from support.server import of_type, tool_results, until
+from support.server import ROOST, of_type, tool_results, until
 
+PAGE = Path(__file__).parents[2] / "docs" / "operate" / "backup.md"
 TRUSTED = {"id": "a", "permissionMode": "bypassPermissions"}
 
 
@@ -23,6 +26,20 @@ def in_folder(tmp_path, monkeypatch):
 
 def contents(folder):
     return {p.relative_to(folder): p.is_file() and p.read_bytes() for p in folder.rglob("*")}
+
+
+@on_sqlite
+def test_the_manuals_commands_bring_back_the_state_of_the_backup(serve):
+    back_up, restore = re.findall("```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    env = os.environ | {"PATH": f"{Path(ROOST).parent}:{os.defpath}"}
+    server = serve(TRUSTED)
+    earlier = server.run("a", "before the backup")
+    subprocess.run(["sh", "-ec", back_up], env=env, check=True)
+    later = server.run("a", "after the backup")
+    subprocess.run(["sh", "-ec", restore], env=env, check=True)
+    server.start()
+    assert server.wait(earlier) == earlier
+    assert server.request("GET", f"/v1/runs/{later['runId']}").status == 404
 
 
 def test_a_backup_of_a_running_server_brings_back_its_state_and_repeats_no_tool(serve, tmp_path):
