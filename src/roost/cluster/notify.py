@@ -1,4 +1,8 @@
-"""Passes signals between replicas. One only says where to look, so its loss only costs time."""
+"""Passes signals between replicas. One only says where to look, so its loss only costs time.
+
+When a notification is lost, a cancel or a decision comes up to a second late, a stream or a wait up
+to 5 seconds, and a schedule up to 30.
+"""
 
 import asyncio
 import json

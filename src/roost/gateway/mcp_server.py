@@ -1,4 +1,9 @@
-"""Serves the engine's tools to one run, as a stateless MCP server (Streamable HTTP)."""
+"""Serves the engine's tools to one run, as a stateless MCP server (Streamable HTTP).
+
+A call that takes over a second is answered as an event stream, with progress every 10 seconds. It
+ends when the client cancels it or hangs up, and with the run. The approval of a call that was given
+up stays until the run ends, and allowing it does nothing.
+"""
 
 import asyncio
 import hashlib

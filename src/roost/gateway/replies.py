@@ -1,4 +1,7 @@
-"""Builds the gateway's own answers, in each API format."""
+"""Builds the gateway's own answers, in each API format.
+
+A refused call gets 402, or 429 with `insufficient_quota` for an agent that retries a 402.
+"""
 
 from aiohttp import web
 

@@ -34,7 +34,9 @@ class Definition(Body):
 
     # Listed one by one, so that a setting that agents gain later is refused until it is added.
     id: str | None = None
+    """It may be left out. If given, it must be the id in the path."""
     namespace: str | None = None
+    """It may be left out. If given, it must be the namespace in the path."""
     name: str | None = None
     description: str = ""
     runtime: str = "builtin"

@@ -28,11 +28,20 @@ def router(
     @routes.get("/health")
     @routes.get("/v1/health")
     async def health() -> Health:
+        """Answer 200 while this process is alive. It needs no token, and reads no database.
+
+        The status is `degraded` when an agent of the default namespace is unavailable, or when the
+        database holds up a run. While the server starts, the request waits.
+        """
         return agents.health(engine)
 
     @routes.get("/ready")
     async def ready() -> Json:
-        """Answer 200 while this process can take work, and else 503."""
+        """Answer 200 while this process can take work, and else 503. It needs no token.
+
+        The code is `shutting_down` while the server stops, and `storage_unavailable` when it cannot
+        commit a write within 2 seconds. All who ask within a second share that write.
+        """
         await engine.check_ready()
         return {"status": "ready"}
 
@@ -43,7 +52,11 @@ def router(
 
     @routes.post("/v1/login")
     async def log_in(request: Request, body: LogIn) -> NewToken:
-        """Trade a password for a token that lasts 30 days."""
+        """Trade a password for a token that lasts 30 days. The request needs no token.
+
+        The user's name may be in any case. Each replica allows 5 tries a minute for a name and 20
+        for an address, and answers further tries with 429.
+        """
         address = request.client.host if request.client else ""
         return await sign_ins.log_in(address, body.user, body.password)
 

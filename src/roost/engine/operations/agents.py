@@ -83,6 +83,9 @@ class AgentOperations(Feature):
         The id has up to 64 letters, digits, dots, hyphens and underscores, and cannot be one that
         the configuration uses. A namespace has up to 100 such agents, each of up to 262,144
         characters. The definition is stored encrypted, and is never served back.
+
+        Its settings mean what they do in agents.yaml. Any other setting is refused, and so is
+        ${VARIABLE}. The agent gets neither the node's skills nor its web search.
         """
         address = address_of(namespace, agent_id)
         definition, data = _checked(definition, namespace, agent_id)

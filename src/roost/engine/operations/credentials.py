@@ -63,16 +63,19 @@ class Credentials(Feature):
     async def create_token(
         self,
         caller: Caller,
-        user: str | None = None,
-        host: Slug | None = None,
-        namespace: str | None = None,
-        label: Annotated[str, Field(max_length=200)] = "",
-        expires_in_seconds: Annotated[float | None, Field(gt=0, le=10**9)] = None,
+        user: Annotated[str | None, Field(description="The user that it acts as.")] = None,
+        host: Annotated[Slug | None, Field(description="The host that may join with it.")] = None,
+        namespace: Annotated[
+            str | None, Field(description="The namespace of the host's agents, if not `default`.")
+        ] = None,
+        label: Annotated[str, Field(max_length=200, description="What it is for.")] = "",
+        expires_in_seconds: Annotated[
+            float | None, Field(gt=0, le=10**9, description="How long it lasts. Default: for ever.")
+        ] = None,
     ) -> NewToken:
         """Make a token for a user, or for a host to join a namespace. Its value is given once.
 
-        Give either `user`, or `host` and perhaps `namespace`. A host's token opens the link and
-        nothing else. Without `expiresInSeconds`, the token never expires.
+        Give either `user` or `host`. A host's token opens the link and nothing else.
         """
         if (user is None) == (host is None) or (user is not None and namespace):
             raise RoostError("Invalid request: give either user, or host and perhaps its namespace")

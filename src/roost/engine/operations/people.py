@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Annotated
 
+from pydantic import Field
 from sqlalchemy import Connection
 
 from roost.core.access import EVERYONE, OWNER, SYSTEM, Role, Slug
@@ -19,6 +21,9 @@ from roost.engine.operation import Cursor, Limit, operation
 from roost.store import audit, people, tokens
 from roost.store.db.database import Database
 from roost.store.tables.people import namespaces, users
+
+Name = Annotated[Slug, Field(description="Up to 63 lower-case letters, digits and . _ @ -.")]
+Replace = Annotated[bool, Field(description="With false, one that exists is refused.")]
 
 
 class UserAccount(CamelRecord):
@@ -71,7 +76,7 @@ class PeopleOperations(Feature):
 
     @operation("owner", "POST /v1/users", 201)
     async def create_user(
-        self, caller: Caller, name: Slug, budget: Budget | None = None
+        self, caller: Caller, name: Name, budget: Budget | None = None
     ) -> UserAccount:
         """Create a user. They can do nothing until they have a role in a namespace.
 
@@ -155,7 +160,7 @@ class PeopleOperations(Feature):
 
     @operation("owner", "POST /v1/namespaces", 201)
     async def create_namespace(
-        self, caller: Caller, name: Slug, budget: Budget | None = None, replace: bool = True
+        self, caller: Caller, name: Name, budget: Budget | None = None, replace: Replace = True
     ) -> Namespace:
         """Create a namespace. One that exists is kept, and one that was removed comes back.
 
@@ -193,7 +198,7 @@ class PeopleOperations(Feature):
 
     @operation("admin", "PUT /v1/namespaces/{namespace}/members/{user}")
     async def set_member(
-        self, caller: Caller, namespace: str, user: str, role: Role, replace: bool = True
+        self, caller: Caller, namespace: str, user: str, role: Role, replace: Replace = True
     ) -> Namespace:
         """Give a user a role in a namespace. A viewer's unfinished runs there are cancelled.
 

@@ -90,7 +90,8 @@ class UsageOperations(Feature):
     ) -> UsageReport:
         """Show spend from `since` through `until` (default: this month), and budgets.
 
-        `by` says what a row stands for: any of day, user, agent and model, with commas between.
+        Days are UTC. `by` says what a row stands for: any of day, user, agent and model, with
+        commas between. Costs leave out the calls with no known price, which `unpricedCalls` counts.
         """
         start, grouped = since or (until or spend.today()).replace(day=1), _columns(by)
         if until and until < start:
