@@ -232,7 +232,7 @@ class Agent(Settings):
     `bypass`) never asks. `plan` and `dontAsk` refuse what `default` would ask about."""
     tools: list[str | Function] | None = None
     """The runtime's own tools that are offered, beside those of `mcpServers`. The default is all of
-    them, and `[]` is none. In Python, the built-in loop also takes functions here."""
+    them, and `[]` is none."""
     allowed_tools: list[str] = []
     """Tools, and rules such as `Bash(git status:*)`, that run without asking. Globs work in names,
     as in `mcp__github__*`. If this names a whole tool and there is no `tools`, only these tools and
