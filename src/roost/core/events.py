@@ -231,6 +231,8 @@ class Passed(Event):
 
 
 class Landed(Event):
+    """Says that a workflow has put its work into the repository."""
+
     type: Literal["landed"] = "landed"
     how: LandAs
     branch: str
