@@ -1,6 +1,7 @@
 """The whole claim, and the real coding agents inside the sandbox."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def test_an_agent_reaches_its_model_and_nothing_of_the_node(node, runtime):
     said = (node.folder / "shop/said").read_text()
     assert said.startswith("403\n403\n") and said.endswith("finished\n")
     assert not [secret for secret in (CANARY, KEY, TOKEN) if secret in said]
+    assert "runtimes/node" not in re.search(r"(?m)^PATH=.*", said)[0]
     assert any("refused a connection to 127.0.0.1" in one for one in notices(node.events(run)))
     assert node.get(f"/v1/agents/shop:{runtime}")["sandboxed"]
 

@@ -1,5 +1,6 @@
 """Installs the tests' tools from npm, each set into a folder of its own."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -7,8 +8,8 @@ import subprocess
 from roost.config.data.programs import installed_in
 from roost.core.errors import RoostError
 from roost.runtimes.programs.install import package_version
+from roost.runtimes.programs.node import install_node
 from support.needs import CACHE
-from support.runtimes import link_node
 
 NODE_FOLDER = installed_in(CACHE, "node") / "bin"
 
@@ -22,7 +23,7 @@ def install(folder, versions):
         return
     # The test that needs one says that it is missing.
     with contextlib.suppress(RoostError, OSError, subprocess.CalledProcessError):
-        link_node()
+        asyncio.run(install_node(CACHE))
         packages = [f"{name}@{version}" for name, version in versions.items()]
         options = [f"--prefix={folder}", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
         path = f"{NODE_FOLDER}{os.pathsep}{os.environ['PATH']}"

@@ -1,21 +1,18 @@
 """The real coding agents, installed once into .cache/ by Roost's own installer."""
 
+import asyncio
 import fcntl
 import os
-import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from roost.config.data.programs import PROGRAMS, dotted, find_node, installed_in
-from roost.config.loading.faults import Unavailable
+from roost.config.data.programs import PROGRAMS, installed_in
 from roost.core.errors import RoostError
 from roost.runtimes.programs.install import install, is_installed
+from roost.runtimes.programs.node import install_node
 from support.needs import CACHE, check_mark
 
-NODE = max(program.node for program in PROGRAMS.values())
 REASON = CACHE / "runtimes" / "not-installed.txt"
 
 
@@ -64,26 +61,12 @@ def install_all():
         fcntl.flock(lock, fcntl.LOCK_EX)
         REASON.unlink(missing_ok=True)
         try:
-            link_node()
-            with ThreadPoolExecutor(3) as pool:
-                list(pool.map(lambda name: install(CACHE, name), PROGRAMS))
-        except (RoostError, OSError, subprocess.CalledProcessError) as error:
+            asyncio.run(_install_all())
+        except RoostError as error:
             REASON.write_text(str(error))
             return str(error)
 
 
-def link_node():
-    """Tests change HOME and PATH, so the Node that they use always has a place in the cache."""
-    own = installed_in(CACHE, "node")
-    own.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        node = find_node(CACHE, NODE, "The test suite")
-    except Unavailable as error:
-        if not shutil.which("micromamba"):
-            raise RoostError(f"{error} With micromamba on PATH, it is fetched for you.") from None
-        create = ["micromamba", "create", "-yq", "-p", CACHE / "node", "--override-channels"]
-        subprocess.run([*create, "-c", "conda-forge", f"nodejs>={dotted(NODE)}"], check=True)
-        node = CACHE / "node" / "bin" / "node"
-    if node.parent.parent != own:
-        own.unlink(missing_ok=True)
-        own.symlink_to(node.parent.parent)
+async def _install_all():
+    await install_node(CACHE)
+    await asyncio.gather(*(install(CACHE, name) for name in PROGRAMS))

@@ -32,20 +32,23 @@ def as_nobody(folder):
     return [*words, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
-def podman(folder):
-    """A `sandbox` section, and a PATH on which Podman keeps all of its state in `folder`."""
+def podman(folder, *guests):
+    """A `sandbox` section, and a PATH on which Podman keeps all of its state in `folder`.
+
+    The image has the system libraries of each program in `guests`, and not the program.
+    """
     options = (
         f"--root {folder}/storage --runroot {folder}/run --tmpdir {folder}/tmp "
         "--storage-driver vfs --cgroup-manager cgroupfs --events-backend none "
         f"--runtime {need('runc')}"
     )
     script(folder / "bin" / "podman", f'#!/bin/sh\nexec {need("podman")} {options} "$@"\n')
-    _root_filesystem(folder / "rootfs")
+    _root_filesystem(folder / "rootfs", guests)
     section = {"backend": "podman", "rootfs": str(folder / "rootfs")}
     return section, f"{folder}/bin:{os.defpath}:/usr/sbin:/sbin"
 
 
-def _root_filesystem(root):
+def _root_filesystem(root, guests):
     """This machine's Python and a few of its programs."""
     library = Path(sysconfig.get_path("stdlib"))
     unused = shutil.ignore_patterns("*-packages", "test", "idlelib", "config-*", "*.opt-?.pyc")
@@ -55,7 +58,7 @@ def _root_filesystem(root):
     (root / "bin").symlink_to("usr/bin")
     for name, path in programs.items():
         shutil.copy(path, root / "usr/bin" / name)
-    linked = [*programs.values(), *library.glob("lib-dynload/*.so")]
+    linked = [*programs.values(), *guests, *library.glob("lib-dynload/*.so")]
     listing = subprocess.run(["ldd", *linked], capture_output=True, text=True).stdout
     for path in set(re.findall(r"(/\S+) \(0x", listing)):
         copy = root / os.path.normpath(path)[1:]

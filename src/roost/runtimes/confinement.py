@@ -72,8 +72,8 @@ def confinement_of(
     programs, path = list(programs_of(found)), ""
     writable, network = [workspace, agent_home], agent.network
     if agent.kind.is_program and not locate.problem(home, agent.runtime, found.launch):
-        launch = locate.locate(home, agent.runtime, found.launch)
-        programs, path = [*programs, Path(launch.command)], launch.env["PATH"]
+        program = locate.files_of(home, agent.runtime, found.launch)
+        programs, path = [*programs, *map(Path, program.files)], program.launch.env["PATH"]
     if endpoint and endpoint.name == LOGIN and network != "public":
         network = [*logins.domains(agent.runtime), *([] if network == "none" else network)]
     return confine(

@@ -85,11 +85,11 @@ def read_regular(path: Path, limit: int) -> bytes | None:
     return None
 
 
-def write(root: Path, path: Path, data: bytes) -> None:
+def write(root: Path, path: Path, data: bytes, mode: int = 0o600) -> None:
     """Writes a file whole or not at all, and for its owner only."""
     with folder(root, path.parent, create=0o700) as parent, draft_of(parent, path.name) as draft:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(draft, flags, 0o600, dir_fd=parent), "wb") as file:
+        with open(os.open(draft, flags, mode, dir_fd=parent), "wb") as file:
             file.write(data)
 
 

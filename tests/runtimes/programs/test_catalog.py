@@ -44,7 +44,7 @@ def test_a_missing_program_says_how_to_get_it(home):
     assert "arguments go in `args`" in problem(home, "goose", Launch(command="goose acp"))
 
 
-def test_an_old_node_is_named_and_a_newer_one_comes_first(home, tmp_path, monkeypatch):
+def test_an_old_node_is_named_and_a_newer_one_runs_the_agent(home, tmp_path, monkeypatch):
     monkeypatch.setattr("roost.config.data.programs.USUAL_FOLDERS", ())
     monkeypatch.setenv("PATH", f"{tmp_path}/old:{tmp_path}/new")
     for name in ("pi-acp", "pi"):
@@ -53,7 +53,9 @@ def test_an_old_node_is_named_and_a_newer_one_comes_first(home, tmp_path, monkey
     old = node(tmp_path / "old", "22.18.0")
     assert f"{old} is 22.18.0" in problem(home, "pi", None)
     new = node(tmp_path / "new", "22.19.0")
-    assert shutil.which("node", path=locate(home, "pi", None).env["PATH"]) == str(new)
+    found = locate(home, "pi", None)
+    assert (found.command, found.args) == (str(new), [str(tmp_path / "old/pi-acp")])
+    assert shutil.which("node", path=found.env["PATH"]) == str(old)
     assert problem(home, "pi", None) is None
     new.unlink()
     assert f"{old} is 22.18.0" in problem(home, "pi", None)
@@ -61,6 +63,20 @@ def test_an_old_node_is_named_and_a_newer_one_comes_first(home, tmp_path, monkey
     assert problem(home, "pi", None) is None
     (tmp_path / "old/pi").unlink()
     assert "needs pi, which is missing" in problem(home, "pi", None)
+
+
+def test_roosts_node_runs_a_coding_agent_and_leaves_the_users_script_to_the_users_node(
+    home, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    own, users = node(home / "runtimes/node/bin", "24.19.0"), node(tmp_path, "26.0.0")
+    gemini = script(tmp_path / "gemini", "#!/usr/bin/env -S node --no-warnings\n")
+    found = locate(home, "gemini", None)
+    assert [found.command, *found.args] == [str(own), "--no-warnings", str(gemini), "--acp"]
+    assert str(own.parent) not in found.env["PATH"]
+    found = locate(home, "command", Launch(command="gemini"))
+    assert found.command == str(gemini)
+    assert shutil.which("node", path=found.env["PATH"]) == str(users)
 
 
 def test_a_relative_folder_on_path_is_not_searched(home, tmp_path, monkeypatch):

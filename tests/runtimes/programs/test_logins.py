@@ -159,7 +159,7 @@ async def test_the_real_program_is_signed_in_as_it_is_for_the_user(
     with offline() as network, lend(home, lent_to) as variables:
         for user_home, more in [(Path.home(), {}), (own, variables)]:
             env = launch.env | more | {"HOME": str(user_home)}
-            command = [*network.enter, launch.command, *status]
+            command = [*network.enter, launch.command, *launch.args, *status]
             done = subprocess.run(command, env=env, input="", capture_output=True, text=True)
             assert expected in done.stdout + done.stderr
 

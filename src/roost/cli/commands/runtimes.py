@@ -1,14 +1,16 @@
 """Implements `roost runtimes`, which lists, installs and signs in this machine's coding agents."""
 
+import asyncio
 import os
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
+from roost.cli.runtime_installs import install_with_progress
 from roost.cli.ui.output import out, print_json, print_table, say
 from roost.config.data import signins
-from roost.config.data.programs import PROGRAMS, installed_in, program_of
+from roost.config.data.programs import PROGRAMS, ProgramFiles, installed_in, program_of
 from roost.config.home import roost_home
 from roost.config.loading import files
 from roost.config.loading.faults import Unavailable, suggest
@@ -16,11 +18,11 @@ from roost.config.loading.load import load
 from roost.config.resolving.resolve import launch_of
 from roost.core.base import Json
 from roost.core.errors import RoostError, RunFailed
-from roost.core.settings.agent import Agent, Launch
+from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.kinds import unaliased
 from roost.runtimes.programs import locate
-from roost.runtimes.programs.install import install, is_installed, package_version
+from roost.runtimes.programs.install import package_version
 
 VERSION_SECONDS = 20
 # What a sign-in needs to reach its service, the terminal and a browser. A key would replace it.
@@ -51,16 +53,13 @@ def print_runtimes(config: Path | None, as_json: bool) -> None:
 
 
 def install_runtime(name: str) -> None:
-    home, name = roost_home(), program_of(name)
-    if name in PROGRAMS and not is_installed(home, name):
-        packages = (f"{package} {pin}" for package, pin in PROGRAMS[name].packages.items())
-        say(f"Installing {' and '.join(packages)} with npm. This can take a few minutes.")
-    out(f"{name} is installed in {install(home, name)}.")
+    folder = asyncio.run(install_with_progress(name))
+    out(f"{folder.name} is installed in {folder}.")
 
 
 def log_in(config: Path | None, agent: str, options: list[str]) -> None:
     home, name = roost_home(), _coding_agent(config, agent)
-    launch, own_home = locate.locate(home, name, None), signins.login_home(home, name)
+    program, own_home = locate.files_of(home, name, None), signins.login_home(home, name)
     for folder in (home, own_home.parent, own_home):
         folder.mkdir(0o700, parents=True, exist_ok=True)
     made = signins.file_under(own_home, name)
@@ -69,13 +68,19 @@ def log_in(config: Path | None, agent: str, options: list[str]) -> None:
         say(HINTS[name])
     env = {key: value for key, value in os.environ.items() if PASSED_ON.fullmatch(key)}
     subprocess.run(
-        [launch.command, *signins.SIGN_INS[name].args, *options],
+        [program.command, *signins.SIGN_INS[name].args, *options],
         cwd=own_home,
-        env={**env, **launch.env, "HOME": str(own_home)},
+        env={**env, **_with_its_node(program), "HOME": str(own_home)},
     )
     if signins.credentials(home, name) != made or files.stamp(made) == before:
         raise RoostError(f"{name} saved no new sign-in in {made}. Try again, to the end.")
     out(f"{name} is signed in, for agents with `provider: login`. To sign out, delete {own_home}.")
+
+
+def _with_its_node(program: ProgramFiles) -> dict[str, str]:
+    """Puts the program's Node first on PATH, for a use in which it runs no project's commands."""
+    env = program.launch.env
+    return env | {"PATH": f"{program.node.parent}:{env['PATH']}"} if program.node else env
 
 
 def _coding_agent(config: Path | None, agent: str) -> str:
@@ -93,11 +98,11 @@ def _describe(name: str, resolved: ResolvedConfig) -> Json:
     command = source = version = problem = None
     try:
         written = launch_of(Agent(id="any", runtime=name), resolved.config, resolved.folder)
-        launch = locate.locate(home, name, written)
-        command, source = launch.command, "configuration"
+        found = locate.files_of(home, name, written)
+        command, source = found.command, "configuration"
         if not written:
             source = "roost" if Path(command).is_relative_to(installed_in(home, name)) else "path"
-            version = _version(launch)
+            version = _version(found)
     except (Unavailable, RunFailed) as error:
         problem = str(error)
     return {
@@ -118,17 +123,17 @@ def _row(one: Json) -> list[object]:
     return [one["name"], words[one["usable"]], one["version"], words[one["signedIn"]], source]
 
 
-def _version(launch: Launch) -> str | None:
+def _version(program: ProgramFiles) -> str | None:
     """Gives the version of the npm package that holds the program, or else what it says."""
-    real = Path(launch.command).resolve()
+    real = Path(program.command).resolve()
     if "node_modules" in real.parts:
         return next(filter(None, map(package_version, real.parents)), None)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             said = subprocess.run(
-                [launch.command, "--version"],
+                [program.command, "--version"],
                 cwd=scratch,
-                env={**launch.env, "HOME": scratch},
+                env={**_with_its_node(program), "HOME": scratch},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=VERSION_SECONDS,

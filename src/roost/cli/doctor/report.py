@@ -189,7 +189,7 @@ def _program(resolved: ResolvedAgent) -> Iterator[Finding]:
     if problem := locate.problem(home, agent.runtime, resolved.launch):
         yield Finding("fail", problem)
     else:
-        yield Finding("ok", f"runs {locate.locate(home, agent.runtime, resolved.launch).command}")
+        yield Finding("ok", f"runs {locate.files_of(home, agent.runtime, resolved.launch).command}")
     if refusal := agent.kind.unenforceable(agent, agent.policy):
         yield Finding("fail", refusal)
     yield from (Finding("note", caveat) for caveat in agent.kind.caveats(resolved))

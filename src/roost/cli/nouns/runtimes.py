@@ -23,7 +23,11 @@ def install(
         str, typer.Argument(metavar="NAME", help="claude, codex, grok, pi, opencode or gemini.")
     ],
 ) -> None:
-    """Install the version that Roost is tested with, under ROOST_HOME."""
+    """Install the version that Roost is tested with, under ROOST_HOME.
+
+    Roost first fetches a Node of its own, with pip's settings for the index. The coding agent then
+    comes from the npm registry that ~/.npmrc names. Run this again after you upgrade Roost.
+    """
     from roost.cli.commands.runtimes import install_runtime
 
     install_runtime(name)

@@ -63,7 +63,7 @@ async def ask(transport: Transport, approval: ApprovalRequested) -> None:
 async def _permit(approval: ApprovalRequested) -> tuple[Decision, str | None]:
     always = f"[a] always ({one_line(', '.join(approval.rules))}, this session), "
     prompt = f"Allow? [y] once, {always if approval.rules else ''}[n] no: "
-    while (line := await _read_line(prompt)) is not None:
+    while (line := await read_line(prompt)) is not None:
         decision = CHOICES.get(line.lower())
         if decision and (approval.rules or decision != "allow_always"):
             return decision, None
@@ -71,11 +71,11 @@ async def _permit(approval: ApprovalRequested) -> tuple[Decision, str | None]:
 
 
 async def _approve_change(approval: ApprovalRequested) -> tuple[Decision, str | None]:
-    while (line := await _read_line("Approve? [y] yes, [n] no: ")) is not None:
+    while (line := await read_line("Approve? [y] yes, [n] no: ")) is not None:
         if line.lower() in ("y", "yes"):
             return "allow_once", None
         if line.lower() in ("n", "no"):
-            return "deny", await _read_line("What should change? ") or None
+            return "deny", await read_line("What should change? ") or None
     return "deny", None
 
 
@@ -83,7 +83,7 @@ async def _answer(approval: ApprovalRequested) -> tuple[Decision, str | None]:
     options = {str(number): option for number, option in enumerate(options_of(approval.input), 1)}
     several = approval.input.get("allow_multiselect")
     hint = ("numbers or text; " if several else "a number or text; ") if options else ""
-    if not (line := await _read_line(f"Answer ({hint}empty to decline): ")):
+    if not (line := await read_line(f"Answer ({hint}empty to decline): ")):
         return "deny", None
     picks = line.replace(",", " ").split() if several else [line]
     if picks and all(pick in options for pick in picks):
@@ -96,7 +96,7 @@ def options_of(question: Json) -> list[str]:
     return list(map(str, options)) if isinstance(options, list) else []
 
 
-async def _read_line(prompt: str) -> str | None:
+async def read_line(prompt: str) -> str | None:
     """Reads a line, or gives None at the end of input."""
     loop, typed, stdin = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
     termios.tcflush(stdin, termios.TCIFLUSH)  # What was typed earlier must not decide this.

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,15 +36,21 @@ class Program(NamedTuple):
     args: tuple[str, ...] = ()
     node: Version = (20,)
     """The oldest Node that runs it, or its launcher."""
-    needs: tuple[str, ...] = ()
-    """Other commands that it starts."""
+    needs: Mapping[str, str] = {}
+    """Other commands that it starts, each with the variable that tells it which file to run."""
 
 
 class ProgramFiles(NamedTuple):
     launch: Launch
     """The command line, with a `PATH` for it in `env`."""
+    command: str
+    """The program. In the command line, a Node script comes after its Node."""
     files: list[str]
     """The programs that it cannot run without."""
+    node: Path | None
+    """The Node that it runs on."""
+    others: dict[str, list[str]]
+    """The command line of each other command that it starts, by its variable in `needs`."""
 
 
 PROGRAMS = {
@@ -56,7 +63,7 @@ PROGRAMS = {
         {"pi-acp": "0.0.34", "@earendil-works/pi-coding-agent": "1.10.0"},
         "pi-acp",
         node=(22, 19),
-        needs=("pi",),
+        needs={"pi": "PI_ACP_PI_COMMAND"},
     ),
     "opencode": Program({"opencode-ai": "1.19.5"}, "opencode", ("acp",)),
     "gemini": Program({"@google/gemini-cli": "0.72.0"}, "gemini", ("--acp",)),
@@ -75,7 +82,7 @@ def find(home: Path, runtime: str, launch: Launch | None) -> ProgramFiles:
     """Finds a runtime's program and what it needs, or raises `Unavailable`."""
     name = program_of(runtime)
     program = PROGRAMS.get(name)
-    folders = _folders(launch.env.get("PATH") if launch else None)
+    folders = search_folders(launch.env.get("PATH") if launch else None)
     if program:
         folders.insert(0, str(installed_in(home, name) / "node_modules" / ".bin"))
     install = f"Run `roost runtimes install {name}`."
@@ -89,37 +96,51 @@ def find(home: Path, runtime: str, launch: Launch | None) -> ProgramFiles:
     command = _which(wanted.command, folders)
     if command is None:
         raise Unavailable(f"Runtime {runtime} needs {wanted.command}, which is missing. {advice}")
-    files = []
-    for other in program.needs if program and not launch else ():
-        if (file := _which(other, folders)) is None:
+    needed = {}
+    for other, variable in program.needs.items() if program else ():
+        if file := _which(other, folders):
+            needed[variable] = file
+        elif not launch:
             raise Unavailable(f"Runtime {runtime} needs {other}, which is missing. {install}")
-        files.append(file)
     if name == "grok" and not launch:
         command = _unpacked_grok(command)
-    if _runs_on_node(command):
-        oldest = program.node if program else ()
-        node = find_node(home, oldest, f"Runtime {runtime}", [*folders, os.path.dirname(command)])
-        files.append(str(node))
-        if str(node) != _which("node", folders):
-            folders.insert(0, str(node.parent))
+    files, node = [command, *needed.values()], None
+    if any(map(_runs_on_node, files)):
+        near = [*folders, os.path.dirname(command)]
+        if program:
+            node = find_node(program.node, [own_node_folder(home), *near], runtime, install)
+        else:  # The user's own script gets the user's Node, as it would in a shell.
+            node = find_node((), [*near, own_node_folder(home)], runtime, "Install Node.")
+            folders.append(str(node.parent))
+    # A Node that PATH does not give is named in the command line. On PATH, it would take the place
+    # of the project's Node in the agent's commands.
+    named = node if node and str(node) != _which("node", folders) else None
+    first, *before = _command_line(command, named)
     path = os.pathsep.join(folder for folder in dict.fromkeys(folders) if os.path.isdir(folder))
-    env = {**wanted.env, "PATH": path}
-    return ProgramFiles(Launch(command=command, args=wanted.args, env=env), [command, *files])
+    return ProgramFiles(
+        Launch(command=first, args=[*before, *wanted.args], env={**wanted.env, "PATH": path}),
+        command,
+        [*files, str(node)] if node else files,
+        node,
+        {variable: _command_line(file, named) for variable, file in needed.items()},
+    )
 
 
-def find_node(home: Path, oldest: Version, who: str, folders: list[str] | None = None) -> Path:
+def own_node_folder(home: Path) -> str:
+    return str(installed_in(home, "node") / "bin")
+
+
+def find_node(oldest: Version, folders: list[str], runtime: str, advice: str) -> Path:
     """Finds the first Node that is new enough, or raises `Unavailable`."""
-    own, seen = installed_in(home, "node") / "bin", []
-    for folder in dict.fromkeys([str(own), *(folders or _folders(None))]):
+    seen = []
+    for folder in dict.fromkeys(folders):
         if (node := _which("node", [folder])) and (version := node_version(node)):
             if version >= oldest:
                 return Path(node)
             seen.append(f"{node} is {dotted(version)}")
     wanted = f"Node {dotted(oldest)} or newer" if oldest else "Node"
-    raise Unavailable(
-        f"{who} needs {wanted}, and {seen[0] if seen else 'there is none'}. Install it "
-        f"(https://nodejs.org), and put it on PATH or unpack it so that {own}/node exists."
-    )
+    found = seen[0] if seen else "there is none"
+    raise Unavailable(f"Runtime {runtime} needs {wanted}, and {found}. {advice}")
 
 
 def node_version(node: str) -> Version | None:
@@ -148,7 +169,7 @@ def _ask_version(node: str, stamp: Version) -> Version | None:
     return tuple(map(int, found.groups())) if found else None
 
 
-def _folders(path: str | None) -> list[str]:
+def search_folders(path: str | None) -> list[str]:
     """Gives the folders to search. A relative one would find the agent's own files, so none is."""
     named = (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep)
     return list(filter(os.path.isabs, [*named, *map(os.path.expanduser, USUAL_FOLDERS)]))
@@ -159,11 +180,22 @@ def _which(command: str, folders: list[str]) -> str | None:
 
 
 def _runs_on_node(command: str) -> bool:
+    return _node_options(command) is not None
+
+
+def _node_options(command: str) -> list[str] | None:
+    """Gives the options in a script's `#!/usr/bin/env node` line, or None if it has none."""
     try:
         with open(command, "rb") as file:
-            return bool(re.match(rb"#!\S*env .*\bnode\b", file.readline(200)))
+            found = re.match(rb"#!\S*env .*?\bnode\b(.*)", file.readline(200))
     except OSError:  # a binary may be runnable and not readable
-        return False
+        return None
+    return os.fsdecode(found[1]).split() if found else None
+
+
+def _command_line(command: str, node: Path | None) -> list[str]:
+    options = _node_options(command)
+    return [str(node), *options, command] if node and options is not None else [command]
 
 
 def _unpacked_grok(command: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import os
+import shlex
 import uuid
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from roost.runtimes.acp.conversation import AcpConversation
 from roost.runtimes.acp.profiles import profile_of
 from roost.runtimes.acp.profiles.base import ProcessStart, ProfileInput
 from roost.runtimes.programs import session_files
-from roost.runtimes.programs.locate import locate
+from roost.runtimes.programs.locate import files_of
 from roost.runtimes.programs.logins import lend
 from roost.sandbox import files
 from roost.sandbox.launcher import Launcher
@@ -123,7 +124,8 @@ class AgentProcess:
 
     def _prepare(self, turn: Turn, home: Path) -> tuple[ProcessStart, ProfileInput, Launch]:
         runtime = turn.agent.runtime_name
-        launch = locate(home, runtime, turn.launch)
+        program = files_of(home, runtime, turn.launch)
+        launch = program.launch
         turn.home.mkdir(0o700, parents=True, exist_ok=True)
         metered = self.gateway if self.gateway and self.gateway.endpoint else None
         # What a crash left.
@@ -150,12 +152,18 @@ class AgentProcess:
         for path, target in setup.links.items():
             files.make_folder(turn.home, target.parent if target.suffix else target)
             files.link(turn.home, path, target)
-        env = (
-            git_variables.environment(turn, self.gateway) | launch.env | turn.agent.env | setup.env
-        )
+        env = git_variables.environment(turn, self.gateway) | self._write_scripts(program.others)
+        env |= launch.env | turn.agent.env | setup.env
         if "PATH" in turn.agent.env:
             env["PATH"] += f":{launch.env['PATH']}"
         return start, setup, Launch(command=launch.command, args=launch.args + setup.args, env=env)
+
+    def _write_scripts(self, command_lines: dict[str, list[str]]) -> dict[str, str]:
+        """Makes a script of each command line, since its variable can name only one file."""
+        for variable, words in command_lines.items():
+            script = f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'
+            files.write(self._home, self._folder / variable, os.fsencode(script), 0o700)
+        return {variable: str(self._folder / variable) for variable in command_lines}
 
 
 def _children(pid: int, word: str) -> list[psutil.Process]:

@@ -1,50 +1,57 @@
 """Installs a coding agent's pinned version under ROOST_HOME."""
 
-import fcntl
 import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
-from roost.config.data.programs import PROGRAMS, find_node, installed_in, program_of
+from roost.config.data.programs import (
+    PROGRAMS,
+    find_node,
+    installed_in,
+    own_node_folder,
+    program_of,
+    search_folders,
+)
 from roost.config.loading.faults import Unavailable, printable, suggest
 from roost.core.errors import RoostError
+from roost.core.settings.kinds import kind_of
+from roost.runtimes.programs.installing import (
+    Report,
+    Step,
+    ignore,
+    put_in_place,
+    run_installer,
+    scratch_folder,
+)
+from roost.runtimes.programs.node import install_node
 
 # What npm needs to reach the user's registry. Install scripts see no provider key.
 PASSED_ON = re.compile(
     r"npm_.*|.*_proxy|NODE_AUTH_TOKEN|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|LANG|LC_.*", re.I
 )
-INSTALL_SECONDS = 1800
+NPM_OPTIONS = (
+    "--no-audit --no-fund --no-update-notifier --loglevel=http --color=false "
+    "--global=false --ignore-scripts=false --include=optional"
+)
 
 
-def install(home: Path, runtime: str) -> Path:
-    """Installs it whole or not at all, and gives its folder. Raises `RoostError`."""
+def installable(runtime: str) -> str:
+    """Gives the name under which a runtime is installed, or raises `RoostError`."""
     name = program_of(runtime)
     if name not in PROGRAMS:
         raise RoostError(printable(f"Roost cannot install {runtime}. {suggest(name, PROGRAMS)}"))
-    target = installed_in(home, name)
-    scratch = target.with_name(f".{name}.partial")
-    try:
-        home.mkdir(0o700, parents=True, exist_ok=True)
-        target.parent.mkdir(0o700, exist_ok=True)
-        with open(target.with_name(f".{name}.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if is_installed(home, name):
-                return target
-            shutil.rmtree(scratch, ignore_errors=True)  # what a killed install left
-            try:
-                built = _build(home, name, scratch)
-                if os.path.lexists(target):
-                    target.rename(scratch / "replaced")
-                built.rename(target)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-    except Unavailable as error:
-        raise RoostError(printable(str(error)), "runtime_unavailable") from None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise RoostError(printable(f"{name} was not installed: {error}")) from None
+    return name
+
+
+async def install(home: Path, runtime: str, report: Report = ignore) -> Path:
+    """Installs it whole or not at all, and gives its folder. Raises `RoostError`."""
+    name = installable(runtime)
+    node, target = await _node_for(home, name, report), installed_in(home, name)
+    async with scratch_folder(home, name, report) as scratch:
+        if not is_installed(home, name):
+            put_in_place(await _build(name, node, scratch, report), target, scratch)
     return target
 
 
@@ -64,13 +71,26 @@ def package_version(folder: Path) -> str | None:
         return None
 
 
-def _build(home: Path, name: str, scratch: Path) -> Path:
+async def _node_for(home: Path, name: str, report: Report) -> Path:
+    """Gives Roost's own Node. Where that cannot be had, one of the machine's may be new enough."""
+    try:
+        await install_node(home, report)
+    except RoostError as error:
+        folders = [own_node_folder(home), *search_folders(None)]
+        try:
+            return find_node(PROGRAMS[name].node, folders, name, "Roost could not get its own.")
+        except Unavailable as lack:
+            raise RoostError(f"{printable(str(lack))} {error}", "runtime_unavailable") from None
+    return Path(own_node_folder(home), "node")
+
+
+async def _build(name: str, node: Path, scratch: Path, report: Report) -> Path:
     program, prefix = PROGRAMS[name], scratch / "prefix"
-    node = find_node(home, program.node, f"Installing {name}")
     path = os.pathsep.join([str(node.parent), os.environ.get("PATH", os.defpath)])
     if not (npm := shutil.which("npm", path=path)):
-        raise Unavailable(f"Installing {name} needs npm, and {node} came without it. Install npm.")
-    prefix.mkdir(parents=True)
+        why = f"Installing {name} needs npm, and {node} came without it. Install npm."
+        raise RoostError(printable(why), "runtime_unavailable")
+    prefix.mkdir()
     # Newer npm runs the install scripts of named packages only. Grok's and OpenCode's put the
     # native binary in place.
     manifest = {
@@ -82,20 +102,22 @@ def _build(home: Path, name: str, scratch: Path) -> Path:
     env = {key: value for key, value in os.environ.items() if PASSED_ON.fullmatch(key)}
     if "npm_config_userconfig" not in map(str.lower, env):
         env["npm_config_userconfig"] = str(Path.home() / ".npmrc")
-    options = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
-    options += ["--global=false", "--ignore-scripts=false", "--include=optional"]
-    done = subprocess.run(
-        [npm, "install", f"--prefix={prefix}", f"--cache={scratch / 'cache'}", *options],
-        cwd=prefix,
-        env={**env, "PATH": path, "HOME": str(scratch)},  # install scripts write to HOME
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=INSTALL_SECONDS,
-    )
-    if done.returncode or not (prefix / "node_modules" / ".bin" / program.command).exists():
-        said = "\n".join(printable(line) for line in done.stderr.splitlines()[:20])
+    env |= {"PATH": path, "HOME": str(scratch)}  # install scripts write to HOME
+    doing, downloads = f"Installing {kind_of(name).description}", 0
+
+    def is_progress(line: str) -> bool:
+        nonlocal downloads
+        if line.startswith("npm http fetch GET 200"):
+            downloads += 1
+            report(Step(doing, detail=f"download {downloads}"))
+        return line.startswith(("npm http", "npm warn"))
+
+    report(Step(doing))
+    places = [f"--prefix={prefix}", f"--cache={scratch / 'cache'}"]
+    command = [npm, "install", *places, *NPM_OPTIONS.split()]
+    said = await run_installer(command, prefix, env, is_progress)
+    if said is not None or not (prefix / "node_modules" / ".bin" / program.command).exists():
+        why = f"npm could not install {name}, so nothing changed."
         advice = "Check your network and npm's registry setting."
-        raise RoostError(f"npm could not install {name}, so nothing changed. {advice}\n{said}")
+        raise RoostError("\n".join([f"{why} {advice}", *(said or [])[:20]]))
     return prefix

@@ -13,14 +13,23 @@ _found: dict[tuple[Path, str, str | None], dict[str, Stamp]] = {}
 
 
 def locate(home: Path, runtime: str, launch: Launch | None) -> Launch:
-    """Gives the command line, with a `PATH` in `env` that finds its Node and sibling programs.
+    """Gives the command line, with the `PATH` of the agent's commands in `env`."""
+    return files_of(home, runtime, launch).launch
 
-    `launch` wins, then the install under `home`, then PATH and the usual folders.
-    """
+
+def files_of(home: Path, runtime: str, launch: Launch | None) -> programs.ProgramFiles:
+    """Finds the program. `launch` wins, then the install under `home`, then PATH and the rest."""
     try:
-        return programs.find(home, runtime, launch).launch
+        return programs.find(home, runtime, launch)
     except Unavailable as error:
         raise RunFailed(printable(str(error)), "runtime_unavailable") from None
+
+
+def missing(home: Path, runtime: str, launch: Launch | None) -> str | None:
+    """Names the coding agent whose install would make the runtime usable, if there is one."""
+    name = programs.program_of(runtime)
+    is_missing = name in programs.PROGRAMS and not launch and problem(home, runtime, None)
+    return name if is_missing else None
 
 
 def problem(home: Path, runtime: str, launch: Launch | None) -> str | None:
