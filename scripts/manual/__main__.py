@@ -1,11 +1,11 @@
-"""Writes the generated files. With --check it changes none, and fails if one is stale."""
+"""Writes the generated files, and reports what has no description and which links are broken."""
 
 import argparse
 import json
 import sys
 from pathlib import Path
 
-from manual import routes
+from manual import links, routes
 from manual.commands import CommandReference
 from manual.settings import SettingsReference
 from roost.config.schema import schema
@@ -37,5 +37,6 @@ def generate(only_check: bool) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("scripts/docs", description=__doc__)
-    parser.add_argument("--check", action="store_true", help="change no committed file")
-    sys.exit("\n".join(generate(parser.parse_args().check)) or 0)
+    parser.add_argument("--check", action="store_true", help="write none, and fail if one is stale")
+    found = [*generate(parser.parse_args().check), *links.faults(ROOT)]
+    sys.exit("\n".join(found) or 0)

@@ -11,12 +11,13 @@ from starlette.types import Lifespan
 
 from roost.core.settings.config import Config
 from roost.doors.a2a import routes as a2a
-from roost.doors.common import SignInCookie
+from roost.doors.common import DOCS_PATH, SignInCookie
 from roost.doors.http import errors, operations, public, routes
 from roost.doors.http.request_checks import CheckRequests, OwnerTokens, RequestChecks
 from roost.doors.mcp import routes as mcp
 from roost.doors.openai import routes as openai
 from roost.doors.openai.errors import ErrorShape
+from roost.doors.reference.routes import DocsPage
 from roost.doors.web import live
 from roost.doors.web import routes as web
 from roost.engine.access.principals import Principals
@@ -48,11 +49,11 @@ F = TypeVar("F", bound=Feature)
 
 def create_api(config: Config, lifespan: Lifespan[FastAPI]) -> FastAPI:
     """Makes an app that answers 503 to every request, except inside `open_doors`."""
-    # /docs is the OpenAPI document itself: FastAPI's page would load scripts from a CDN.
+    # Browsers get Roost's own page at /docs, since FastAPI's would load scripts from a CDN.
     api = FastAPI(
         title="Roost",
         version=version("roost"),
-        openapi_url="/docs",
+        openapi_url=DOCS_PATH,
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
@@ -104,6 +105,7 @@ def open_doors(
         live.router(signals),
     ]
     added = [route for router in routers for route in router.routes]
+    added.append(DocsPage(tuple(added), web.HEADERS))
     api.routes[:0] = added  # Before any of the program's own.
     api.openapi_schema = None
     api.state.checks = RequestChecks(catalog, coordinator, principals, sign_ins, cookie, tokens)

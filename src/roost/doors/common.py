@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator
 
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Scope
 
 from roost.core.errors import RoostError
 from roost.engine.engine import Caller, Engine
@@ -11,6 +13,7 @@ from roost.engine.operations.sign_ins import LOGIN_SECONDS
 from roost.identity.key import NodeKey
 from roost.network import COMMAND_LINE
 
+DOCS_PATH = "/docs"
 HEARTBEAT = ": waiting\n\n"
 INTERNAL_ERROR = RoostError("Roost failed. Its log has the cause.", "internal_error", 500)
 
@@ -30,6 +33,14 @@ def caller_of(request: HTTPConnection, engine: Engine, door: str) -> Caller:
     elif door == "http" and request.headers.get("user-agent") == COMMAND_LINE:
         door = "cli"
     return Caller(engine, request.user, origin=door, traceparent=traceparent)
+
+
+def asks_for_docs_page(path: str, scope: Scope) -> bool:
+    """Says whether a request is for /docs and names HTML first, as a browser does."""
+    if path != DOCS_PATH or scope.get("method") != "GET":
+        return False
+    preferred = Headers(scope=scope).get("accept", "").partition(",")[0]
+    return preferred.strip().lower() == "text/html"
 
 
 def run_headers(run_id: str, session_id: str) -> dict[str, str]:

@@ -139,3 +139,14 @@ def test_no_link_leads_a_person_to_a_refusal(server, visit, role):
         expect(page.locator("main"), path).not_to_contain_text(
             re.compile("Not allowed|not found|Only for|Nothing here for you")
         )
+
+
+def test_the_page_of_routes_needs_no_sign_in_and_is_whole_on_a_phone(server, visit):
+    page, asked = visit.blank(**PHONE), []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{server.url}/docs")
+    page.click("nav >> text=Approvals")
+    expect(page.locator("h3", has_text="POST /v1/approvals/")).to_be_attached()
+    expect(page.locator("h2#approvals")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    assert all(url.startswith(server.url) for url in asked)

@@ -1,7 +1,10 @@
 """Every route, as every kind of caller. A new route fails here until it has a row."""
 
+import re
 import uuid
+from pathlib import Path
 
+from roost.doors.reference import groups
 from support.model import call
 from support.server import until
 
@@ -311,3 +314,23 @@ def test_every_route_answers_each_caller_as_the_table_says(serve, tmp_path):
             reply = host.request(method, template.format_map(MadeUp()), body(), {"Accept": "*/*"})
             assert reply.status == FOR_HOSTS.get(route, 401), route
     assert found == TABLE
+
+
+def test_the_manual_says_of_each_route_who_may_call_it_as_the_table_does():
+    page = (Path(__file__).parents[3] / "docs/reference/generated/routes.md").read_text()
+    said = dict(re.findall(r"^### `(.+?)`$.*?^\*\*Who:\*\* (.+?)\.", page, re.M | re.S))
+    refused_by_wording = {
+        groups.ANYONE: [],
+        groups.USER: ["anonymous"],
+        groups.VIEWER: ["anonymous", "outsider"],
+        groups.MEMBER: ["anonymous", "outsider", "viewer"],
+        groups.ADMIN: ["anonymous", "outsider", "viewer", "member"],
+        groups.OWNER: ["anonymous", "outsider", "viewer", "member", "admin"],
+    }
+    for route, statuses in TABLE.items():
+        # Where even the owner is refused, the test's request says nothing about roles.
+        if said[route] in refused_by_wording and statuses[-1] not in (401, 404):
+            answers = dict(zip(CALLERS, statuses, strict=True))
+            del answers["agent"]
+            refused = [name for name, status in answers.items() if status in (401, 403, 404)]
+            assert refused == refused_by_wording[said[route]], route

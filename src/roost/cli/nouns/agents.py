@@ -15,10 +15,13 @@ from roost.core.errors import RoostError
 app = noun("List, show, add, edit and remove agents.")
 Settings = Annotated[
     list[str] | None,
-    typer.Argument(metavar="KEY=VALUE...", help="Such as budget.dayUsd=5. KEY= removes one."),
+    typer.Argument(
+        metavar="KEY=VALUE...",
+        help="Such as budget.dayUsd=5. A value is JSON, or else text. KEY= removes one.",
+    ),
 ]
 DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
-Address = Annotated[str, typer.Argument(metavar="[NAMESPACE:]ID")]
+Address = Annotated[str, typer.Argument(metavar="[NAMESPACE:]ID", help="The agent's id.")]
 
 
 @app.command("list")
@@ -31,7 +34,7 @@ def list_agents(config: Config = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def show(
-    agent_id: Annotated[str, typer.Argument(metavar="AGENT")],
+    agent_id: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's id.")],
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:

@@ -10,7 +10,9 @@ from roost.cli.base import AgentFilter, AsJson, Config, Item, Limit, request, ro
 from roost.cli.ui.output import local_time, out, print_fields, print_json
 
 app = base.noun("List, search, show, change and delete sessions, and take their work.")
-SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
+SessionId = Annotated[
+    str, typer.Argument(metavar="SESSION", help="A session's id, or a unique start of it.")
+]
 Tree = Annotated[
     str | None, typer.Option(help="Refuse unless the work is still this tree, from `diff --json`.")
 ]
@@ -44,7 +46,7 @@ def search(
 
 @app.command()
 def create(
-    agent: Annotated[str, typer.Argument(metavar="AGENT")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's id.")],
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
@@ -56,7 +58,7 @@ def create(
 @app.command()
 def rename(
     session_id: SessionId,
-    title: Annotated[str, typer.Argument(metavar="TITLE")],
+    title: Annotated[str, typer.Argument(metavar="TITLE", help="The new title.")],
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
@@ -115,10 +117,12 @@ def verify(session_id: SessionId, config: Config = None, as_json: AsJson = False
 def change(
     session_id: SessionId,
     runtime: Annotated[str | None, typer.Option(help="It gets a recap of the session.")] = None,
-    model: str | None = None,
+    model: Annotated[str | None, typer.Option(help="The model of its next runs.")] = None,
     mode: Annotated[str | None, typer.Option(help="One that `show` lists.")] = None,
-    effort: str | None = None,
-    permission_mode: str | None = None,
+    effort: Annotated[str | None, typer.Option(help="How hard the model reasons.")] = None,
+    permission_mode: Annotated[
+        str | None, typer.Option(metavar="MODE", help="Which tool calls run, ask or are refused.")
+    ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:

@@ -98,20 +98,24 @@ class Retention(Settings):
 
 class Auth(Settings):
     api_key: str | None = Field(None, repr=False)
-    """A second token for the owner."""
+    """A second token for the owner. OPENAGENT_HTTP_API_KEY overrides it."""
 
 
 class Config(Settings):
     """Everything in agents.yaml."""
 
     server: Server = Server()
+    """Where the server listens, and how many runs it takes at once."""
     cors: Cors | None = None
-    """Without this section, no other origin may call the API."""
+    """The web pages that may call the API. Without this section, no other origin may."""
     logging: Logging = Logging()
+    """How much the server logs, and in which format."""
     tracing: Tracing | None = None
     """Roost sends traces only if this section is present."""
     retention: Retention = Retention()
+    """How long stored sessions and their deltas are kept."""
     auth: Auth = Auth()
+    """A token for the owner, besides the one that Roost makes."""
     database: str | None = Field(None, repr=False)
     """A postgresql:// URL as libpq takes it, so `?sslmode=verify-full` works. In a password, write
     @ as %40, / as %2F and % as %25. No message shows the password. It needs the extra `postgres`.
@@ -131,6 +135,7 @@ class Config(Settings):
     API share a separate budget of the same size.
     """
     providers: dict[str, Provider] = {}
+    """Model providers by name. An entry changes a preset, or gives an API and its address."""
     runtimes: dict[str, Launch] = {}
     """More ACP agents by name, or another way to start one that Roost knows."""
     sandbox: Sandbox = Sandbox()
@@ -146,13 +151,17 @@ class Config(Settings):
     guard: Guard = Guard()
     """What the tools of installed packages may do."""
     github: GitHub | None = None
+    """The GitHub App through which agents reach their `repositories`."""
     channels: Channels = Channels()
     """Chat services through which people reach the agents."""
     repos: dict[str, str] = {}
     """Git repositories by name, relative to the configuration, for /new in a chat to clone."""
     agents: list[Agent] = Field(min_length=1)
+    """The agents. Each is a runtime with a model, a prompt, tools and limits."""
     schedules: list[Schedule] = Field([], max_length=1000)
+    """Runs that start at set times."""
     webhooks: list[Webhook] = Field([], max_length=1000)
+    """Runs that start when a signed request arrives."""
 
     @field_validator("private_addresses")
     @classmethod

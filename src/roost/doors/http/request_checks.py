@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from roost.core.access import NOBODY, THE_OWNER
 from roost.core.errors import RoostError
-from roost.doors.common import SignInCookie
+from roost.doors.common import SignInCookie, asks_for_docs_page
 from roost.doors.http import bodies
 from roost.doors.http.errors import refusal
 from roost.engine.access.principals import Principals, Unauthorized
@@ -67,7 +67,8 @@ class RequestChecks:
     async def serve(self, app: bodies.Bodies, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        is_open = path in OPEN_PATHS or bool(PAGE_PATH.fullmatch(path))
+        is_page = bool(PAGE_PATH.fullmatch(path)) or asks_for_docs_page(path, scope)
+        is_open = path in OPEN_PATHS or is_page
         limit = bodies.WITHOUT_TOKEN if is_open else bodies.USUAL
         if path in HISTORY_PATHS:
             limit = bodies.HISTORY

@@ -49,7 +49,7 @@ CALLERS = {
     r"\w+ /v1/mcp-servers/": "A user who reaches an agent that has this server",
     r"POST /v1/approvals/": "The run's sender, an admin or an approver, as `canDecide` says",
     r"\w+ /v1/(users|tokens)/": "That user, or the node's owner",
-    r"\w+ /v1/memories/": "The user whose note it is",
+    r"\w+ /v1/memories/": "The user whose note it is, or a member of the namespace if it is shared",
     r"GET .*\{": "The user whose it is, an admin of its namespace, or a viewer if it is shared",
     r".*\{": "The user whose it is, or an admin of its namespace",
 }

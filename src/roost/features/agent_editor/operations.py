@@ -131,7 +131,10 @@ class AgentEditor(Feature):
         version: str | None = None,
         preview: bool = False,
     ) -> Edit:
-        """Add an agent to the store or, as the owner, to the file. `preview` only checks it."""
+        """Add an agent to the store or, as the owner, to the file. `preview` only checks it.
+
+        `settings` has the agent's keys, as in agents.yaml. An id that exists gives `name_taken`.
+        """
         await caller.engine.check_namespace(caller.principal, namespace, "admin")
         address = address_of(namespace, id)
         check_text(settings)
@@ -158,7 +161,11 @@ class AgentEditor(Feature):
         version: str | None = None,
         preview: bool = False,
     ) -> Edit:
-        """Change settings by a JSON merge patch, where null removes one. `preview` only checks."""
+        """Change settings by a JSON merge patch, where null removes one. `preview` only checks.
+
+        `outputSchema` and `extraBody` are replaced whole. Send the `version` that you read, so that
+        a newer edit gives `changed_meanwhile`. For an agent of the file, the answer has the diff.
+        """
         async with self._editing:
             found = self._editable(caller, agent_id)
             agent = found.agent
