@@ -1,6 +1,8 @@
 """`/docs` is a page for a browser, and the OpenAPI document for a program."""
 
 import re
+import subprocess
+from pathlib import Path
 
 import httpx
 from fastapi import APIRouter, FastAPI
@@ -57,3 +59,15 @@ def test_a_docstring_stays_text():
     shown = "&lt;b&gt;a&lt;/b&gt; *.example.com or *.org, _b_ [c](d) &amp;amp; x|y"
     page = html_of(RouteReference(routes.routes).markdown())
     assert f"<p>{shown} <code>&lt;i&gt;|*</code></p>" in page
+
+
+def test_the_manuals_first_request_works_as_written(serve):
+    server = serve({"id": "assistant"}, env={"ROOST_OWNER_TOKEN": ""})
+    page = (Path(__file__).parents[3] / "docs/reference/http.md").read_text()
+    example = page.split("```sh\n")[1].split("```")[0]
+    script = example.replace("http://127.0.0.1:3000", server.url)
+    assert script != example
+
+    printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True)
+    assert '"state":"completed"' in printed.stdout
+    assert printed.stdout.endswith("event: done\ndata: {}\n\n")
