@@ -115,6 +115,11 @@ def router(
         "/a2a/{agent_id}/{path:path}", methods=["GET", "POST", "DELETE"], include_in_schema=False
     )
     async def call(request: Request, agent_id: str, path: str) -> Response:
+        """Call an agent with A2A's REST binding.
+
+        The paths are A2A's own, such as `message:send`, `message:stream`, `tasks`, `tasks/ID` and
+        `tasks/ID:cancel`. Those of A2A 0.3 start with `v1/`.
+        """
         if agent_id:
             authorize.tenant(catalog, request.user, agent_id, "viewer")
         _, bindings = await asyncio.to_thread(load_sdk)

@@ -26,8 +26,9 @@ def field_row(name: str, field: Json, is_required: bool, refer: Refer) -> list[s
 
 
 def written_rows(model: Json, refer: Refer) -> list[list[str]]:
+    """Describes the fields of what callers send, those that are required first."""
     required = model.get("required", [])
-    fields = model.get("properties", {}).items()
+    fields = sorted(model.get("properties", {}).items(), key=lambda one: one[0] not in required)
     return [field_row(name, field, name in required, refer) for name, field in fields]
 
 

@@ -10,24 +10,17 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from roost.core.base import Json
 from roost.doors.reference import codes, events
-from roost.doors.reference.fields import field_row, given_rows, value_of, written_rows
+from roost.doors.reference.arguments import MEANINGS
+from roost.doors.reference.fields import given_rows, value_of, written_rows
 from roost.doors.reference.groups import GROUPS, group_of, who_may_call
 from roost.doors.reference.markdown import link, page, paragraphs, table
 
 INTRODUCTION = """\
 These are the routes of a Roost server. Send a token as `Authorization: Bearer TOKEN`, and a body as
-JSON. The node's owner may call every route. A list has only what its caller may see, and a thing
-that the caller may not see gives 404."""
+JSON. The node's owner has every role. A list has only what its caller may see, and a thing that
+the caller may not see gives 404."""
 OTHER = "Other routes"
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-# Many routes take these.
-COMMON = {
-    "limit": "The most items to give.",
-    "cursor": "Where the page starts. The `Link` header of the page before has it.",
-    "agentId": "Only this agent's.",
-    "idempotency-key": "The same request under the same key gives the same run.",
-    "last-event-id": "The stream starts after this id.",
-}
 
 
 class Entry(NamedTuple):
@@ -66,17 +59,26 @@ class RouteReference:
         yield f"### `{entry.name}`"
         yield from paragraphs(details.get("description", ""))
         yield f"**Who:** {entry.who}.{self._answer(details)}"
-        for place, title in ("query", "Query"), ("header", "Header"):
-            rows = []
-            for one in details.get("parameters", []):
-                if one["in"] == place:
-                    field = {"description": COMMON.get(one["name"], "")} | one["schema"]
-                    rows.append(field_row(one["name"], field, one["required"], written))
+        for title, model in self._inputs(details).items():
+            fields = {
+                name: {"description": MEANINGS[title].get(name, "")} | field
+                for name, field in model.get("properties", {}).items()
+            }
+            rows = written_rows(model | {"properties": fields}, written)
             yield table([title, "Value", "Meaning"], rows)
-        if body := _json_of(details.get("requestBody", {})):
-            reference = body.get("anyOf", [body])[0].get("$ref", "")
-            model = self._models.get(reference.rpartition("/")[2], {})
-            yield table(["Body", "Value", "Meaning"], written_rows(model, written))
+
+    def _inputs(self, details: Json) -> dict[str, Json]:
+        """Gives the schemas of the route's body, query and headers."""
+        body = _json_of(details.get("requestBody", {}))
+        reference = body.get("anyOf", [body])[0].get("$ref", "")
+        inputs = {"Body": self._models.get(reference.rpartition("/")[2], {})}
+        for place in "query", "header":
+            given = [one for one in details.get("parameters", []) if one["in"] == place]
+            inputs[place.title()] = {
+                "properties": {one["name"]: one["schema"] for one in given},
+                "required": [one["name"] for one in given if one["required"]],
+            }
+        return inputs
 
     def _answer(self, details: Json) -> str:
         for status, response in details.get("responses", {}).items():
@@ -107,6 +109,8 @@ class RouteReference:
             yield from (f"### {name} object", described[name])
 
     def _refer(self, name: str, is_written: bool = False) -> str:
+        if not self._models[name].get("properties"):
+            return "object"
         self._mentioned.setdefault(name, is_written)
         return link(name, f"{name} object")
 
