@@ -109,6 +109,7 @@ FEATURES = [
     "roost.features.a2a_agents.runtime:A2AAgents",
     "roost.features.packages.feature:Packages",
     "roost.features.packages.installing:PackageInstalls",
+    "roost.features.runtime_installs.operations:RuntimeInstalls",
     "roost.features.mcp_oauth.tools:McpOAuthTools",
     "roost.features.schedules.editing:ScheduleEditing",
     "roost.features.schedules.tools:ScheduleTools",

@@ -1,25 +1,64 @@
 """Offers to install the coding agents that are missing, and shows an install's progress."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from roost.cli.ui.output import is_terminal, say
 from roost.cli.ui.prompts import can_ask, read_line
 from roost.config.home import roost_home
 from roost.core.errors import RoostError
+from roost.core.settings.config import ResolvedConfig
 from roost.core.settings.kinds import kind_of
 from roost.runtimes.programs import locate
 from roost.runtimes.programs.install import install
 from roost.runtimes.programs.installing import Report, Step
+from roost.transport import Transport
+
+INSTALLS = "/v1/runtime-installs"
+POLL_SECONDS = 0.25
 
 
 async def offer_to_install(runtimes: Iterable[str]) -> bool:
     """Offers to install those that are missing here, and says whether none is missing now."""
-    missing = (locate.missing(roost_home(), runtime, None) for runtime in runtimes)
+    missing = (locate.missing(roost_home(), runtime) for runtime in runtimes)
     return await _offer(list(dict.fromkeys(filter(None, missing))), install_with_progress)
+
+
+async def offer_for_agents(resolved: ResolvedConfig) -> bool:
+    """Offers to install what a configuration's agents lack here, and says if any was installed."""
+    lacked = (locate.missing_for(roost_home(), found) for found in resolved.agents.values())
+    names = list(filter(None, lacked))
+    await offer_to_install(names)
+    return any(not locate.missing(roost_home(), name) for name in names)
+
+
+async def offer_on_node(transport: Transport, agent_id: str) -> None:
+    """Offers to install what an agent or its steps lack, on the machine where the node runs."""
+    try:
+        installs = await transport.request("GET", INSTALLS)
+    except RoostError as error:
+        if error.status in (403, 404):  # Only the owner installs, and an older server cannot.
+            return
+        raise
+    names = [one["runtime"] for one in installs if agent_id in one["agents"]]
+    await _offer(names, partial(_install_on_node, transport))
+
+
+async def _install_on_node(transport: Transport, name: str) -> None:
+    now = await transport.request("POST", INSTALLS, {"runtime": name})
+    with _progress() as report:
+        while now and now["state"] == "installing":
+            report(Step(now["step"], now["fraction"], now["detail"]))
+            await asyncio.sleep(POLL_SECONDS)
+            installs = await transport.request("GET", INSTALLS)
+            now = next((one for one in installs if one["runtime"] == name), None)
+    if now:
+        raise RoostError(now["problem"] or f"{now['title']} is still missing on the server.")
 
 
 async def install_with_progress(runtime: str) -> Path:

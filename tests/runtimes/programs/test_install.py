@@ -1,60 +1,17 @@
-import io
-import json
 import os
-import tarfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
-from roost.config.data.programs import PROGRAMS, dotted
+from roost.config.data.programs import dotted
 from roost.core.errors import RoostError
 from roost.runtimes.programs import node
 from roost.runtimes.programs.locate import locate, problem
 from support.indexes import Site
 from support.needs import CACHE
-from support.runtimes import script, share_runtimes
-
-[(PACKAGE, VERSION)] = PROGRAMS["gemini"].packages.items()
-
-
-def tarball(manifest):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, text in {"package.json": json.dumps(manifest), "run": "#!/bin/sh\n"}.items():
-            member = tarfile.TarInfo(f"package/{name}")
-            member.size, member.mode = len(text), 0o755
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return packed.getvalue()
-
-
-@pytest.fixture
-def registry(home, monkeypatch):
-    """The user's npm registry, for the real npm. Its one package runs the given install script."""
-    share_runtimes(home, "pi")  # for Node and npm
-    manifest = {"name": PACKAGE, "version": VERSION, "bin": {"gemini": "run"}}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            version = manifest | {
-                "dist": {"tarball": f"{url}/{PACKAGE}/-/gemini-cli-{VERSION}.tgz"}
-            }
-            listing = json.dumps({"name": PACKAGE, "versions": {VERSION: version}}).encode()
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(tarball(manifest) if self.path.endswith(".tgz") else listing)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        (Path.home() / ".npmrc").write_text(f"registry={url}\nnoproxy=127.0.0.1\n")
-        monkeypatch.delenv("npm_config_registry", raising=False)
-        monkeypatch.delenv("NPM_CONFIG_REGISTRY", raising=False)
-        yield lambda script: manifest.update(scripts={"postinstall": script})
-        server.shutdown()
+from support.runtimes import script
 
 
 @pytest.mark.agents

@@ -5,6 +5,7 @@ import sys
 
 from roost.cli.base import each_item, find_id, route
 from roost.cli.connection import passed_over
+from roost.cli.runtime_installs import offer_on_node
 from roost.cli.ui.output import is_terminal, say
 from roost.config.home import remote_url, roost_home
 from roost.core.access import EVERYONE
@@ -48,15 +49,17 @@ async def _session_of(transport: Transport, target: str, me: str) -> str:
     if agent := agents.get(target.removeprefix("default:")):
         if not (agent["root"] or remote_url()):
             _check_project()
+        await offer_on_node(transport, agent["id"])
         return await _latest(transport, agent, me)
     target = await find_id(transport, target, "session")
     try:
-        await transport.request("GET", route("/v1/sessions/{}", target, messages=False))
+        session = await transport.request("GET", route("/v1/sessions/{}", target, messages=False))
     except RoostError as error:
         if error.status != 404:
             raise
         known = f"The agents are: {', '.join(agents)}." if agents else "You reach no agent."
         raise RoostError(f"There is no agent or session {target}. {known}") from None
+    await offer_on_node(transport, session["metadata"]["agentId"])
     return target
 
 

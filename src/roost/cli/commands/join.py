@@ -16,6 +16,7 @@ import psutil
 from pydantic.alias_generators import to_camel
 
 from roost.cli.logs import log_to_stderr
+from roost.cli.runtime_installs import offer_for_agents
 from roost.cli.signals import first_signal
 from roost.cli.ui.output import one_line, out, say
 from roost.config.agent_node import AgentNodeFile, Reference, Written, read_node, resolve_node
@@ -129,11 +130,12 @@ async def join(joining: Joining) -> int:
         serving = asyncio.create_task(client.serve(joining.url, joining.token))
         tasks = [serving, asyncio.create_task(replaced.wait())]
         following = asyncio.create_task(_follow_edits(joining, assignments, client))
+        installing = asyncio.create_task(_offer_installs(assignments, client))
         ends: list[asyncio.Future[Any]] = [*tasks, stop]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        for task in (*tasks, following):
+        for task in (*tasks, following, installing):
             task.cancel()
-        await asyncio.wait([*tasks, following])
+        await asyncio.wait([*tasks, following, installing])
         await host.interrupt("stopped")
     if replaced.is_set():
         say(REPLACED, "red")
@@ -177,6 +179,11 @@ async def _assignments(joining: Joining, home: Path, folder: Path) -> AsyncItera
         workspaces = Workspaces(folder.parent, launcher)
         resolved = with_backups_hidden(joining.resolved, home)
         yield Assignments(resolved, home, key, launcher, workspaces, runtime, joining.conversation)
+
+
+async def _offer_installs(assignments: Assignments, client: RemoteClient) -> None:
+    if await offer_for_agents(assignments.resolved):
+        await client.offer(offers_of(assignments.home, assignments.resolved))
 
 
 async def _follow_edits(joining: Joining, assignments: Assignments, client: RemoteClient) -> None:

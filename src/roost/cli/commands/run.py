@@ -57,6 +57,10 @@ async def run(
             )
         agents = await connection.request("GET", "/v1/agents?all=true")
         agent = _choose_root(agents, agent_id) if root else _choose(agents, agent_id)
+        if can_ask() and not command:
+            from roost.cli.runtime_installs import offer_on_node
+
+            await offer_on_node(connection, agent["id"])
         if (agent["status"], agent["presence"]) == ("ready", "offline") and not command:
             say(f"{agent['id']} is offline, so this waits for it. Ctrl-C cancels.", "yellow")
         attended = can_ask() and sys.stdout.isatty()

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from roost.cli.runtime_installs import install_with_progress
+from roost.cli.runtime_installs import install_with_progress, offer_to_install
 from roost.cli.ui.output import out, print_json, print_table, say
 from roost.config.data import signins
 from roost.config.data.programs import PROGRAMS, ProgramFiles, installed_in, program_of
@@ -59,6 +59,7 @@ def install_runtime(name: str) -> None:
 
 def log_in(config: Path | None, agent: str, options: list[str]) -> None:
     home, name = roost_home(), _coding_agent(config, agent)
+    asyncio.run(offer_to_install([name]))
     program, own_home = locate.files_of(home, name, None), signins.login_home(home, name)
     for folder in (home, own_home.parent, own_home):
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ from urllib.parse import urljoin
 from roost.app import Node
 from roost.cli.connection import take_turn
 from roost.cli.logs import log_to_stderr
+from roost.cli.runtime_installs import offer_for_agents
 from roost.cli.serving import is_loopback, listen, serving
 from roost.cli.signals import first_signal
 from roost.cli.ui.output import one_line, out, say
@@ -61,8 +62,12 @@ async def serve(config: Path | None, host: str | None, port: int | None, auth: b
             # What start-up made lasts, so the collector need not look at it again and again.
             gc.freeze()
             outdated = asyncio.ensure_future(node.outdated())
+            # Beside the serving, so that a terminal with nobody at it holds nothing up.
+            offer = asyncio.create_task(offer_for_agents(node.catalog.resolved))
             either: list[asyncio.Future[Any]] = [stop, outdated]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            offer.cancel()
+            await asyncio.wait([offer])
             if not outdated.cancel():
                 raise outdated.result()
             say(f"Stopping. Runs get {GRACE_SECONDS} seconds, then carry on at the next start.")

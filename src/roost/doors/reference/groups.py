@@ -18,7 +18,7 @@ GROUPS = {
     "Hosts": r"^/v1/(hosts|link)",
     "Packages": r"^/v1/package",
     "Signing in to MCP servers": r"^/v1/mcp-",
-    "The node": r"^(/v1)?/(health|ready|metrics|usage|setup|ids|docs|runtimes)",
+    "The node": r"^(/v1)?/(health|ready|metrics|usage|setup|ids|docs|runtime)",
     "The A2A door": r"^/a2a|agent-card\.json",
     "The MCP door": r"^/(mcp|events)",
     "The OpenAI door": r"^/v1/(models|chat|responses)",

@@ -7,6 +7,7 @@ from roost.config.data import programs
 from roost.config.loading.faults import Unavailable, printable
 from roost.core.errors import RunFailed
 from roost.core.settings.agent import Launch
+from roost.core.settings.config import ResolvedAgent
 
 Stamp = tuple[int, int] | None
 _found: dict[tuple[Path, str, str | None], dict[str, Stamp]] = {}
@@ -25,11 +26,16 @@ def files_of(home: Path, runtime: str, launch: Launch | None) -> programs.Progra
         raise RunFailed(printable(str(error)), "runtime_unavailable") from None
 
 
-def missing(home: Path, runtime: str, launch: Launch | None) -> str | None:
+def missing(home: Path, runtime: str) -> str | None:
     """Names the coding agent whose install would make the runtime usable, if there is one."""
     name = programs.program_of(runtime)
-    is_missing = name in programs.PROGRAMS and not launch and problem(home, runtime, None)
-    return name if is_missing else None
+    return name if name in programs.PROGRAMS and problem(home, runtime, None) else None
+
+
+def missing_for(home: Path, found: ResolvedAgent) -> str | None:
+    """Does the same for an agent. No install mends a command that the configuration gives."""
+    is_roosts = found.agent.kind.is_program and not found.launch
+    return missing(home, found.agent.runtime) if is_roosts else None
 
 
 def problem(home: Path, runtime: str, launch: Launch | None) -> str | None:

@@ -1,4 +1,5 @@
 import { editor, removeAgent } from "../agents/editor.js";
+import { runtimeOffers } from "../agents/runtimes.js";
 import { protectionNotices } from "../chat/protections.js";
 import { get, path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -11,16 +12,24 @@ import { region, watch } from "../pages/watch.js";
 export default async function view({ params: { id }, me, signal }) {
   const url = path`v1/agents/${id}`;
   const about = h("div.stack");
-  const show = region(about, summary);
+  const chat = h("div.contents");
+  const mayChat = (agent) => !agent.problem && has(me, "member", agent.namespace);
+  const showChat = region(chat, (isOffered) => isOffered && button("Chat", { kind: "primary", icon: "chat", href: withQuery("#/chat", { agent: agent.id }) }));
+  const showAbout = region(about, summary);
   let agent;
-  await watch((signal) => get(url, {}, signal), (now) => show((agent = now)), signal);
+  const show = (now) => {
+    showAbout((agent = now));
+    showChat(mayChat(agent));
+  };
+  await watch((signal) => get(url, {}, signal), show, signal);
   const mayEdit = agent.source === "file" ? isOwner(me) : has(me, "admin", agent.namespace);
   const found = mayEdit && await get(`${url}/settings`, {}, signal).catch((error) => (error.status === 409 ? error : Promise.reject(error)));
   const actions = [
     found.settings && button("Remove", { icon: "trash", kind: "danger", onclick: () => removeAgent(agent.id, found.path) }),
-    !agent.problem && has(me, "member", agent.namespace) && button("Chat", { kind: "primary", icon: "chat", href: withQuery("#/chat", { agent: agent.id }) }),
+    chat,
   ];
   return page({ title: agent.id, crumbs: [["Agents", "#/agents"]], actions, narrow: true },
+    await runtimeOffers(me, signal, { agentId: agent.id }),
     about,
     found.settings ? await editor(agent.id, found, signal) : found && whyNot(found),
     !mayEdit && has(me, "admin", agent.namespace) && notice("accent", "It is in the node's agents.yaml, which only the owner changes."));

@@ -1,4 +1,5 @@
 import { configNotice } from "../agents/config.js";
+import { runtimeOffers } from "../agents/runtimes.js";
 import { protections } from "../chat/protections.js";
 import { getAll } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -21,7 +22,7 @@ export default async function agents({ me, signal }) {
   const show = region(list, (rows) => (rows.length
     ? table(COLUMNS, rows, { href: (agent) => href`/agents/${agent.id}` })
     : empty("agent", "No agents to show", "You see the agents of the namespaces in which you have a role.")));
-  const [broken] = await Promise.all([configNotice(me, signal), watch((signal) => getAll("v1/agents", { all: true }, signal), show, signal)]);
+  const [broken, offers] = await Promise.all([configNotice(me, signal), runtimeOffers(me, signal), watch((signal) => getAll("v1/agents", { all: true }, signal), show, signal)]);
   const actions = administers(me) && button("New agent", { icon: "plus", kind: "primary", href: "#/new-agent" });
-  return page({ title: "Agents", actions }, broken, list);
+  return page({ title: "Agents", actions }, broken, offers, list);
 }

@@ -1,5 +1,6 @@
 // Talking to an agent: a new session at #/chat, and one that exists at #/chat/ID.
 
+import { runtimeOffers } from "../agents/runtimes.js";
 import { composer } from "../chat/composer.js";
 import { protections } from "../chat/protections.js";
 import { recentSessions } from "../chat/recent.js";
@@ -7,7 +8,7 @@ import { get, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { money, plural } from "../lib/format.js";
 import { keptInBrowser } from "../lib/kept.js";
-import { href } from "../lib/router.js";
+import { href, refresh } from "../lib/router.js";
 import { plain } from "../lib/text.js";
 import { avatar, badge, button, empty, notice, page } from "../lib/ui.js";
 import { has, isOwner } from "../pages/parts.js";
@@ -50,7 +51,7 @@ async function conversation(id, me, signal) {
     crumbs: [["Chat", "#/chat"]],
     actions: [standing, renameButton(session, me), work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
     narrow: true,
-  }, await transcript(session, { me, signal, onStatus }), activity);
+  }, await transcript(session, { me, signal, onStatus }), await runtimeOffers(me, signal, { agentId: session.agentId }), activity);
 
   const scroller = element.querySelector(".page-scroll");
   const toEnd = () => scroller.scrollTo(0, scroller.scrollHeight);
@@ -94,7 +95,11 @@ function keepAtEnd(scroller, jump, signal) {
 }
 
 async function opening(wanted, me, signal) {
-  const [all, setup] = await Promise.all([get("v1/agents", { all: true }, signal), isOwner(me) && get("v1/setup", {}, signal)]);
+  const [all, setup, offers] = await Promise.all([
+    get("v1/agents", { all: true }, signal),
+    isOwner(me) && get("v1/setup", {}, signal),
+    runtimeOffers(me, signal, { onInstalled: refresh }),
+  ]);
   const agents = all.filter(({ namespace }) => has(me, "member", namespace));
   const ready = agents.filter(({ problem }) => !problem);
   const frame = (...children) => page({ title: "New chat", narrow: true }, children);
@@ -102,7 +107,7 @@ async function opening(wanted, me, signal) {
   const broken = agents.filter(({ problem }) => problem).map(({ id, problem }) => notice("warn", h("b", id), ` is unavailable. ${problem}`));
   if (!ready.length) {
     const why = agents.length ? "Every agent has a problem to mend first." : "Chatting needs the role member in a namespace. Ask an admin for it.";
-    return frame(empty("agent", "No agent is ready for you", why), h("div.stack", starter, broken));
+    return frame(empty("agent", "No agent is ready for you", why), h("div.stack", starter, offers, broken));
   }
 
   const [heading, slot] = [h("div.greeting"), h("div")];
@@ -123,5 +128,5 @@ async function opening(wanted, me, signal) {
   return frame(
     h("div.stack", heading, wanted && first.id !== wanted && notice("warn", `${wanted} is not an agent that you can chat with now.`), slot),
     ready.length > 1 && h("div.agent-choices", { role: "radiogroup", "aria-label": "Agent" }, cards),
-    h("div.stack", starter, broken));
+    h("div.stack", starter, offers, broken));
 }

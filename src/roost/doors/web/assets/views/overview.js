@@ -1,4 +1,5 @@
 import { configNotice } from "../agents/config.js";
+import { runtimeOffers } from "../agents/runtimes.js";
 import { get, getAll } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
@@ -58,7 +59,7 @@ export default async function overview({ query, me, signal }) {
   const actions = select("days", SPANS.map((days) => [days, `Last ${days} days`]), {
     "aria-label": "Period", value: span, onchange: (event) => go("/", { days: event.target.value }),
   });
-  return page({ title: "Overview", actions }, await configNotice(me, signal), parts.tiles, h("div.cards", parts.graph, parts.chart), parts.agents, parts.hosts, parts.shares);
+  return page({ title: "Overview", actions }, await Promise.all([configNotice(me, signal), runtimeOffers(me, signal)]), parts.tiles, h("div.cards", parts.graph, parts.chart), parts.agents, parts.hosts, parts.shares);
 }
 
 /** The daily budget that covers all that this person's chart shows, if there is one. */
