@@ -82,6 +82,8 @@ TABLE = {
     "POST /v1/package-offers":                         (401, 401, 403, 403, 403, 403, 400),
     "POST /v1/packages":                               (401, 401, 403, 403, 403, 403, 400),
     "DELETE /v1/packages/{package}":                   (401, 401, 403, 403, 403, 403, 404),
+    "GET /v1/runtime-installs":                        (401, 401, 403, 403, 403, 403, 200),
+    "POST /v1/runtime-installs":                       (401, 401, 403, 403, 403, 403, 400),
     "GET /v1/schedules":                               (401, 401, 200, 200, 200, 200, 200),
     "POST /v1/schedules":                              (401, 401, 404, 403, 201, 201, 201),
     "GET /v1/schedules/{schedule_id}":                 (401, 401, 404, 404, 404, 200, 200),
@@ -142,6 +144,7 @@ BODIES = {
     "POST /v1/agents": lambda: {"id": fresh(), "namespace": "team", "settings": DEFINITION},
     "PATCH /v1/agents/{agent_id}/settings": lambda: {"changes": {"name": "A"}, "preview": True},
     "POST /v1/package-offers": lambda: {"source": "./nonesuch"},
+    "POST /v1/runtime-installs": lambda: {"runtime": "nonesuch"},
     "POST /v1/packages": lambda: {"source": "./nonesuch", "digest": ""},
     "POST /v1/chat/completions": lambda: {
         "model": "team:a",

@@ -104,7 +104,8 @@ async function opening(wanted, me, signal) {
   const ready = agents.filter(({ problem }) => !problem);
   const frame = (...children) => page({ title: "New chat", narrow: true }, children);
   const starter = setup.needed && notice("accent", "No provider is set up, so the starter agent has a tiny model that only chats. ", h("a", { href: "#/setup" }, "Set up a provider"));
-  const broken = agents.filter(({ problem }) => problem).map(({ id, problem }) => notice("warn", h("b", id), ` is unavailable. ${problem}`));
+  const isOffered = (problem) => offers && problem.includes("`roost runtimes install ");
+  const broken = agents.filter(({ problem }) => problem && !isOffered(problem)).map(({ id, problem }) => notice("warn", h("b", id), ` is unavailable. ${problem}`));
   if (!ready.length) {
     const why = agents.length ? "Every agent has a problem to mend first." : "Chatting needs the role member in a namespace. Ask an admin for it.";
     return frame(empty("agent", "No agent is ready for you", why), h("div.stack", starter, offers, broken));
