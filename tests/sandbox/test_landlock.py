@@ -128,6 +128,19 @@ def test_ordinary_programs_work(node):
     assert output(node, f"{commit} && git log --format=%s") == "first"
 
 
+def test_it_works_with_the_devices_of_a_container(tmp_path):
+    """Docker and Podman make /dev/ptmx a link, and so does bubblewrap's `--dev`."""
+    shutil.copy(Path(__file__).with_name("ordinary.py"), tmp_path)
+    script = "test -L /dev/ptmx && python3 ordinary.py"
+    agent = {"id": "a", "runtime": "command", "command": "bash", "args": ["-c", script], "cwd": "."}
+    (tmp_path / "agents.yaml").write_text(json.dumps({"agents": [agent]}))
+    container = [need("bwrap"), "--bind", "/", "/", "--dev", "/dev", *WITHOUT_NAMESPACES]
+    command = [*container, sys.executable, "-m", "roost", "run", "--config", tmp_path, "Go"]
+    env = os.environ | {"PATH": os.defpath}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.stdout.strip() == "all worked", done.stderr
+
+
 def test_a_hidden_file_stays_hidden_when_it_is_replaced(node):
     hold = "import os, sys; held = os.open('app-file', os.O_PATH); os.system(sys.argv[1]); "
     read = "print(open(f'/proc/self/fd/{held}').read())"

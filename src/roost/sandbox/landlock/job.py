@@ -57,10 +57,12 @@ def divided(mounts: list[Mount]) -> set[Path]:
 
 
 def _rules(mounts: list[Mount], home: Path, folder: Path) -> Json:
-    view = {f"/dev/{name}": ("device", f"/dev/{name}") for name in DEVICES}
+    devices = [f"/dev/{name}" for name in DEVICES]
+    # In a container, /dev/ptmx is a link into /dev/pts.
+    links = [*LINKS, *filter(os.path.islink, devices)]
+    view = {path: ("device", path) for path in devices if path not in links}
     view["/proc"] = ("read", "/proc")
     scratch = {"/tmp": folder / "tmp", "/dev/shm": folder / "shm"}
-    links = list(LINKS)
     for number, (path, kind, source) in enumerate(mounts):
         if source != path and real(path) != path:  # the supervisor follows links itself
             links.append(str(path))
