@@ -142,8 +142,13 @@ def test_doctor_passes_a_sound_set_up_and_says_what_is_off_or_ignored(examine, f
     assert not roost_home().exists()
 
 
-def test_doctor_lists_the_defaults_that_differ_for_a_file_of_open_agent_runtime(folder, capsys):
+def test_doctor_lists_the_defaults_that_differ_only_for_a_user_of_open_agent_runtime(
+    folder, capsys
+):
     (folder / "agents.yaml").write_text("{server: {port: 0}, agents: [{id: a, model: mine}]}")
+    doctor(None)
+    assert "open-agent-runtime" not in capsys.readouterr().out
+    (Path.home() / ".openagent").mkdir()
     doctor(None)
     assert "not 0.0.0.0" in capsys.readouterr().out
 

@@ -107,11 +107,20 @@ def _findings(config: Path | None, live: bool) -> Iterator[Finding]:
     yield from _sandbox(resolved)
     searched = [] if config else files.search_folders()
     yield from _typescript([*searched, *([resolved.path.parent] if resolved.path else [])])
-    # open-agent-runtime has neither of these settings.
-    names_provider = resolved.config.providers or any(a.provider for a in resolved.config.agents)
-    if resolved.path and resolved.path.suffix != ".py" and not names_provider:
+    if _is_from_open_agent_runtime(resolved):
         yield Finding("note", "If the file comes from open-agent-runtime, Roost's defaults differ:")
         yield from (Finding("note", f"- {difference}") for difference in DIFFERENCES)
+
+
+def _is_from_open_agent_runtime(resolved: ResolvedConfig) -> bool:
+    """Says whether that program has left a sign here, and the file has no setting that it lacks."""
+    path, config = resolved.path, resolved.config
+    names_provider = config.providers or any(agent.provider for agent in config.agents)
+    if path is None or path.suffix == ".py" or names_provider:
+        return False
+    left = Path.home() / ".openagent", path.parent / ".openagent", path.parent / "agent.config.ts"
+    has_variable = any(name.startswith("OPENAGENT_") for name in os.environ)
+    return has_variable or any(map(os.path.exists, left))
 
 
 def _home(home: Path) -> Finding:
