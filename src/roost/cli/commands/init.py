@@ -1,25 +1,27 @@
 """Implements `roost init`, which asks a few questions and writes a commented agents.yaml."""
 
-import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
-from rich.prompt import Confirm, Prompt
+from rich.prompt import Confirm
 from rich.text import Text
 
-from roost.config.data import api_formats, signins
+from roost.cli.init import offer, questions
+from roost.cli.init.finish import finish
+from roost.cli.init.workflow_file import Workflow, workflow_file
+from roost.config.data import signins
 from roost.config.data.presets import PRESETS
-from roost.config.data.programs import PROGRAMS
 from roost.config.home import roost_home
 from roost.config.loading import files, trust
 from roost.config.loading.faults import printable
 from roost.config.loading.load import STARTER_ID, load, starter_runtime
 from roost.config.resolving.endpoints import is_set_up, natural_presets
-from roost.config.template import APIS, CUSTOM, about, address, first_file, is_plain_url
+from roost.config.template import CUSTOM, first_file
 from roost.core.errors import RoostError
 from roost.core.settings.kinds import kind_of
-from roost.core.settings.provider import LOCAL, LOGIN, STARTER_MODEL, Provider
+from roost.core.settings.provider import LOCAL, LOGIN, STARTER_MODEL
 from roost.runtimes.programs import locate
 
 TELEGRAM = """
@@ -31,12 +33,19 @@ channels:
 TELEGRAM_STEPS = "For Telegram, get a token from @BotFather, and run `roost init telegram`."
 
 
-def init(folder: Path) -> None:
+def init(folder: Path, yes: bool = False) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     path = folder.expanduser().absolute() / "agents.yaml"
+    if yes:
+        _write_workflow(console, path, offer.as_found(console, path), yes)
+        return
     try:
         if not _may_write(console, path):
             console.print("Nothing was changed.")
+            return
+        # A script that pipes its answers in gets the same questions wherever it runs.
+        if sys.stdin.isatty() and (workflow := offer.as_agreed(console, path)):
+            _write_workflow(console, path, workflow, yes)
             return
         write_first_file(console, path, offers_telegram=True)
     except EOFError:
@@ -48,6 +57,19 @@ def init(folder: Path) -> None:
 def write_first_file(console: Console, path: Path, offers_telegram: bool) -> None:
     content = _interview(console)
     content += TELEGRAM if offers_telegram and _wants_telegram(console) else ""
+    _write(console, path, content)
+    for problem in filter(None, _problems(path)):
+        console.print(problem)
+    if TELEGRAM in content:
+        console.print(TELEGRAM_STEPS)
+
+
+def _write_workflow(console: Console, path: Path, workflow: Workflow, yes: bool) -> None:
+    _write(console, path, workflow_file(workflow))
+    finish(console, path, workflow, yes)
+
+
+def _write(console: Console, path: Path, content: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content, encoding="utf-8")
@@ -57,10 +79,6 @@ def write_first_file(console: Console, path: Path, offers_telegram: bool) -> Non
     console.print(printable(f"Wrote {path}."))
     if path.with_name(files.PYTHON_NAME).exists():
         console.print(f"{files.PYTHON_NAME} in that folder comes first: pass --config to use this.")
-    for problem in filter(None, _problems(path)):
-        console.print(problem)
-    if TELEGRAM in content:
-        console.print(TELEGRAM_STEPS)
 
 
 def _problems(path: Path) -> Iterator[str | None]:
@@ -85,25 +103,17 @@ def _may_write(console: Console, path: Path) -> bool:
 
 
 def _interview(console: Console) -> str:
-    runtimes = {name: _about_runtime(name) for name in ("builtin", *PROGRAMS)}
-    runtime = _choose(console, "Runtime", runtimes, starter_runtime())
-    presets = [name for name in PRESETS if not api_formats.mismatch(runtime, name, Provider())]
+    runtime = questions.choose_runtime(console, starter_runtime())
     keyless = LOGIN if kind_of(runtime).coding_agent else LOCAL
-    menu = {
-        name: about(name) + (" (set)" if name in PRESETS and is_set_up(name) else "")
-        for name in (*presets, keyless, CUSTOM)
-    }
     ready = filter(is_set_up, natural_presets(runtime))
-    provider = _choose(console, "Provider", menu, next(ready, keyless))
-    custom = _custom_provider(console, runtime) if provider == CUSTOM else []
+    provider = questions.choose_provider(console, runtime, [keyless], next(ready, keyless))
+    custom = questions.custom_provider(console, runtime) if provider == CUSTOM else []
     default = PRESETS[provider].model if provider in PRESETS else ""
     if provider == LOCAL:
         console.print("Give a Hugging Face repo with GGUF files, repo:quant, or a path.")
         console.print("The default model is tiny: it only chats, and is often wrong.")
         default = STARTER_MODEL
-    model = None
-    if provider != LOGIN:
-        model = _ask(console, "Model", default, bool, "Type the model's name.")
+    model = None if provider == LOGIN else questions.ask_model(console, default)
     return first_file(runtime, provider, custom, model)
 
 
@@ -112,52 +122,3 @@ def _wants_telegram(console: Console) -> bool:
         return Confirm.ask("Reach it from Telegram too?", console=console, default=False)
     except EOFError:  # A script's answers need not go this far.
         return False
-
-
-def _about_runtime(name: str) -> str:
-    home, kind = roost_home(), kind_of(name)
-    if not kind.is_program:
-        return kind.description
-    state = "not installed" if locate.problem(home, name, None) else "installed"
-    return f"{kind.description} ({state}{', signed in' if signins.source(home, name) else ''})"
-
-
-def _custom_provider(console: Console, runtime: str) -> list[str]:
-    apis: list[str] = list(kind_of(runtime).api_formats or APIS)
-    api = Prompt.ask("API", console=console, choices=apis, default=apis[0])
-    url = _ask(
-        console,
-        "Base URL (with /v1 for openai, without for anthropic)",
-        "",
-        is_plain_url,
-        "Type an address that starts with http:// or https://, with no key in it.",
-    )
-    name = _ask(
-        console,
-        "Name of the variable that holds its key (empty for none)",
-        "",
-        lambda name: bool(re.fullmatch(r"([A-Z_][A-Z0-9_]*)?", name)),
-        "Type a variable's name in capitals, such as WORK_KEY, and not the key itself.",
-    )
-    key = f"apiKey: ${{{name}}}" if name else "# apiKey: ${WORK_KEY}"
-    return [*address(api, url), key]
-
-
-def _choose(console: Console, question: str, choices: dict[str, str], default: str) -> str:
-    console.print()
-    for name, text in choices.items():
-        console.print(Text.assemble((f"  {name:<16}", "bold"), text))
-    advice = "Type one of the names above."
-    answer = _ask(console, question, default, lambda name: name.lower() in choices, advice)
-    return answer.lower()
-
-
-def _ask(
-    console: Console, question: str, default: str, fits: Callable[[str], bool], advice: str
-) -> str:
-    while True:
-        answer = Prompt.ask(question, console=console, default=default, show_default=bool(default))
-        answer = answer.strip() or default  # a piped CRLF line is not empty to Rich
-        if answer.isprintable() and fits(answer):
-            return answer
-        console.print(advice, style="red")
