@@ -27,7 +27,7 @@ class Reader(contextlib.ExitStack):
         self.home = home
         self.replies = {}
         """The model's script for a prompt that holds the key."""
-        self.answers = {}
+        self.answers = {"Trust this folder": "y"}
         """What is typed, with Enter, at a question that holds the key."""
         self.hidden_answers = {}
         """The same for a password, which has to wait until the terminal no longer shows keys."""
@@ -71,7 +71,8 @@ class Reader(contextlib.ExitStack):
         ready = next((line for start, line in LASTING.items() if command.startswith(start)), None)
         port = " --port 0" if command.startswith("roost serve") else ""
         shell.start(self.replaced(command) + port)
-        self._wait(shell, lambda: ready and ready in shell.text and self._fits(shown, shell.text))
+        self._wait(shell, lambda: ready and ready in shell.text)
+        self._wait(shell, lambda: self._fits(shown, shell.text), 30)  # It may still print a line.
         report = f"$ {command}\n{shell.text}"
         if shell.code is None:
             self._lasting.append(shell)
@@ -115,22 +116,20 @@ class Reader(contextlib.ExitStack):
         with path.open(mode) as file:
             file.write(self.replaced(text))
 
-    def _wait(self, shell, is_ready):
-        answered = set()
-
+    def _wait(self, shell, is_ready, seconds=150):
         def is_over():
             for other in {shell, *self._lasting}:  # A terminal that is not read fills up.
                 other.read()
             number, line = shell.cursor_line
             answers = self.answers | ({} if shell.shows_keys else self.hidden_answers)
             for question, answer in answers.items():
-                if question in line and number not in answered:
-                    answered.add(number)
+                if question in line and number not in shell.answered:
+                    shell.answered.add(number)
                     shell.type(f"{self.replaced(answer)}\n")
             return shell.code is not None or is_ready()
 
         try:
-            server.until(is_over, 120)
+            server.until(is_over, seconds)
         except AssertionError as error:
             raise AssertionError(f"{error}. The screen shows:\n{shell.text}") from None
 

@@ -8,7 +8,7 @@ VARYING = {
     "id": r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{7,})\b",
     "date": r"\b\d{4}-\d\d-\d\d",
     "port": r"(?<=127\.0\.0\.1:)\d+",
-    "time": r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?",
+    "time": r"(?<![.\d])\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?",
     "duration": r"\b(?:\d+ min )?[\d.]+ ?m?s\b",
     "cost": r"\$\d+\.\d{3,}",
     "count": r"\b[\d.,]+k?(?= (?:tokens|in\b|out\b))",

@@ -47,6 +47,8 @@ class Shell:
     def start(self, command):
         """Starts a command on an empty screen. `code` is None until it has ended."""
         self.code = None
+        self.answered = set()
+        """The numbers of the lines whose questions have had their answers."""
         self._screen = pyte.HistoryScreen(COLUMNS, ROWS, history=10_000)
         self._stream = pyte.ByteStream(self._screen)
         self._link.sendall(f"{command}\0".encode())

@@ -24,8 +24,8 @@ two
 $ cat notes.txt
 one
 two
-$ echo "Made 0123abcd at 10:42:07, with more words" | tee made
-Made 3f2a9c1e at 09:00:00, …
+$ echo "Made 0123abcd at 10:42:07 on 127.0.0.1:41234, with more words" | tee made
+Made 3f2a9c1e at 09:00:00 on 127.0.0.1:3000, …
 $ grep -c 3f2a9c1e \\
     made
 1
