@@ -309,8 +309,11 @@ def add_commands(first_word: str = "") -> None:
     app.add_typer(join_commands.app)
     app.add_typer(package_commands.app)
     names = [module.name for module in pkgutil.iter_modules(nouns.__path__)]
-    # Typer builds every command that it has, so it gets only the noun that is asked for.
-    for name in [first_word] if first_word in names else names:
+    own = [command.callback.__name__ for command in app.registered_commands if command.callback]
+    # Typer builds every command that it has, so it gets only the noun that is asked for, if any.
+    if first_word in (*names, *own):
+        names = [name for name in names if name == first_word]
+    for name in names:
         app.add_typer(import_module(f"{nouns.__name__}.{name}").app, name=name)
 
 

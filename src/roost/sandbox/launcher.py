@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import IO, Any
@@ -191,25 +192,43 @@ def _find(mark: str, sessions: set[int]) -> set[psutil.Process]:
     """Finds the processes with the mark, those that share a session with one, and descendants."""
     this = psutil.Process()
     spared = {this.pid, *(parent.pid for parent in this.parents())}
-    children: dict[int, list[psutil.Process]] = defaultdict(list)
-    members: dict[int, list[psutil.Process]] = defaultdict(list)
-    sessions = set(sessions)
+    members: dict[int, list[int]] = defaultdict(list)
     for pid in set(psutil.pids()) - spared:
-        with suppress(psutil.Error, OSError):
-            process, session = psutil.Process(pid), os.getsid(pid)
-            children[process.ppid()].append(process)
-            members[session].append(process)
-            if process.environ().get(MARKER, "").startswith(mark):
-                sessions.add(session)
+        with suppress(OSError):
+            members[os.getsid(pid)].append(pid)
     # A server that an agent's command started shares a session with its own pipeline.
-    sessions.discard(os.getsid(0))
-    found: set[psutil.Process] = set()
-    waiting = [process for session in sessions for process in members[session]]
+    waiting = [
+        pid
+        for session, pids in members.items()
+        if session != os.getsid(0)
+        and (session in sessions or any(_has_mark(pid, mark) for pid in pids))
+        for pid in pids
+    ]
+    if not waiting:  # Most commands leave nothing, and asking each process for its parent is slow.
+        return set()
+    children: dict[int, list[int]] = defaultdict(list)
+    processes: dict[int, psutil.Process] = {}
+    for pid in chain.from_iterable(members.values()):
+        with suppress(psutil.Error, OSError):
+            processes[pid] = psutil.Process(pid)
+            children[processes[pid].ppid()].append(pid)
+    found = set()
     while waiting:
-        process = waiting.pop()
-        found.add(process)
-        waiting += children.pop(process.pid, [])
-    return _living(found)
+        pid = waiting.pop()
+        found.add(pid)
+        waiting += children.pop(pid, [])
+    return _living(processes[pid] for pid in found if pid in processes)
+
+
+def _has_mark(pid: int, mark: str) -> bool:
+    try:
+        if not psutil.LINUX:
+            return psutil.Process(pid).environ().get(MARKER, "").startswith(mark)
+        # Every command ends with this search of every process, and psutil takes five times as long.
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            return os.fsencode(f"\0{MARKER}={mark}") in b"\0" + file.read()
+    except (psutil.Error, OSError):
+        return False
 
 
 def _living(processes: Iterable[psutil.Process]) -> set[psutil.Process]:

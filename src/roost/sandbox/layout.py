@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -34,9 +35,11 @@ def is_under(path: Path, folders: Iterable[Path]) -> bool:
 def links_of(path: Path) -> Iterator[tuple[Path, Path]]:
     """Yields each link that `path` passes, with how the path is spelt when it gets there."""
     for _ in range(MAX_LINKS):
-        link = next((step for step in [*path.parents[::-1], path] if os.path.islink(step)), None)
-        if link is None:
+        # As texts, since each sandbox asks this of some hundred paths.
+        found = next(filter(os.path.islink, accumulate(path.parts, os.path.join)), None)
+        if found is None:
             return
+        link = Path(found)
         yield real(link.parent) / link.name, Path(os.path.normpath(path))
         path = link.parent / os.readlink(link) / path.relative_to(link)
 

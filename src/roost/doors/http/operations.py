@@ -2,11 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
+from starlette.routing import compile_path
 
 from roost.core.base import Body, CamelRecord
 from roost.core.rows import Page
@@ -19,24 +21,37 @@ from roost.engine.operation import Operation, operations_of
 from roost.engine.signals import Signals
 
 
+class LazyRoute(StrictRoute):
+    """Builds itself when a request first has its path, or anything but its path is asked for.
+
+    Building every route's models at once would be a tenth of the server's start-up.
+    """
+
+    def __init__(self, path: str, settings: Callable[[], dict[str, Any]]) -> None:
+        self.path, self._settings = path, settings
+        self.path_regex, self.path_format, self.param_convertors = compile_path(path)
+
+    def __getattr__(self, name: str) -> Any:
+        if settings := vars(self).pop("_settings", None):
+            super().__init__(self.path, **settings())
+        return object.__getattribute__(self, name)
+
+
 def router(engine: Engine, signals: Signals, features: Iterable[Feature]) -> APIRouter:
-    routes = APIRouter(route_class=StrictRoute)
+    routes = APIRouter()
     for feature in features:
         for operation in operations_of(feature):
             if operation.route:
-                _add(routes, engine, signals, operation, *operation.route.split())
+                method, path = operation.route.split()
+                settings = partial(_route_settings, engine, signals, operation, method, path)
+                routes.routes.append(LazyRoute(path, settings))
     return routes
 
 
-def _add(
-    routes: APIRouter,
-    engine: Engine,
-    signals: Signals,
-    operation: Operation,
-    method: str,
-    path: str,
-) -> None:
-    """Adds a route. Arguments that its path lacks come from the query (GET, DELETE) or the body."""
+def _route_settings(
+    engine: Engine, signals: Signals, operation: Operation, method: str, path: str
+) -> dict[str, Any]:
+    """Defines a route. What its path lacks comes from the query (GET, DELETE) or the body."""
     in_path = tuple(re.findall(r"{(\w+)}", path))
     declared: dict[str, Any] = {"request": Request, "response": Response}
     declared |= {p.name: p.annotation for p in operation.parameters if p.name in in_path}
@@ -79,12 +94,11 @@ def _add(
     returned: Any = operation.method.__annotations__["return"]
     if getattr(returned, "__origin__", None) is Page:
         returned = list.__class_getitem__(get_args(returned))
-    routes.add_api_route(
-        path,
-        endpoint,
-        methods=[method],
-        status_code=operation.status,
-        response_model=None if returned is Patch else returned,
-        name=operation.name,
-        description=operation.description,
-    )
+    return {
+        "endpoint": endpoint,
+        "methods": [method],
+        "status_code": operation.status,
+        "response_model": None if returned is Patch else returned,
+        "name": operation.name,
+        "description": operation.description,
+    }
