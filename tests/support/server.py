@@ -24,10 +24,12 @@ ENDED = ("completed", "failed", "cancelled", "expired")
 
 def until(condition, seconds=60):
     """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, "the condition never held"
+        # Asking takes processor time from what is waited for, so a long wait asks less often.
+        time.sleep(min(0.02 + waited / 20, 0.1))
     return value
 
 

@@ -55,7 +55,7 @@ def heard(server, method):
 
 def kill_host(server, agent_pid):
     host = psutil.Process(int(agent_pid)).parent()
-    assert "roost.host" in host.cmdline()
+    assert host.pid in server.hosts()
     host.kill()
 
 
