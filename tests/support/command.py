@@ -4,9 +4,7 @@ import fcntl
 import os
 import pty
 import select
-import signal
 import struct
-import subprocess
 import termios
 
 import pyte
@@ -23,11 +21,6 @@ def roost(*arguments, stdin="", code=0, trusting=True):
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done
-
-
-def in_foreground():
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Tests run in the background inherit SIG_IGN.
 
 
 class Terminal:
@@ -47,15 +40,7 @@ class Terminal:
         self._stream = pyte.ByteStream(self.screen)
         self.raw, self._text = b"", ""
         env = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "NO_COLOR")}
-        self.process = subprocess.Popen(
-            [*enter, ROOST, *arguments],
-            stdin=slave,
-            stdout=slave,
-            stderr=slave,
-            env=env | {"TERM": "xterm"},
-            start_new_session=True,
-            preexec_fn=in_foreground,
-        )
+        self.process = warm.on_terminal([*enter, ROOST, *arguments], env | {"TERM": "xterm"}, slave)
         os.close(slave)
 
     @property

@@ -93,7 +93,7 @@ def _start(command, cwd, env, stdin, stdout, stderr):
             case ["nsenter", target, "--net", program, *_] if program == ROOST:
                 network = f"/proc/{target.removeprefix('--target=')}/ns/net"
                 return Forked(_source_for(cwd), command[3:], cwd, env, streams, network)
-    first = _take_terminal if stdin.isatty() else None
+    first = take_terminal if stdin.isatty() else None
     return subprocess.Popen(
         command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, preexec_fn=first
     )
@@ -103,7 +103,7 @@ def _is_among(tests):
     return any(name in os.environ.get("PYTEST_CURRENT_TEST", name) for name in tests)
 
 
-def _take_terminal():
+def take_terminal():
     os.setsid()
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     # Tests that run in the background inherit SIG_IGN.
@@ -225,8 +225,8 @@ def _run_request(request, descriptors):
         with open(network) as namespace:
             assert ctypes.CDLL(None).setns(namespace.fileno(), NETWORK_NAMESPACE) == 0
     if os.isatty(0):
-        _take_terminal()
-        sys.stdout.reconfigure(line_buffering=True)
+        take_terminal()
+        sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

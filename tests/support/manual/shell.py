@@ -13,7 +13,7 @@ import termios
 import psutil
 import pyte
 
-from support.command import in_foreground
+from support.warm import take_terminal
 
 ROWS, COLUMNS = 50, 200
 # Commands come on a socket, so the terminal holds only what they print and what is typed to them.
@@ -39,8 +39,7 @@ class Shell:
                 stdout=slave,
                 stderr=slave,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                preexec_fn=in_foreground,
+                preexec_fn=take_terminal,
             )
         os.close(slave)
 
