@@ -23,6 +23,9 @@ STATEMENT = b"roost-agent/1:"
 MAX_NUMBER = 2**53 - 1
 # JSON lets these stand, but they break lines in some readers, or steer a terminal.
 UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+# The RFC differs on whole floats, exponents and huge integers, and sorts keys as UTF-16.
+_MAY_DIFFER = re.compile(r"[:,\[]-?(?:\d+\.0\b|[\d.]+e|\d{16})|[\U00010000-\U0010ffff]")
 
 
 class Chain:
@@ -32,7 +35,7 @@ class Chain:
         self.head = head
 
     def add(self, line: Json) -> bytes:
-        canonical = rfc8785.dumps(line)
+        canonical = _canonical(line)
         self.head = hashlib.sha256(self.head.encode() + canonical).hexdigest()
         return canonical
 
@@ -60,6 +63,12 @@ class Chain:
         """Gives the line that was just added, as a file holds it."""
         text = UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", canonical[:-1].decode())
         return f'{text},"hash":"{self.head}"{more}}}\n'
+
+
+def _canonical(line: Json) -> bytes:
+    """Gives RFC 8785's form. Python's own encoder is far quicker, and mostly writes the same."""
+    text = _ENCODER.encode(line)
+    return rfc8785.dumps(line) if _MAY_DIFFER.search(text) else text.encode()
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
-from sqlalchemy import BigInteger, Connection, bindparam, func, insert, select
+from sqlalchemy import ARRAY, JSON, BigInteger, Connection, any_, bindparam, func, insert, select
 
 from roost.core.events import Logged
 from roost.store.db.backend import Later
@@ -14,7 +14,14 @@ PAGE_CHARACTERS = 2**18
 PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
 _INSERT = insert(events)
 _FENCES = select(runs.c.number, runs.c.attempt, runs.c.lease)
-_ATTEMPTS = _FENCES.where(runs.c.number.in_(bindparam("numbers", expanding=True)))
+# With the numbers in one value, the query is the same for any count of them.
+_LISTED = func.json_each(bindparam("numbers", type_=JSON)).table_valued("value")
+_ATTEMPTS = {
+    "sqlite": _FENCES.where(runs.c.number.in_(select(_LISTED.c.value))),
+    "postgresql": _FENCES.where(
+        runs.c.number == any_(bindparam("numbers", type_=ARRAY(BigInteger)))
+    ),
+}
 _CURRENT = select(runs.c.number).where(
     runs.c.number == bindparam("number"),
     runs.c.attempt == bindparam("attempt"),
@@ -28,7 +35,7 @@ _AFTER = _AFTER.order_by(events.c.id).limit(PAGE_EVENTS)
 
 def attempts(connection: Connection, numbers: list[int]) -> dict[int, tuple[int, int | None]]:
     """Gives each run's attempt and lease. Only an exclusive write takes a run from its holder."""
-    rows = connection.execute(_ATTEMPTS, {"numbers": numbers})
+    rows = ask(connection, _ATTEMPTS[connection.dialect.name], {"numbers": numbers})()
     return {number: (attempt, lease) for number, attempt, lease in rows}
 
 

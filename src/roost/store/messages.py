@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from roost.core.access import Principal, inbox_owner
 from roost.core.rows import MessageRow, RunRow
-from roost.store.db.statements import fetch_all, values_of
+from roost.store.db.statements import ask, fetch_all, values_of
 from roost.store.tables.work import messages
 from roost.store.visibility import seen
 
@@ -31,7 +31,7 @@ def unread(connection: Connection, agent_id: str, owner: str) -> int:
 def take(connection: Connection, run: RunRow, session_owner: str) -> Sequence[MessageRow]:
     """Gives a run the messages that wait for its session's owner. A retry gets them again."""
     where = {"agent": run.agent_id, "owner": session_owner, "run": run.id}
-    found = fetch_all(connection, MessageRow, _FOR_RUN, where)
+    found = [MessageRow(*row) for row in ask(connection, _FOR_RUN, where)()]
     if run.state != "queued":  # Its turn has begun, so newer ones are for the next.
         return [row for row in found if row.run_id]
     if waiting := [row.number for row in found if row.run_id is None]:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 
 from roost.core.rows import EventRow, SignatureRow
 from roost.store.db.backend import Later
-from roost.store.db.statements import ask, fetch_all, fetch_first, write
+from roost.store.db.statements import ask, fetch_first, write
 from roost.store.events import PAGE_EVENTS
 from roost.store.tables.work import events, seals
 
@@ -45,7 +45,7 @@ def sessions(connection: Connection) -> Sequence[str]:
 
 def covered(connection: Connection, run: int, after: int = 0) -> Generator[EventRow, None, None]:
     while True:
-        rows = fetch_all(connection, EventRow, _COVERED, {"run": run, "after": after})
+        rows = [EventRow(*row) for row in ask(connection, _COVERED, {"run": run, "after": after})()]
         yield from rows
         if len(rows) < PAGE_EVENTS:
             return

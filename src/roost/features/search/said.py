@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from roost.core.run import Position
+from roost.store.db.statements import ask
 from roost.store.tables.work import events, runs
 
 DELTA = "partial_message"
@@ -32,12 +33,12 @@ class Said(NamedTuple):
 def said_in(connection: Connection, numbers: Collection[int]) -> dict[int, list[Said]]:
     """Gives the messages of each run, in order. A run with none has an empty list."""
     if len(numbers) == 1:  # A list costs twice as much, since its SQL is written anew each time.
-        rows = connection.execute(_OF_RUN, {"run": min(numbers)})
+        rows = ask(connection, _OF_RUN, {"run": min(numbers)})()
     else:
-        rows = connection.execute(_OF_RUNS, {"runs": list(numbers)})
+        rows = connection.execute(_OF_RUNS, {"runs": list(numbers)}).all()
     found: dict[int, list[Said]] = defaultdict(list)
     drafts: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    for run, event, kind, stored in rows.all():
+    for run, event, kind, stored in rows:
         data = json.loads(stored)  # Unlike pydantic, it reads any depth that a log can hold.
         if kind == DELTA:
             if data["partial"]["type"] == "text":

@@ -41,10 +41,12 @@ class SQLite:
     def write(self, job: Job[T], exclusive: bool = True) -> T:
         try:
             with self._writing, (connection := self._connect()).begin():
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                connection.connection.cursor().execute("BEGIN IMMEDIATE")
                 return job(connection)
         except OperationalError as error:
             raise _unavailable(error.orig) from error
+        except sqlite3.OperationalError as error:
+            raise _unavailable(error) from error
 
     def write_from_reserve(self, job: Job[T]) -> T:
         """Writes on a full disk, with the space that the reserve holds back."""

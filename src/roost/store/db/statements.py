@@ -6,9 +6,11 @@ are raised there.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import ClauseElement, Connection, Delete, Dialect, Executable, Insert, Update
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -23,20 +25,21 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Statement = Insert | Update | Delete
 Rows = Sequence[Sequence[Any]]
-_Processor = Callable[[Any], Any] | None
+_Conversions = Sequence[tuple[int, Callable[[Any], Any]]]
+"""It has the positions of the values that the driver holds differently, each with its function."""
 
 
 class _Compiled(NamedTuple):
     sql: str
     is_positional: bool
-    parameters: Sequence[tuple[str, _Processor]]
+    names: Sequence[str]
+    conversions: _Conversions
     constants: Json
 
     def bind(self, row: Mapping[str, Any]) -> Any:
         row = {**self.constants, **row} if self.constants else row
-        if self.is_positional:
-            return tuple([f(row[name]) if f else row[name] for name, f in self.parameters])
-        return {name: f(row[name]) if f else row[name] for name, f in self.parameters}
+        values = _converted(map(row.__getitem__, self.names), self.conversions)
+        return values if self.is_positional else dict(zip(self.names, values, strict=True))
 
 
 def fetch_all(
@@ -60,36 +63,37 @@ def values_of(row: NamedTuple) -> Json:
 
 
 def write(connection: Connection, statement: Statement, *rows: Mapping[str, Any]) -> None:
-    """Runs a statement at a third of the cost of SQLAlchemy's `execute`.
+    """Runs a statement on the driver's own connection, which spares most of `execute`'s cost.
 
     `statement` is a constant, and has no `in_` with a list of values.
     """
     compiled = _compile(statement, connection.dialect, tuple(rows[0]))
-    if pipeline := pipeline_of(connection):
-        for row in rows:
-            pipeline.hold_back(compiled.sql, compiled.bind(row))
+    driver = _driver(connection)
+    if isinstance(driver, sqlite3.Connection):
+        driver.executemany(compiled.sql, map(compiled.bind, rows))
     else:
-        connection.exec_driver_sql(compiled.sql, [compiled.bind(row) for row in rows])
+        for row in rows:
+            driver.hold_back(compiled.sql, compiled.bind(row))
 
 
 def ask(connection: Connection, query: Any, bound: Json) -> Later[Rows]:
     """Runs a constant query, as `write` does. Call what it gives, once, for the rows."""
-    if not (pipeline := pipeline_of(connection)):
-        rows = connection.execute(query, bound).all()
-        return lambda: rows
     compiled = _compile(query, connection.dialect, tuple(bound))
-    cursor = pipeline.hold_back(compiled.sql, compiled.bind(bound))
+    driver = _driver(connection)
+    if isinstance(driver, sqlite3.Connection):
+        rows = driver.execute(compiled.sql, compiled.bind(bound)).fetchall()
+        if rows and (conversions := _result_conversions(query, connection.dialect, ())):
+            rows = [_converted(row, conversions) for row in rows]
+        return lambda: rows
+    cursor = driver.hold_back(compiled.sql, compiled.bind(bound))
 
     def fetch() -> Rows:
         if cursor.pgresult is None:
             send(connection)
         assert cursor.pgresult
         types = tuple(map(cursor.pgresult.ftype, range(cursor.pgresult.nfields)))
-        processors = _result_processors(query, connection.dialect, types)
-        return [
-            [f(value) if f else value for f, value in zip(processors, row, strict=True)]
-            for row in cursor.fetchall()
-        ]
+        conversions = _result_conversions(query, connection.dialect, types)
+        return [_converted(row, conversions) for row in cursor.fetchall()]
 
     return fetch
 
@@ -100,7 +104,7 @@ def require(connection: Connection, what: str, query: Any, bound: Json) -> None:
         compiled = _compile(query, connection.dialect, ())
         check = requirement(what, f"EXISTS ({compiled.sql})")
         pipeline.hold_back(f"SELECT {check}", compiled.bind(bound))
-    elif connection.execute(query, bound).first() is None:
+    elif not ask(connection, query, bound)():
         raise Unmet(what)
 
 
@@ -126,6 +130,17 @@ def pipeline_of(connection: Connection) -> "PipelinedConnection | None":
     return connection.connection.driver_connection if is_postgres else None
 
 
+def _driver(connection: Connection) -> "sqlite3.Connection | PipelinedConnection":
+    return cast("sqlite3.Connection | PipelinedConnection", connection.connection.dbapi_connection)
+
+
+def _converted(row: Iterable[Any], conversions: _Conversions) -> list[Any]:
+    values = list(row)
+    for position, convert in conversions:
+        values[position] = convert(values[position])
+    return values
+
+
 def _key(name: str) -> int:
     digest = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
@@ -136,19 +151,20 @@ def _compile(statement: ClauseElement, dialect: Dialect, names: tuple[str, ...])
     compiled = statement.compile(dialect=dialect, column_keys=list(names))
     assert isinstance(compiled, SQLCompiler)
     binds = compiled.binds
-    parameters = [
-        (name, binds[name].type.dialect_impl(dialect).bind_processor(dialect))
-        for name in compiled.positiontup or compiled.bind_names.values()
-    ]
-    constants = {name: binds[name].value for name, _ in parameters if not binds[name].required}
-    return _Compiled(compiled.string, compiled.positional, parameters, constants)
+    bound = list(compiled.positiontup or compiled.bind_names.values())
+    processors = [binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in bound]
+    conversions = [(position, one) for position, one in enumerate(processors) if one]
+    constants = {name: binds[name].value for name in bound if not binds[name].required}
+    return _Compiled(compiled.string, compiled.positional, bound, conversions, constants)
 
 
 @lru_cache(maxsize=256)
-def _result_processors(
+def _result_conversions(
     query: ReturnsRows, dialect: Dialect, types: tuple[int, ...]
-) -> list[_Processor]:
-    return [
+) -> _Conversions:
+    """Says how to read a query's rows. PostgreSQL names the columns' `types`; SQLite does not."""
+    processors = [
         column.type.dialect_impl(dialect).result_processor(dialect, oid)
-        for column, oid in zip(query.exported_columns, types, strict=True)
+        for column, oid in zip_longest(query.exported_columns, types)
     ]
+    return [(position, one) for position, one in enumerate(processors) if one]
