@@ -1,11 +1,12 @@
 """Holds what the doors share."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.responses import Response, StreamingResponse
-from starlette.types import Scope
+from starlette.types import Receive, Scope, Send
 
 from roost.core.errors import RoostError
 from roost.engine.engine import Caller, Engine
@@ -24,6 +25,19 @@ class EventStream(StreamingResponse):
     def __init__(self, frames: AsyncIterator[str], headers: dict[str, str] | None = None) -> None:
         unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         super().__init__(frames, 200, unbuffered | (headers or {}))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Streams until the frames end or the client leaves, with no costly task group."""
+        streaming = asyncio.create_task(self.stream_response(send))
+        leaving = asyncio.create_task(self.listen_for_disconnect(receive))
+        leaving.add_done_callback(lambda _: streaming.cancel())
+        try:
+            await streaming
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        finally:
+            leaving.cancel()
 
 
 def caller_of(request: HTTPConnection, engine: Engine, door: str) -> Caller:

@@ -21,7 +21,7 @@ from roost.core.settings.config import ResolvedAgent
 from roost.engine.access import authorize
 from roost.engine.agents.catalog import Catalog
 from roost.engine.coordinator import Coordinator
-from roost.engine.feature import Feature
+from roost.engine.feature import Feature, overriding
 from roost.engine.runs import approvals, recovery
 from roost.engine.runs.active import ActiveRun
 from roost.engine.runs.event_log import LogWriter
@@ -103,6 +103,7 @@ class Engine:
         self._recovered_all = self._coordinator.places_runs
         self._probe = WriteProbe(self._database)
         self._heartbeat = asyncio.create_task(self._beat())
+        self._with_tools = overriding(self._features, Feature.tools)
         for feature in self._features:
             feature.attach(self)
 
@@ -385,7 +386,7 @@ class Engine:
         self._signals.send_here(SESSION, run.session_id)
 
     def _tools_of(self, agent: ResolvedAgent) -> list[AgentTool]:
-        return [tool for feature in self._features for tool in feature.tools(self, agent)]
+        return [tool for feature in self._with_tools for tool in feature.tools(self, agent)]
 
     def _pass_up(self, run: RunRow, event: Event) -> None:
         """Adds a task's event to the logs of the runs above it."""

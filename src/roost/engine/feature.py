@@ -87,3 +87,8 @@ class Feature:
 
     async def close(self) -> None:
         """Frees what it holds, once the engine has stopped."""
+
+
+def overriding(features: Iterable[Feature], method: Callable[..., object]) -> list[Feature]:
+    """Gives the features that have their own `method`, so that a run need not call all the rest."""
+    return [one for one in features if getattr(type(one), method.__name__) is not method]

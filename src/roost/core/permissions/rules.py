@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 
 # The tools that take a specifier, and the tools to which such a rule applies.
@@ -20,6 +21,7 @@ class Rule(NamedTuple):
     """What is in the brackets. None stands for the whole tool."""
 
 
+@lru_cache(maxsize=1024)
 def parse(entry: str) -> Rule:
     found = re.fullmatch(r"(\w+)\((.*)\)", entry, re.DOTALL)
     if not found:
@@ -29,6 +31,11 @@ def parse(entry: str) -> Rule:
 
 def matches(tool: str, entries: Iterable[str]) -> bool:
     """Says whether an entry names the whole tool. `mcp__x` names every tool of the server x."""
+    return _matches(tool, tuple(entries))
+
+
+@lru_cache(maxsize=1024)  # Every run asks this of every tool.
+def _matches(tool: str, entries: tuple[str, ...]) -> bool:
     return any(
         fnmatchcase(tool, name) or (_is_server(name) and tool.startswith(f"{name}__"))
         for name, specifier in map(parse, entries)

@@ -21,6 +21,9 @@ from roost.store.db.statements import lock
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 RECENT_BATCHES = 8
+# A commit costs a write to each stream's client, so with many streams deltas gather for longer.
+GATHER_SECONDS_A_LOG = 0.001
+MAX_GATHER_SECONDS = 0.1
 
 
 class Superseded(Exception):
@@ -138,6 +141,8 @@ class RunLog:
             return []
         if not self._recent or self._recent[0][0].id > after + 1:
             return None
+        if self._recent[-1][0].id == after + 1:  # A follower that keeps up asks for this.
+            return self._recent[-1]
         fresh = (batch for batch in self._recent if batch[-1].id > after)
         return [event for batch in fresh for event in batch if event.id > after]
 
@@ -198,7 +203,8 @@ class LogWriter:
         self._writing: dict[RunLog, asyncio.Task[None]] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._last_commit = 0.0
+        self._gathered_at = 0.0
+        """It is when the writes that are not urgent are next committed."""
         self._task = asyncio.create_task(self._write_all())
 
     def schedule(self, log: RunLog, urgent: bool = False) -> None:
@@ -206,8 +212,7 @@ class LogWriter:
         if urgent:
             self._due.set()
         elif self._timer is None:
-            due = self._last_commit + GATHER_SECONDS
-            self._timer = self._task.get_loop().call_at(due, self._gather)
+            self._timer = self._task.get_loop().call_at(self._gathered_at, self._gather)
 
     async def close(self) -> None:
         tasks = {self._task, *self._writing.values()}
@@ -226,7 +231,8 @@ class LogWriter:
             self._due.clear()
             if not (batches := self._take_due()):
                 continue
-            self._last_commit = self._task.get_loop().time()
+            seconds = min(len(batches) * GATHER_SECONDS_A_LOG, MAX_GATHER_SECONDS)
+            self._gathered_at = self._task.get_loop().time() + max(seconds, GATHER_SECONDS)
             if self._timer and not self._dirty:
                 self._timer.cancel()
                 self._timer = None

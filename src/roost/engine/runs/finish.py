@@ -11,14 +11,14 @@ from roost.core.rows import RunRow
 from roost.core.run import RunOptions
 from roost.core.settings.config import ResolvedAgent
 from roost.engine.coordinator import Coordinator
-from roost.engine.feature import Feature, RunEnd
+from roost.engine.feature import Feature, RunEnd, overriding
 from roost.engine.runs.record import sign_run
 from roost.identity.key import NodeKey
 from roost.sandbox.launcher import Launcher
 from roost.store import run_tree, runs
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finisher:
     """Ends a run's processes, signs its record, and lets each feature act on its end."""
 
@@ -26,6 +26,9 @@ class Finisher:
     key: NodeKey
     coordinator: Coordinator
     features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        self._with_run_ended = overriding(self.features, Feature.run_ended)
 
     async def end_processes(self, run: RunRow) -> None:
         await self.launcher.end(run.id)
@@ -42,7 +45,7 @@ class Finisher:
         end = RunEnd(
             run, progress, run_tree.request_cancel_below(connection, run) if is_cut else []
         )
-        for feature in self.features:
+        for feature in self._with_run_ended:
             feature.run_ended(connection, end)
         return end
 

@@ -26,9 +26,10 @@ from roost.engine.access import authorize
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.clones.state import Opening
-from roost.engine.feature import Briefing, Feature
+from roost.engine.feature import Briefing, Feature, overriding
 from roost.engine.runs import budgets
 from roost.engine.runs.approvals import Approvals
+from roost.engine.runs.confinements import Confinements
 from roost.engine.runs.context import RunContext
 from roost.engine.runs.event_log import RunLog
 from roost.engine.runs.output import asking, schema_of
@@ -39,7 +40,7 @@ from roost.engine.runs.tools import AgentTool
 from roost.engine.sessions.step import StepSession
 from roost.engine.sessions.workspaces import START, Workspaces, settled
 from roost.identity.key import NodeKey
-from roost.runtimes.confinement import check_required, confinement_of
+from roost.runtimes.confinement import check_required
 from roost.store import run_tree, runs, sessions
 from roost.store.approvals import granted
 from roost.store.checkpoints import Checkpoints
@@ -57,7 +58,7 @@ class _Stored(NamedTuple):
     granted: Sequence[ApprovalRow]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Preparer:
     """Marks an attempt as begun, and makes the turn and the context that its runtime gets."""
 
@@ -67,6 +68,13 @@ class Preparer:
     key: NodeKey
     workspaces: Workspaces
     features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        self._confinements = Confinements(self.catalog.home)
+        self._with_preface = overriding(self.features, Feature.preface)
+        self._with_brief = overriding(self.features, Feature.brief)
+        self._with_run_tools = overriding(self.features, Feature.tools_for_run)
+        self._with_turn_ended = overriding(self.features, Feature.turn_ended)
 
     def recorder(self, run: RunRow, log: RunLog) -> Recorder:
         return Recorder(run, log, self.checkpoints, self.catalog.secrets, self.key)
@@ -121,7 +129,7 @@ class Preparer:
             if tool.hidden or not matches(tool.offer.name, policy.disallowed)
             if tool.is_for is None or tool.is_for(run)
         }
-        confinement = confinement_of(node, catalog.home, resolved, workspace, home, session.owner)
+        confinement = self._confinements.of(node, resolved, workspace, home, session.owner)
         turn = Turn(
             run_id=run.id,
             session_id=run.session_id,
@@ -168,7 +176,7 @@ class Preparer:
         self, run: RunRow, turn: Turn, tools: dict[str, AgentTool], recorder: Recorder
     ) -> Turn:
         """Adds the features' tools for this run to `tools`, and gives the turn that offers them."""
-        for feature in self.features:
+        for feature in self._with_run_tools:
             if found := await feature.tools_for_run(run, turn):
                 disallowed = turn.policy.disallowed
                 added = [one for one in found.tools if not matches(one.offer.name, disallowed)]
@@ -185,7 +193,7 @@ class Preparer:
         return turn
 
     async def end_turn(self, turn: Turn) -> None:
-        for feature in self.features:
+        for feature in self._with_turn_ended:
             await feature.turn_ended(turn)
 
     def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
@@ -212,14 +220,16 @@ class Preparer:
         else:
             runs.change(connection, run.id, working=True)
         entries = self.checkpoints.ask_entries(connection, run.session_id)
-        preface = [text for one in self.features for text in one.preface(connection, run, message)]
+        preface = [
+            text for one in self._with_preface for text in one.preface(connection, run, message)
+        ]
         return _Stored(
             session,
             message,
             entries(),
             run_tree.ancestors(connection, run),
             preface,
-            [found for one in self.features if (found := one.brief(connection, run, session))],
+            [found for one in self._with_brief if (found := one.brief(connection, run, session))],
             granted(connection, session.id) if session.always_allowed else [],
         )
 

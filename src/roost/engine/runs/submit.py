@@ -352,11 +352,18 @@ def from_request(
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()
     message = Message(role="user", content=content)
     expires_at = request.ttl_seconds and time.time() + request.ttl_seconds
-    submission = Submission(
-        resolved, sender, message, options, request.session_id, key, fingerprint
+    return Submission(
+        resolved,
+        sender,
+        message,
+        options,
+        request.session_id,
+        key,
+        fingerprint,
+        title=request.message,
+        priority=PRIORITIES[request.priority],
+        expires_at=expires_at,
     )
-    priority = PRIORITIES[request.priority]
-    return replace(submission, title=request.message, priority=priority, expires_at=expires_at)
 
 
 def as_block(attachment: Attachment) -> Block:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from roost.core.base import Json
@@ -26,6 +27,7 @@ from roost.sandbox.launcher import Launcher
 FOLDERS = ("workspaces", "clones", "homes")
 START = "start"
 """In a session's `changes`: the session and the tree that its first clone starts from."""
+_joined = lru_cache(maxsize=1024)(Path.joinpath)  # Every run asks for the same few.
 
 
 class Workspaces:
@@ -40,7 +42,7 @@ class Workspaces:
         self.names = FolderNames(self._homes)
 
     def agent_home(self, agent: Agent, owner: str) -> Path:
-        return self._homes / agent.namespace / owner / self.names.of(agent)
+        return _joined(self._homes, agent.namespace, owner, self.names.of(agent))
 
     def path(self, agent: Agent, owner: str, session_id: str) -> Path:
         if agent.host_name:  # The hub is not told the path.
@@ -49,7 +51,7 @@ class Workspaces:
             return self.clones / session_id
         if agent.cwd:
             return Path(agent.cwd)
-        return self._workspaces / agent.namespace / owner / self.names.of(agent)
+        return _joined(self._workspaces, agent.namespace, owner, self.names.of(agent))
 
     def of_session(self, agent: Agent, session: SessionRow) -> Path:
         """Gives the folder that the session has worked in. ROOST_HOME may have moved since."""

@@ -1,7 +1,7 @@
 """Gives the node's metrics, which include only what the caller may see."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
@@ -47,16 +47,18 @@ class Metrics(Feature):
     catalog: Catalog
     queue: Queue
     hosts: HostOperations
-    _counts: dict[tuple[str, str], Counts] = field(default_factory=dict)
+    _counts: dict[tuple[str, str], Counts] = field(default_factory=lambda: defaultdict(Counter))
     """It counts ended runs by agent and user, in memory, so that a run pays no write."""
 
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
-        counts: Counts = Counter({("state", end.run.state): 1})
-        counts += _observed("run_duration", end.progress.duration_ms)
+        end.after_commit.append(lambda: self._count(end))
+
+    def _count(self, end: RunEnd) -> None:
+        counts = self._counts[end.run.agent_id, end.run.owner]
+        counts["state", end.run.state] += 1
+        _observe(counts, "run_duration", end.progress.duration_ms)
         if end.progress.first_token_ms is not None:
-            counts += _observed("time_to_first_token", end.progress.first_token_ms)
-        key = end.run.agent_id, end.run.owner
-        end.after_commit.append(lambda: self._counts.setdefault(key, Counter()).update(counts))
+            _observe(counts, "time_to_first_token", end.progress.first_token_ms)
 
     @operation("anyone", reads_only=True)
     async def measure(self, caller: Caller) -> list[Metric]:
@@ -124,9 +126,11 @@ def _stored(connection: Connection, principal: Principal, agents: list[str]) -> 
     yield Metric("roost_tokens_total", "counter", "Tokens. The types do not overlap.", samples)
 
 
-def _observed(histogram: str, milliseconds: int) -> Counts:
-    counts = {(histogram, le): 1 for le, bound in BUCKETS.items() if milliseconds / 1000 <= bound}
-    return Counter(counts | {(histogram, "milliseconds"): milliseconds})
+def _observe(counts: Counts, histogram: str, milliseconds: int) -> None:
+    """Counts a time in the lowest bucket that holds it. A scrape adds the buckets up."""
+    lowest = next(le for le, bound in BUCKETS.items() if milliseconds / 1000 <= bound)
+    counts[histogram, lowest] += 1
+    counts[histogram, "milliseconds"] += milliseconds
 
 
 def _ended(ended: dict[str, Counts]) -> Iterator[Metric]:
@@ -142,8 +146,10 @@ def _ended(ended: dict[str, Counts]) -> Iterator[Metric]:
     ):
         samples = []
         for agent, counts in ended.items():
+            total = 0
             for le in BUCKETS:
-                samples.append(Sample({"agent": agent, "le": le}, counts[name, le], "_bucket"))
+                total += counts[name, le]
+                samples.append(Sample({"agent": agent, "le": le}, total, "_bucket"))
             samples.append(Sample({"agent": agent}, counts[name, "milliseconds"] / 1000, "_sum"))
-            samples.append(Sample({"agent": agent}, counts[name, "+Inf"], "_count"))
+            samples.append(Sample({"agent": agent}, total, "_count"))
         yield Metric(f"roost_{name}_seconds", "histogram", text, samples)
