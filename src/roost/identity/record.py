@@ -25,7 +25,8 @@ MAX_NUMBER = 2**53 - 1
 UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 # The RFC differs on whole floats, exponents and huge integers, and sorts keys as UTF-16.
-_MAY_DIFFER = re.compile(r"[:,\[]-?(?:\d+\.0\b|[\d.]+e|\d{16})|[\U00010000-\U0010ffff]")
+_ODD_NUMBER = re.compile(r"[:,\[]-?[0-9](?:[0-9]*\.0\b|[0-9.]*e|[0-9]{15})")
+_SURROGATE_PAIR = re.compile("[\U00010000-\U0010ffff]")
 
 
 class Chain:
@@ -68,7 +69,9 @@ class Chain:
 def _canonical(line: Json) -> bytes:
     """Gives RFC 8785's form. Python's own encoder is far quicker, and mostly writes the same."""
     text = _ENCODER.encode(line)
-    return rfc8785.dumps(line) if _MAY_DIFFER.search(text) else text.encode()
+    if _ODD_NUMBER.search(text) or (not text.isascii() and _SURROGATE_PAIR.search(text)):
+        return rfc8785.dumps(line)
+    return text.encode()
 
 
 @lru_cache(maxsize=4096)

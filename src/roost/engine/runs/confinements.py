@@ -18,7 +18,9 @@ class Confinements:
         self._home = home
         self._node: ResolvedConfig | None = None
         self._stale_at = 0.0
-        self._known: dict[tuple[str, Path, Path, str], tuple[ResolvedAgent, Confinement | None]] = {}
+        self._known: dict[
+            tuple[str, Path, Path, str], tuple[ResolvedAgent, Confinement | None]
+        ] = {}
 
     def of(
         self, node: ResolvedConfig, found: ResolvedAgent, workspace: Path, home: Path, owner: str

@@ -27,7 +27,11 @@ from roost.sandbox.launcher import Launcher
 FOLDERS = ("workspaces", "clones", "homes")
 START = "start"
 """In a session's `changes`: the session and the tree that its first clone starts from."""
-_joined = lru_cache(maxsize=1024)(Path.joinpath)  # Every run asks for the same few.
+
+
+@lru_cache(maxsize=1024)  # Every run asks for the same few.
+def _joined(folder: Path, *names: str) -> Path:
+    return folder.joinpath(*names)
 
 
 class Workspaces:
