@@ -1,4 +1,5 @@
-# Debian 12 with Node 22.19 or newer and npm, for coding agents. See docs/operate/deployment.md.
+# Debian 12 with a Node for projects' commands. Coding agents run on Roost's own.
+# See docs/operate/deployment.md.
 ARG BASE=node:24-bookworm-slim
 
 FROM ${BASE} AS system
@@ -13,7 +14,8 @@ ARG EXTRAS=a2a,otel,postgres,slack,telegram
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
 RUN python3 -m venv /opt/roost \
- && /opt/roost/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"
+ && /opt/roost/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]" \
+ && echo "${EXTRAS}" > /opt/roost/image-extras
 
 FROM system
 COPY --from=build /opt/roost /opt/roost

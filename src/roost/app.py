@@ -11,7 +11,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, TypeVar
 
-from roost.core.errors import RoostError, install_command
+from roost.core.errors import RoostError
+from roost.core.extras import install_command
 from roost.core.settings.config import ResolvedConfig
 from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog

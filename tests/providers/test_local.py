@@ -200,7 +200,7 @@ async def test_a_model_that_cannot_run_says_why(client, tmp_path, hub, model, sa
 
 async def test_a_missing_extra_says_what_to_install(client, monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ProviderError, match=r"pip install 'roost\[local\]'") as caught:
+    with pytest.raises(ProviderError, match=r"pip install --editable '.*\[local\]'") as caught:
         await client.prepare(LOCAL_ENDPOINT, STARTER_MODEL)
     assert f"{sys.executable} -m pip" in str(caught.value)
 

@@ -1,7 +1,5 @@
 """Declares the errors that reach people. Each message says what is wrong and how to mend it."""
 
-import shlex
-import sys
 from typing import Self
 
 
@@ -49,8 +47,3 @@ class RunFailed(RoostError):
 def crashed(agent_id: str, error: BaseException) -> RunFailed:
     cause = f"The runtime of {agent_id} crashed: {type(error).__name__}: {error}"
     return RunFailed(cause, "runtime_crashed")
-
-
-def install_command(extra: str) -> str:
-    """Names Roost's own Python, since another would fetch someone else's `roost` from PyPI."""
-    return f"{shlex.quote(sys.executable)} -m pip install 'roost[{extra}]'"

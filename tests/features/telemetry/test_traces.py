@@ -82,7 +82,7 @@ def test_without_the_extra_the_server_says_what_to_install(model, tmp_path, monk
     config = model.config({"id": "a"}, tracing={"endpoint": "http://127.0.0.1:9/v1/traces"})
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     (tmp_path / "agents.yaml").write_text(json.dumps(config))
-    with pytest.raises(RoostError, match=r"roost\[otel\]"):
+    with pytest.raises(RoostError, match=r"install .*\[otel\]"):
         asyncio.run(Node(load(tmp_path), tmp_path / "home").start())
 
 

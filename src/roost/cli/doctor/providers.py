@@ -13,7 +13,8 @@ from roost.config.data.prices import price
 from roost.config.home import roost_home
 from roost.config.loading.faults import closest
 from roost.core.budget import Usage
-from roost.core.errors import RoostError, install_command
+from roost.core.errors import RoostError
+from roost.core.extras import install_command
 from roost.core.lenient_json import as_object, as_objects, as_text, parse
 from roost.core.messages import Block, Text, ToolReturn, ToolUse
 from roost.core.settings.agent import Agent

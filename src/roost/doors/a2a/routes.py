@@ -1,6 +1,7 @@
 """Serves `/a2a` and the cards. The SDK takes a second to import, so the first request does that."""
 
 import asyncio
+import logging
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from roost.core.access import NOBODY
 from roost.core.errors import NotFound, RoostError
+from roost.core.extras import install_command
 from roost.engine.access import authorize
 from roost.engine.access.principals import Unauthorized
 from roost.engine.agents.catalog import Catalog
@@ -20,6 +22,8 @@ from roost.identity.did import Signer
 if TYPE_CHECKING:
     from roost.doors.a2a.bindings import Bindings
     from roost.doors.a2a.card import Cards
+
+logger = logging.getLogger(__name__)
 
 
 def router(
@@ -38,6 +42,9 @@ def router(
             from roost.doors.a2a import bindings, card, handler
         except ImportError:
             message = "A2A needs Roost's extra `a2a`, which is not installed on this server."
+            # The caller may be a stranger, and the command names folders of this machine.
+            logger.warning("%s Install it with: %s", message, install_command("a2a"))
+            message += " The server's log has the command."
             raise RoostError(message, "missing_extra", 501) from None
         cards = card.Cards(catalog, statuses, node)
         return cards, bindings.Bindings(handler.Handler(engine, catalog, tasks, pushes, cards))

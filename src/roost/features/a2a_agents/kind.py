@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from roost.config.loading.faults import Unavailable
 from roost.config.loading.variables import Scope, expand_settings
-from roost.core.errors import install_command
+from roost.core.extras import install_command
 from roost.core.settings.a2a import A2A
 from roost.core.settings.agent import Agent, settings_other_than
 from roost.core.settings.config import ResolvedAgent, SecretValues

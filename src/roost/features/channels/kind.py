@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from roost.config.loading.faults import Unavailable
 from roost.config.loading.variables import Scope, expand
-from roost.core.errors import install_command
+from roost.core.extras import install_command
 from roost.core.settings.channel import ChannelSettings
 from roost.core.settings.channels import CHANNELS
 from roost.core.settings.config import ResolvedConfig

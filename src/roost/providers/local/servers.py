@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from roost.core.errors import install_command
+from roost.core.extras import install_command
 from roost.core.settings.provider import LOCAL, Endpoint
 from roost.providers.calls import ProviderError
 

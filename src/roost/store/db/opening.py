@@ -6,7 +6,8 @@ from pathlib import Path
 from sqlalchemy import Connection, insert, inspect, select, text
 from sqlalchemy.exc import DatabaseError
 
-from roost.core.errors import RoostError, install_command
+from roost.core.errors import RoostError
+from roost.core.extras import install_command
 from roost.identity.key import write_private
 from roost.store.db.backend import Backend
 from roost.store.db.database import Database
