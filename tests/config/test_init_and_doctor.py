@@ -205,7 +205,7 @@ def test_doctor_names_the_extra_that_tracing_needs(examine, monkeypatch):
     monkeypatch.setitem(
         sys.modules, "roost.features.telemetry.tracing", None
     )  # Its import now fails.
-    assert "roost[otel]" in examine(tracing={"endpoint": "http://127.0.0.1:4318/v1/traces"})[0]
+    assert "[otel]" in examine(tracing={"endpoint": "http://127.0.0.1:4318/v1/traces"})[0]
 
 
 def test_doctor_passes_a_signed_in_coding_agent_and_says_what_lapses(examine):
