@@ -18,6 +18,14 @@ FIREFOX = {
     "dom.ipc.processPrelaunch.enabled": False,
     "fission.autostart": False,
 }
+# Each new window would spend a second on the pages of its address bar, and on a spare process.
+CHROMIUM_OFF = ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"]
+# The list replaces Playwright's own, so it has those that Playwright depends on.
+CHROMIUM_OFF += ["AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose"]
+CHROMIUM_OFF += ["BlockOriginHeaderModificationOnRedirect", "AvoidCorsURLLoaderRestartOnRedirect"]
+CHROMIUM_OFF += ["HttpsUpgrades", "PaintHolding", "ThirdPartyStoragePartitioning", "Translate"]
+CHROMIUM_OFF += ["MediaRouter", "DialMediaRouteProvider", "GlobalMediaControls", "LensOverlay"]
+CHROMIUM_OFF += ["OptimizationHints", "NetworkTimeServiceQuerying", "AimEnabled"]
 
 expect.set_options(timeout=30_000)
 
@@ -30,6 +38,7 @@ def launch(playwright, name):
             channel="moz-firefox", executable_path=need("firefox-esr"), firefox_user_prefs=FIREFOX
         )
     arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+    arguments.append(f"--disable-features={','.join(CHROMIUM_OFF)}")
     return playwright.chromium.launch(executable_path=need("chromium"), args=arguments)
 
 
