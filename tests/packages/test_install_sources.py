@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+import threading
 from contextlib import closing
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -120,6 +122,44 @@ def test_a_registry_is_built_added_searched_and_installed_from(tmp_path, site):
     assert trusts == {"plain-editor": "trusted", "text-stats": "unverified"}
     roost("registry", "remove", "main")
     assert "in no registry" in refusal("text-report")
+
+
+def test_a_folder_is_a_registry_too(tmp_path):
+    folder = tmp_path / "100% café #1?"
+    _, key = publishing.build([EXAMPLES / "text-stats"], folder, tmp_path / "key", {}, None)
+    roost("registry", "add", "near", folder, "--key", key)
+    assert client.registries(roost_home())["near"].url == folder.as_uri()
+    assert [one["name"] for one in json.loads(roost("search", "--json").stdout)] == ["text-stats"]
+    assert install("text-stats").source.endswith(f"in near ({folder.as_uri()})")
+    path = folder.as_uri().removeprefix("file://")
+    client.add(roost_home(), "near", f"file://localhost{path}/index.json", key, "verified")
+    with pytest.raises(RoostError, match="three slashes"):
+        client.add(roost_home(), "near", f"file:/{path}", key, "verified")
+    (folder / "index.json").write_bytes(bytes(index.MAX_BYTES + 1))
+    assert "is larger than" in refusal("text-stats")
+    shutil.rmtree(folder)
+    assert "No such file" in refusal("text-stats")
+
+
+def test_a_registry_on_the_network_cannot_lead_to_a_local_file(tmp_path):
+    class Redirect(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(302)
+            self.send_header("Location", folder.as_uri() + self.path)
+            self.end_headers()
+
+    folder = tmp_path / "local"
+    built, key = publishing.build([EXAMPLES / "text-stats"], folder, tmp_path / "key", {}, None)
+    with HTTPServer(("127.0.0.1", 0), Redirect) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(RoostError, match=r"Could not fetch.*Redirect"):
+            client.add(
+                roost_home(), "far", f"http://127.0.0.1:{server.server_port}", key, "curated"
+            )
+    # An index gives only these two parts of an archive's address.
+    for part in ("name", "sha256"):
+        with pytest.raises(ValueError, match=part):
+            index.Release.model_validate(dict(built.releases[0]) | {part: folder.as_uri()})
 
 
 def test_a_registry_confers_no_more_than_the_operator_allows(tmp_path, publish):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -41,7 +42,7 @@ class RegistryEntry(NamedTuple):
 
     def download(self) -> bytes:
         url = f"{self.registry.url}/{self.release.path}"
-        archive = download(url, MAX_ARCHIVE_BYTES)
+        archive = _read(url, MAX_ARCHIVE_BYTES)
         if hashlib.sha256(archive).hexdigest() != self.release.sha256:
             why = "does not have the hash that the signed index gives. Tell the registry's owner."
             raise RoostError(f"{url} {why}", "bad_hash")
@@ -105,11 +106,30 @@ def search(home: Path, words: list[str], only: str | None = None) -> list[Regist
 
 def _fetch(registry: Registry) -> index.Index:
     url = f"{registry.url}/{index.FILE}"
-    found = index.verify(download(url, index.MAX_BYTES), registry.key, url)
+    found = index.verify(_read(url, index.MAX_BYTES), registry.key, url)
     if found.expires_at and found.expires_at < datetime.now(UTC):
         why = f"expired on {found.expires_at:%Y-%m-%d}. Its owner must build it again."
         raise RoostError(f"{url} {why}", "stale_index")
     return found
+
+
+def _read(url: str, limit: int) -> bytes:
+    """Reads a registry's file. `download` takes no `file:` address, so no server can name one."""
+    if not url.startswith("file://"):
+        return download(url, limit)
+    address = urlsplit(url)
+    if address.netloc not in ("", "localhost"):
+        raise RoostError(printable(f"{url} names a host. A folder's address has three slashes."))
+    path = Path(unquote(address.path, errors="surrogateescape"))
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"it is larger than {limit:,} bytes")
+    except (OSError, ValueError) as error:
+        why = f"Could not read {path}: {getattr(error, 'strerror', error)}."
+        raise RoostError(printable(why), "download_failed") from None
+    return data
 
 
 def _advanced(registry: Registry, before: Registry | None, found: index.Index) -> Registry:
