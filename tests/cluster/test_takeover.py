@@ -2,8 +2,9 @@
 
 import itertools
 import json
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
+import psutil
 import pytest
 
 from support.cluster import frozen, name_of
@@ -72,6 +73,35 @@ def test_a_frozen_replica_that_thaws_writes_nothing_and_starts_no_tool(cluster, 
     assert [one.events(run) for run in runs] == logs
     assert (len(first.starts), len(second.starts)) == (1, 1)
     assert len(notices(logs[1], "resumed")) == 1
+
+
+def test_a_leader_that_thaws_repeats_no_notification_and_can_send_again(cluster, pair):
+    def fire(replica):
+        return [replica.post(f"/v1/schedules/{one}/run", {}).body["runId"] for one in schedules]
+
+    def connections():
+        found = psutil.Process(leader.process.pid).net_connections()
+        return [one for one in found if one.raddr and receiver.place.endswith(f":{one.raddr.port}")]
+
+    def told():
+        until(lambda: not cluster.sql("SELECT 1 FROM schedules WHERE open_run_id IS NOT NULL"))
+        until(lambda: not cluster.sql("SELECT 1 FROM outbox"))
+        return sorted(body["runId"] for body in receiver.taken)
+
+    leader, other = pair
+    with closing(Receiver()) as receiver, ExitStack() as freeze:
+        asked = {"agentId": "b", "message": "hi", "runAt": FAR, "notify": receiver.url}
+        schedules = [other.post("/v1/schedules", asked).body["scheduleId"] for _ in range(3)]
+        with receiver.stalled():
+            runs = fire(other)
+            until(lambda: len(connections()) == len(runs))
+            freeze.enter_context(frozen(leader))
+        assert told() == sorted(runs)
+        freeze.close()
+        until(lambda: cluster.serving() == [other, leader] and not connections())
+        other.stop()
+        runs += fire(leader)
+        assert told() == sorted(runs)
 
 
 @contextmanager

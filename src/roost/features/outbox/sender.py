@@ -105,6 +105,7 @@ class Outbox(Feature):
             for task in self._sending.values():
                 task.cancel()
             await asyncio.gather(*self._sending.values(), return_exceptions=True)
+            self._sending.clear()  # This replica may lead again.
 
     async def _start_due(self) -> float | None:
         """Starts to send the oldest post of each idle topic. Gives the time when more is due."""
