@@ -13,6 +13,8 @@ AGENTS = [
     {"id": "a", "delegates": "*", **OPEN},
     {"id": "b", "delegates": "*", **OPEN},
     {"id": "shared", "delegates": "*", "sharedSession": True, **OPEN},
+    {"id": "left", "delegates": "*", "sharedSession": True, **OPEN},
+    {"id": "right", "delegates": "*", "sharedSession": True, **OPEN},
     {"id": "asks"},
     {"id": "metered", "runtime": "command", "command": sys.executable, **OPEN},
     {"id": "payer", "provider": "priced", "model": "m", "budget": {"dayUsd": 0.7}},

@@ -12,7 +12,9 @@ import pytest
 
 from roost.identity.verify import verify
 from roost.store.db.postgres import WRITE_LOCK
+from support.cluster import frozen
 from support.model import call
+from support.receiver import Receiver
 from support.server import until
 
 ASKERS = 6
@@ -60,6 +62,22 @@ def dawdling(cluster, write, condition, seconds=0.5):
         yield
     finally:
         cluster.sql("DROP FUNCTION dawdle CASCADE")
+
+
+@contextmanager
+def counting(cluster, write, condition, seconds=0):
+    """Gives a count of such writes, those that are rolled back too. Each takes so many seconds."""
+    cluster.sql(
+        f"""CREATE SEQUENCE counted;
+        CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql
+        AS $$BEGIN PERFORM nextval('counted'), pg_sleep({seconds}); RETURN new; END$$;
+        CREATE TRIGGER tally AFTER {write} FOR EACH ROW
+        WHEN ({condition}) EXECUTE FUNCTION tally()"""
+    )
+    try:
+        yield lambda: cluster.sql("SELECT last_value * is_called::int FROM counted")[0][0]
+    finally:
+        cluster.sql("DROP FUNCTION tally CASCADE; DROP SEQUENCE counted")
 
 
 def assert_one_after_another(replica, session_id, count):
@@ -133,6 +151,16 @@ def test_an_empty_session_begins_with_the_first_of_its_runs(trio, at_once):
     assert (session["summary"], session["createdAt"]) == (first["summary"], first["createdAt"])
 
 
+def test_a_sessions_time_never_goes_back(trio, at_once):
+    one = trio.replicas[0]
+    session_id = one.run("a", "[[count]]")["sessionId"]
+    with counting(trio, "UPDATE ON sessions", "new.updated_at < old.updated_at") as steps_back:
+        at_once(lambda at: at.run("a", "[[count]]", sessionId=session_id))
+        assert steps_back() == 0
+    query = f"SELECT created_at FROM runs WHERE session_id = '{session_id}' ORDER BY "
+    assert trio.sql(query + "number") == trio.sql(query + "created_at")
+
+
 def test_a_run_that_joins_a_waiting_session_as_it_is_taken_is_taken_too(trio, gate):
     one, gates = trio.replicas[0], [gate() for _ in range(6)]
     for each in gates:
@@ -163,6 +191,46 @@ def test_a_schedule_has_one_run_at_a_time(trio, gate):
     assert sorted(reply.status for reply in replies) == [202, 409, 409]
     work.open()
     assert one.wait(min(replies, key=lambda reply: reply.status).body)["state"] == "completed"
+
+
+def test_no_firing_takes_the_place_of_one_that_is_not_yet_reported(trio):
+    leader, slow, quick = trio.serving()
+    is_held_up = f"{WAITING} AND relation = 'sessions'::regclass"
+    with closing(Receiver()) as receiver, ThreadPoolExecutor() as pool:
+        asked = {"agentId": "a", "message": "hi", "runAt": FAR, "notify": receiver.url}
+        path = f"/v1/schedules/{leader.post('/v1/schedules', asked).body['scheduleId']}/run"
+        # The leader would report the first run. The slow replica has seen that none is open.
+        with frozen(leader), closing(psycopg.connect(trio.database)) as blocker:
+            blocker.execute("LOCK TABLE sessions IN SHARE MODE")
+            late = pool.submit(slow.post, path, {})
+            until(lambda: trio.sql(is_held_up))
+            with frozen(slow):
+                until(lambda: not trio.sql(is_held_up))
+                blocker.rollback()
+                first = quick.wait(quick.post(path, {}).body)
+            refused = late.result()
+        until(lambda: receiver.taken)
+        assert receiver.taken[0]["runId"] == first["runId"]
+    assert (refused.status, refused.body["code"]) == (409, "schedule_changed")
+
+
+def test_tasks_that_answer_into_each_others_sessions_do_not_deadlock(trio, gate):
+    def send(agent, alias):
+        return one.submit(agent, sending.call + call("send_task", alias=alias, **task))
+
+    one, sending, ending = trio.replicas[0], gate(), gate()
+    task = {"task": ending.call, "wait": False}
+    senders = [send("left", "right"), send("right", "left")]
+    until(lambda: len(sending.starts) == 2)
+    sending.open()
+    until(lambda: len(ending.starts) == 2)
+    ends = "new.owes_answer AND new.receipt IS NOT NULL AND old.receipt IS NULL"
+    with counting(trio, "UPDATE ON runs", ends, 0.4) as tries:
+        ending.open()
+        until(lambda: not trio.sql("SELECT 1 FROM runs WHERE receipt IS NULL"))
+        assert tries() == 2
+    for run in senders:
+        assert "has ended" in one.get(f"/v1/runs?sessionId={run['sessionId']}")[0]["summary"]
 
 
 def test_a_task_that_ends_with_its_sender_wakes_it_once(trio, gate):

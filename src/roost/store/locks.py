@@ -43,7 +43,7 @@ def of_retries(run_id: str) -> str:
 
 
 def of_schedule(schedule_id: str) -> str:
-    """Guards that a schedule has one unfinished run, though any replica may fire it by hand."""
+    """Guards that a schedule has one unreported run, though any replica may fire it by hand."""
     return f"5/schedule/{schedule_id}"
 
 

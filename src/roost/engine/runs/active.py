@@ -33,7 +33,7 @@ from roost.engine.runs.runtimes import Runtimes
 from roost.engine.signals import wait_for_event
 from roost.host.protocol import attempt_key
 from roost.host.server.attempt_proxy import HostLost
-from roost.store import run_tree, runs
+from roost.store import locks, run_tree, runs
 
 logger = logging.getLogger(__name__)
 runs_logger = logging.getLogger(RUNS_LOGGER)
@@ -302,12 +302,17 @@ class ActiveRun:
                 approvals.log_decision(self.log, approval)
         if context and state == "completed":
             await context.warn_of_budgets()
+        # Its answer may go into a session above, whose lock is taken in order with its own.
+        session_locks = []
+        if run.owes_answer:
+            above = await self.log.commit(lambda c: run_tree.ancestors(c, run))
+            session_locks = [locks.of_session(sender.session_id) for sender in above]
         cost = recorder.progress.cost_usd
         if self._is_recovered or (context and context.has_operations):
             cost = await self.log.commit(lambda c: run_tree.cost_usd(c, run))
         recorder.end(state, failure, cost)
         finish = partial(self._finisher.finish, run, self._signer or found, recorder.progress)
-        self.end = await self.log.commit(finish)
+        self.end = await self.log.commit(finish, session_locks)
         self._logging.end(self.end.run, recorder.progress)
 
     def _release_host(self) -> None:

@@ -166,10 +166,11 @@ class Submitter:
     def store(self, connection: Connection, asked: Submission) -> RunRow:
         """Stores the run, its message and, if need be, its session."""
         agent, user, parent = asked.resolved.agent, asked.sender.name, asked.parent
-        run_id, now = asked.run_id or str(uuid.uuid4()), time.time()
         session = asked.locked_session(connection)
         if asked.precondition:
             asked.precondition(connection)
+        # Only now is the session's lock held: it went with the reads of a replica's precondition.
+        run_id, now = asked.run_id or str(uuid.uuid4()), time.time()
         trace = None
         if parent:
             runs.change(connection, parent.id, has_children=True)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,6 +40,7 @@ STILL_RUNNING = "still_running"
 # These leave a firing due, to be tried again.
 TRANSIENT = ("queue_full", "shutting_down", "storage_unavailable", CHANGED)
 DELETED = "The run's session was deleted before its end was noted."
+OnStore = Callable[[Connection, RunRow], None]
 
 
 @dataclass(frozen=True)
@@ -92,32 +94,38 @@ class Scheduler(Feature):
             )
             check_steers(caller.principal, found)
             row = await self.database.write(partial(self._report, schedule_id))
+            self.outbox.wake()
             if row is None:
                 raise NotFound("schedule")
             if row.open_run_id:
                 why = await self._why_busy(caller.engine, row.open_run_id)
                 raise RoostError(f"{why} Wait, or cancel it.", STILL_RUNNING, 409)
-            run = await self._start(caller.engine, row, f"schedule/{row.id}/{uuid.uuid4()}")
-            firing = Firing(at=as_time(self.wakeup.now()), outcome="started", run_id=run.id)
-            await self.database.write(lambda c: self._record(c, row, firing, caller.principal.name))
-        self.wakeup.notify()
-        self.outbox.wake()
+
+            def record(connection: Connection, run: RunRow) -> None:
+                firing = Firing(at=as_time(self.wakeup.now()), outcome="started", run_id=run.id)
+                self._record(connection, row, firing, caller.principal.name)
+
+            run = await self._start(caller.engine, row, f"schedule/{row.id}/{uuid.uuid4()}", record)
         return await caller.engine.get(run.id)
 
     async def _fire(self, engine: Engine, schedule_id: str) -> None:
-        """Stores the run before the schedule moves on, under a key that a second try finds."""
+        """Stores the run as the schedule moves on, under a key that a second try finds."""
         row = await self.database.write(partial(self._report, schedule_id))
         now = self.wakeup.now()
         if row is None or row.next_run_at is None or row.next_run_at > now:
             return
         at, key = as_time(row.next_run_at), f"schedule/{row.id}/{row.next_run_at}"
         run = await self.database.read(lambda c: runs.with_key(c, row.owner, key))
+
+        def record(connection: Connection, run: RunRow) -> None:
+            self._advance(connection, row, Firing(at=at, outcome="started", run_id=run.id), now)
+
         if row.open_run_id and not run:
             why = await self._why_busy(engine, row.open_run_id)
             firing = Firing(at=at, outcome="skipped", error=why, code=STILL_RUNNING)
         else:
             try:
-                run = run or await self._start(engine, row, key)
+                run = run or await self._start(engine, row, key, record)
                 firing = Firing(at=at, outcome="started", run_id=run.id)
             except RoostError as error:
                 if error.code in TRANSIENT:
@@ -126,38 +134,45 @@ class Scheduler(Feature):
                 firing = Firing(at=at, outcome="failed", error=str(error), code=error.code)
                 if error.code == STILL_RUNNING:  # Another replica has just fired it by hand.
                     firing = firing.model_copy(update={"outcome": "skipped"})
-        # From now and not from the due time, so that all the missed firings are this one.
-        following = Timing.model_construct(**row.timing).after(now)
 
-        def advance(connection: Connection) -> None:
-            stored = queries.get(connection, row.id)
-            if stored is None:
-                return
-            if stored.next_run_at != row.next_run_at:  # Another replica has changed or fired it.
-                if firing.run_id and not history.has_run(connection, row.id, firing.run_id):
-                    self._record(connection, row, firing)
-                return
-            owner = people.get(connection, users, row.owner)
-            is_gone = owner is None or owner.removed
-            queries.change(connection, row.id, next_run_at=None if is_gone else following)
-            self._record(connection, row, firing)
+        def finish(connection: Connection) -> None:
+            self._advance(connection, row, firing, now)
             queries.prune(connection, now - KEPT_SECONDS)
 
-        await self.database.write(advance)
+        await self.database.write(finish)
         self.wakeup.notify()  # The run may have ended before it was recorded.
+
+    def _advance(
+        self, connection: Connection, row: ScheduleRow, firing: Firing, now: float
+    ) -> None:
+        """Records the firing that was due and sets the next time, unless that has been done."""
+        stored = queries.get(connection, row.id)
+        if stored is None:
+            return
+        if stored.next_run_at != row.next_run_at:  # It has been changed or fired since.
+            if firing.run_id and not history.has_run(connection, row.id, firing.run_id):
+                self._record(connection, row, firing)
+            return
+        # From now and not from the due time, so that all the missed firings are this one.
+        following = Timing.model_construct(**row.timing).after(now)
+        owner = people.get(connection, users, row.owner)
+        is_gone = owner is None or owner.removed
+        queries.change(connection, row.id, next_run_at=None if is_gone else following)
+        self._record(connection, row, firing)
 
     async def _why_busy(self, engine: Engine, run_id: str) -> str:
         run = await engine.get(run_id)
         found = self.catalog.get(run.agent_id)
         return reasons.still_running(run, bool(found and engine.is_offline(found.agent)))
 
-    async def _start(self, engine: Engine, row: ScheduleRow, key: str) -> RunRow:
+    async def _start(self, engine: Engine, row: ScheduleRow, key: str, record: OnStore) -> RunRow:
+        """Starts a run. `record` shares its transaction, so that no other firing comes between."""
         try:
-            return await engine.accept(await self._submission(row, key))
+            return await engine.accept(await self._submission(row, key, record))
         except RoostError as error:
             raise reasons.explained(error, row) from None
 
-    async def _submission(self, row: ScheduleRow, key: str) -> Submission:
+    async def _submission(self, row: ScheduleRow, key: str, record: OnStore) -> Submission:
         stored, owner = queries.request_of(self.key, row), await self.principals.of_user(row.owner)
         if not owner.has("member", row.namespace):
             raise reasons.lost_role(row)
@@ -169,18 +184,24 @@ class Scheduler(Feature):
 
         def check(connection: Connection) -> None:
             # `firing_lock` does not keep another replica from deleting, editing or firing it.
+            lock(connection, locks.of_schedule(row.id))
             if (now := queries.get(connection, row.id)) is None:
                 raise NotFound("schedule")
             if (now.sealed, now.paused_by) != (row.sealed, row.paused_by):
                 raise RoostError("The schedule has just been changed. Try again.", CHANGED, 409)
-            lock(connection, locks.of_schedule(row.id))
             if working := runs.unfinished(connection, origin=origin):
                 why = reasons.still_running(runs.view(connection, working[0]), is_offline=False)
                 raise RoostError(why, STILL_RUNNING, 409)
+            if now.open_run_id:  # It has ended, and has to be reported first.
+                raise RoostError("The schedule has just been fired. Try again.", CHANGED, 409)
+
+        def on_store(connection: Connection, run: RunRow) -> None:
+            self.notifier.watch(stored.notify, connection, run)
+            record(connection, run)
 
         asked, origin = from_request(resolved, owner, request, True, key), f"schedule:{row.id}"
-        asked = replace(asked, precondition=check, unattended=True, origin=origin)
-        asked = replace(asked, on_store=partial(self.notifier.watch, stored.notify))
+        asked = replace(asked, precondition=check, on_store=on_store)
+        asked = replace(asked, unattended=True, origin=origin)
         if limits := stored.bounds:
             check_maker(self.catalog, owner, limits.maker, resolved.agent)
             session = await self.database.read(asked.session)
