@@ -148,13 +148,24 @@ def init(
     what: Annotated[
         str, typer.Argument(metavar="[FOLDER|CHANNEL]", help="Where to write it, or what to add.")
     ] = ".",
+    yes: Annotated[
+        bool,
+        typer.Option("--yes", "-y", help="Write the workflow and install its agent, unasked."),
+    ] = False,
 ) -> None:
-    """Answer a few questions, and get an agents.yaml. Or set up telegram, slack or feishu."""
+    """Write an agents.yaml, or set up telegram, slack or feishu.
+
+    At a terminal in a git repository, it finds your keys, coding agents and test command, and
+    offers a workflow that takes a task to a merged change. Elsewhere, or with its answers piped in,
+    it asks a few questions and writes one assistant. With --yes it never replaces a file.
+    """
     from roost.cli.commands.init import init
     from roost.core.settings.channels import CHANNELS
 
     if what not in CHANNELS:
-        return init(Path(what))
+        return init(Path(what), yes)
+    if yes:
+        raise RoostError(f"Setting up {what} needs your answers. Drop --yes.")
     from roost.cli.commands.init_channel import init_channel
     from roost.features.channels.kind import kind_of
 

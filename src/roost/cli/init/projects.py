@@ -157,7 +157,7 @@ def _python_tests(files: Files) -> Project:
         env = {"POETRY_VIRTUALENVS_IN_PROJECT": "true"}
         ignore += [] if "poetry.lock" in files else ["/poetry.lock"]
     else:
-        program, setup = "uv", "uv venv && uv pip install"
+        program, setup = "uv", "uv venv --allow-existing && uv pip install"
         if not has_uv:
             program, setup = "python3", "python3 -m venv .venv && .venv/bin/pip install"
             setup += " -U pip && .venv/bin/pip install" if groups else ""  # --group needs 25.1.
