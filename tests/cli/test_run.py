@@ -58,6 +58,16 @@ def test_a_failed_run_exits_1_and_an_unknown_price_is_not_zero(serve):
     assert "cost unknown" in roost("run", "-a", "b", "hi").stderr
 
 
+def test_a_task_is_shown_in_words_also_when_it_fails_or_is_refused(serve):
+    serve({"id": "a", "delegates": ["b"]}, B)
+    tasks = call("send_task", alias="b", task="[[fail 400]]") + call(
+        "send_task", alias="c", task="x"
+    )
+    shown = roost("run", "-a", "a", f"{tasks}[[say Done.]]").stderr
+    assert "● send_task b: [[fail 400]]\n  failed: " in shown and "Scripted failure" in shown
+    assert "● send_task c: x\n" in shown and "task_id" not in shown
+
+
 def test_a_pipe_denies_and_says_how_to_allow(serve, tmp_path):
     serve({"id": "a", "cwd": "."})
     denied = roost("run", TOUCH, code=1).stderr

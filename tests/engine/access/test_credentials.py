@@ -69,7 +69,7 @@ def test_the_commands_set_up_a_team_and_the_audit_log_has_each_act(serve):
     assert owner.roost("namespaces", "create", "shop", "--month-usd", "50").returncode == 0
     assert owner.roost("namespaces", "add", "shop", "alice", "--role", "admin").returncode == 0
     alice = owner.holding(owner.roost("tokens", "create", "alice", "--days", "1").stdout.strip())
-    assert "monthUsd 50  alice (admin)" in alice.roost("namespaces").stdout
+    assert "$50.00 a month  alice (admin)" in alice.roost("namespaces").stdout
     assert "namespace shop" in alice.roost("usage").stdout
     acts = [
         (act["actor"], act["action"]) for act in json.loads(owner.roost("audit", "--json").stdout)

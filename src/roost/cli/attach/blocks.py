@@ -97,7 +97,7 @@ class CallBlock(Block):
         if self.name == "TodoWrite" and not (failed or self.is_open):
             return []  # Its plan follows.
         mark = ("○ ", "yellow") if result is None else ("● ", "red" if failed else "green")
-        subject = tool_calls.summary("", self.input or {})
+        subject = tool_calls.subject_of(self.name, self.input or {})
         rows = [BLANK, row(width, mark, (self.name, "bold"), (f" {subject}", None))]
         if self.is_open and self.input:
             rows += wrapped(tool_calls.in_full(self.input), width, ("│", "dim"))
@@ -105,7 +105,8 @@ class CallBlock(Block):
             rows.append(row(width, ("│ " if result else "└ ", "dim"), (self.decision, "dim")))
         if result is None:
             return rows
-        output = _split(result.output.strip() or "(no output)", "red" if failed else "dim")
+        text = result.output if self.is_open else tool_calls.result_text(self.name, result.output)
+        output = _split(text.strip() or "(no output)", "red" if failed else "dim")
         if self.is_open:
             return rows + wrapped(output, width, ("│ ", "dim"))
         more = f"  +{_lines(len(output) - 1)}" if len(output) > 1 else ""

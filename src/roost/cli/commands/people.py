@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from roost.cli.base import AsJson, Config, Item, request
-from roost.cli.ui.output import out, print_fields, print_json, say
+from roost.cli.ui.output import money, out, print_fields, print_json, say
 from roost.core.errors import RoostError
 
 app = typer.Typer()
@@ -101,5 +101,11 @@ def budget_of(day_usd: float | None, month_usd: float | None) -> Item:
 
 
 def show_budget(budget: Item | None) -> str:
-    limits = (budget or {}).items()
-    return ", ".join(f"{key} {limit:g}" for key, limit in limits if limit is not None)
+    limits = {key: limit for key, limit in (budget or {}).items() if limit is not None}
+    return ", ".join(_limit_in_words(key, limit) for key, limit in limits.items())
+
+
+def _limit_in_words(key: str, limit: float) -> str:
+    if key == "runTokens":
+        return f"{limit:,} tokens a run"
+    return f"{money(limit)} a {key.removesuffix('Usd')}"

@@ -25,7 +25,7 @@ def forget(
 ) -> None:
     """Revoke a host's tokens, remove its agents and cancel their runs."""
     request(config, "DELETE", route("/v1/hosts/{}", name))
-    out("Forgotten.")
+    out(f"Forgot {name}. Its tokens are revoked, and its agents are removed.")
 
 
 def _row(host: Item) -> list[object]:

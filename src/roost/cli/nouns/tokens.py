@@ -59,6 +59,8 @@ def create(
         return print_json(token)
     out(token["token"])
     say(f"Shown only this once. Revoke it with `roost tokens revoke {token['tokenId']}`.", "dim")
+    if host:
+        say(f"On {host}, set ROOST_TOKEN to it and run `roost join --hub URL`.", "dim")
 
 
 @app.command()

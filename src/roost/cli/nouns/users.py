@@ -1,12 +1,26 @@
 """Declares the verbs of `roost users`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roost.cli.base import AsJson, Config, Item, Limit, fetch, noun, print_list, request, route
+from roost.cli.base import (
+    AsJson,
+    Config,
+    Item,
+    Limit,
+    connected,
+    fetch,
+    noun,
+    print_list,
+    request,
+    route,
+)
 from roost.cli.commands.people import DayUsd, MonthUsd, ask_secret, budget_of, show_budget
 from roost.cli.ui.output import out, print_json
+
+if TYPE_CHECKING:
+    from roost.cli.connection import NodeConnection
 
 app = noun("List, create and remove users.")
 Name = Annotated[str, typer.Argument(metavar="USER", help="The user's name.")]
@@ -32,11 +46,18 @@ def create(
     A name is in lower case. The user can do nothing until they have a role in a namespace.
     """
     body = {"name": name, "budget": budget_of(day_usd, month_usd)}
-    user = request(config, "POST", "/v1/users", body)
+
+    async def send(connection: "NodeConnection") -> tuple[Item, list[Item]]:
+        user = await connection.request("POST", "/v1/users", body)
+        return user, await connection.request("GET", "/v1/agents?all=true")
+
+    user, agents = connected(config, send)
     if as_json:
         return print_json(user)
+    with_agents = {agent["namespace"] for agent in agents}
+    namespace = with_agents.pop() if len(with_agents) == 1 else "NAMESPACE"
     out(f"Created {name}. Give them a role and a way in:")
-    out(f"  roost namespaces add default {name}\n  roost tokens create {name}")
+    out(f"  roost namespaces add {namespace} {name}\n  roost tokens create {name}")
 
 
 @app.command()

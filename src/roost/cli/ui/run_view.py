@@ -115,7 +115,8 @@ class RunView:
                 # It never started, or others started beside it.
                 if result.tool_use_id != self._last_call:
                     tool_calls.say_call(result.tool_name, call.input if call else {})
-                tool_calls.say_result(result.output, result.is_error)
+                text = tool_calls.result_text(result.tool_name, result.output)
+                tool_calls.say_result(text, result.is_error)
                 self._last_call = ""
             case events.Artifact():
                 tool_calls.say_artifact(event.kind, event.data)

@@ -17,10 +17,29 @@ CHANGES = {"old_string": "-", "new_string": "+", "content": "+"}
 
 def summary(tool: str, arguments: dict[str, Any]) -> str:
     """Gives a call in one line. That is never enough to decide an approval: see `in_full`."""
+    return one_line(f"{tool} {'' if tool == 'TodoWrite' else subject_of(tool, arguments)}")
+
+
+def subject_of(tool: str, arguments: dict[str, Any]) -> str:
+    """Says in one line what a call is about, such as its command or its file."""
+    if tool.endswith("send_task") and {"alias", "task"} <= arguments.keys():
+        return one_line(f"{arguments['alias']}: {arguments['task']}")
     subject = next((arguments[name] for name in SUBJECTS if name in arguments), None)
     if subject is None:
         subject = json.dumps(arguments, ensure_ascii=False) if arguments else ""
-    return one_line(f"{tool} {'' if tool == 'TodoWrite' else subject}")
+    return one_line(str(subject))
+
+
+def result_text(tool: str, output: str) -> str:
+    """Gives a call's result for a person. A task's result is JSON, which is meant for the model."""
+    if not tool.endswith(("send_task", "get_task")):
+        return output
+    try:
+        task = json.loads(output)
+        details = "\n".join(filter(None, [task["error"], task["text"], task["note"]]))
+        return f"{task['state']}: {details}" if details else str(task["state"])
+    except (ValueError, KeyError, TypeError):  # It was refused, or another tool has this name.
+        return output
 
 
 def in_full(arguments: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
