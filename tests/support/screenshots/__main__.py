@@ -53,6 +53,8 @@ def main():
             for theme in THEMES:
                 page = visit(server, color_scheme=theme, viewport={"width": 1360, "height": 904})
                 shoot(page, IMAGES / f"overview-{theme}.png")
+            page = visit(server, "/cost", viewport={"width": 1100, "height": 640})
+            shoot(page, IMAGES / "cost.png")
         else:
             devices = {"desktop": DESKTOP, "phone": PHONE}
             for device, theme in itertools.product(devices, THEMES):
