@@ -28,7 +28,7 @@ class Command(NamedTuple):
 
 
 def pages():
-    return sorted(page for part in ("start", "guides") for page in (DOCS / part).glob("*.md"))
+    return sorted(page for part in ("start", "guides") for page in (DOCS / part).rglob("*.md"))
 
 
 def name_of_test(page):

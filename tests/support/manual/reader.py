@@ -1,4 +1,15 @@
-"""Follows a page of the manual as its reader would. docs/project/development.md has the rules."""
+"""Follows a page of the manual as its reader would, block by block.
+
+- After "Save this as `NAME`" or "Add this to the end of `NAME`", a block is written to that file.
+- A `sh` block holds commands, and each has to succeed. A `python` block is run.
+- A `console` block holds each `$ command` with all that the screen then shows, typed answers too.
+  `…` stands for what is left out, /home/you for the home folder, and screen.py lists what may
+  differ. An id or a token that the page shows and later types is replaced with the real one.
+- `[laptop]$ command` runs on another machine, which is another home folder.
+- `roost serve` and `roost join` keep their terminal, and the next command gets a new one in the
+  same folder. The system chooses the port that stands for 3000.
+- Any other block fails the test, unless the test adds a handler for its language.
+"""
 
 import contextlib
 import os
