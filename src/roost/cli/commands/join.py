@@ -182,6 +182,7 @@ async def _assignments(joining: Joining, home: Path, folder: Path) -> AsyncItera
 
 
 async def _offer_installs(assignments: Assignments, client: RemoteClient) -> None:
+    await client.has_joined.wait()  # Or the log would write over the question.
     if await offer_for_agents(assignments.resolved):
         await client.offer(offers_of(assignments.home, assignments.resolved))
 

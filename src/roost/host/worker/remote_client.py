@@ -88,6 +88,7 @@ class RemoteClient:
         self._answering: set[asyncio.Task[None]] = set()
         self._instance = str(uuid.uuid4())
         self._started = time.time()
+        self.has_joined = asyncio.Event()
         self._link: LinkSocket | None = None
         self._contact = time.monotonic()
         self._pause = FIRST_PAUSE_SECONDS
@@ -174,6 +175,7 @@ class RemoteClient:
                     logger.info("Joined as %s, with %s", message.name, ", ".join(message.agents))
                     for why in message.refused:
                         logger.error("%s", why)
+                    self.has_joined.set()
                 case Farewell(is_final=True):
                     raise Dismissed(message.reason)
                 case Farewell():
