@@ -6,6 +6,7 @@ import threading
 from unittest import mock
 
 from support import scripted_model
+from support.scripted_model import texts
 
 
 @contextlib.contextmanager
@@ -25,7 +26,7 @@ def replying(replies, listener):
                 task.cancel()
             it.close()
 
-    texts, stop = scripted_model.texts, threading.Event()
+    stop = threading.Event()
     thread = threading.Thread(target=asyncio.run, args=[serve()])
     with mock.patch.object(scripted_model, "texts", with_scripts):
         thread.start()

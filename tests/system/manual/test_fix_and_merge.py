@@ -29,6 +29,6 @@ def test_a_task_becomes_a_merged_and_proved_change(reader):
     mend = shell("claude", "sed -i 's/price;/price * quantity;/' cart.js")
     reader.replies["The cart total is wrong"] = f"{mend}{verdict(True)}[[say Mended.]]"
     reader.answers["Approve?"] = "y"
-    reader.run("cd shop")
+    reader.answers["Set that up?"] = ""
     reader.follow()
     assert "price * quantity" in shop.read("cart.js")
