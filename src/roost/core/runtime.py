@@ -142,8 +142,13 @@ class Context(Protocol):
     async def approve(self, call: Call) -> Verdict:
         """Applies the policy, and waits for a person where it says to ask."""
 
-    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
-        """Commits `entry` and `events` together. With `replace`, it drops earlier checkpoints."""
+    async def checkpoint(
+        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+    ) -> None:
+        """Commits `entry` and `events` together. With `replace`, it drops earlier checkpoints.
+
+        With `before_reserve`, it may return early, and leave the commit to the next `reserve`.
+        """
 
     def record(self, event: Event) -> None:
         """Logs an event from beside the runtime's own work, such as a refused connection."""

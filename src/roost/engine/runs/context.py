@@ -70,11 +70,14 @@ class RunContext:
             self.log.defer(lambda c: self.checkpoints.clear(c, session))
         self.log.defer(lambda c: self.checkpoints.add(c, session, self.run.id, data))
 
-    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+    async def checkpoint(
+        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+    ) -> None:
         self.keep(entry, *events, replace=replace)
         if starts_work(entry, events):
             self.log.sync_next_commit()
-        await self.log.flush()
+        if not (before_reserve and self.limits):
+            await self.log.flush()
 
     async def advance(self, host: str, cursor: int) -> None:
         if self.host is None:  # If this were lost, the run would be given to a host again.

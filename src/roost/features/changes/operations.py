@@ -145,7 +145,10 @@ class ChangeOperations(Feature):
 
     async def turn_ended(self, turn: Turn) -> None:
         """Looks at the session's own clone, for lists, for a task's result and for backups."""
-        is_own = turn.workspace == self.workspaces.clones / turn.session_id
+        is_own = (
+            turn.workspace.name == turn.session_id
+            and turn.workspace.parent == self.workspaces.clones
+        )
         if not (is_own or _has_clones_on_host(turn.agent)):
             return
         try:

@@ -206,7 +206,9 @@ class RemoteContext:
             return Verdict(allowed=False, text=f"{call.tool_name} is not allowed on this host.")
         return verdict
 
-    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+    async def checkpoint(
+        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+    ) -> None:
         await self._hub.checkpoint(self._cipher.encrypt(entry), *events, replace=replace)
 
     def record(self, event: Event) -> None:

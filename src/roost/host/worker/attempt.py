@@ -141,7 +141,9 @@ class HostedAttempt:
         reply = await self._ask(Asked(id=next(self._ids), approve=call))
         return reply.verdict or Verdict(allowed=False)
 
-    async def checkpoint(self, entry: Json, *events: Event, replace: bool = False) -> None:
+    async def checkpoint(
+        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+    ) -> None:
         emitted = [Emitted.of(shown) for event in events for shown in self._events.feed(event)]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
         await self.spool.caught_up.wait()

@@ -184,7 +184,8 @@ class Journal:
         if entry["kind"] == "compacted":  # It replaces the entries that hold them.
             entry = entry | {"versions": dict(self.versions)}
         stored = entry | {"tokens": 0} if self._is_shortened else entry
-        await self.context.checkpoint(stored, *events, replace=entry["kind"] == "compacted")
+        replace, is_prompt = entry["kind"] == "compacted", entry["kind"] == "prompt"
+        await self.context.checkpoint(stored, *events, replace=replace, before_reserve=is_prompt)
         self.history.apply(entry)
 
     def shorten(self, entry: Json, *events: Event) -> None:

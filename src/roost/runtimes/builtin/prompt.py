@@ -12,6 +12,7 @@ from roost.tools.files.workspace import Workspace, open_regular
 WORKSPACE_TOOLS = {"Read", "Write", "Edit", "Glob", "Grep", "Bash"}
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_INSTRUCTION_BYTES = 64_000
+DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 ASSISTANT = "You are a helpful assistant."
 AGENT = """\
@@ -41,7 +42,7 @@ async def system_prompt(turn: Turn, tools: Collection[str], window: int) -> tupl
 def time_tag(timezone: str) -> str:
     """Gives the time, for a message. In the system prompt it would spoil the cache."""
     now = datetime.now(ZoneInfo(timezone))
-    return f"<now>{now:%A} {now.isoformat(timespec='minutes')} {timezone}</now>"
+    return f"<now>{DAYS[now.weekday()]} {now.isoformat(timespec='minutes')} {timezone}</now>"
 
 
 def _instructions(turn: Turn, limit: int) -> tuple[str, list[str]]:

@@ -23,7 +23,7 @@ class RunSandbox:
         self.refusals = Refusals()
         self.skill_folders: list[Path] = []
         """The shell may read these too, since they may hold scripts."""
-        self.search_shell = SearchShell(launcher, turn.run_id)
+        self._search_shell: SearchShell | None = None
         self._launcher = launcher
         self._turn = turn
         self._tag = f"{turn.run_id}/shell"
@@ -33,6 +33,12 @@ class RunSandbox:
         self._own_egress: Egress | None = None
         self._admitted: set[Egress] = set()
         self._stack = AsyncExitStack()
+
+    @property
+    def search_shell(self) -> SearchShell:
+        if self._search_shell is None:
+            self._search_shell = SearchShell(self._launcher, self._turn.run_id)
+        return self._search_shell
 
     def begin(self, context: Context, gateway: Gateway) -> None:
         """Starts to report refusals, and lets git reach the agent's repositories, if it has any."""
@@ -84,7 +90,8 @@ class RunSandbox:
     async def close(self) -> None:
         await self._stack.aclose()
         await self._end_shell()
-        await self.search_shell.aclose()
+        if self._search_shell:
+            await self._search_shell.aclose()
 
     async def _started(self, turn: Turn) -> asyncio.subprocess.Process:
         assert turn.confinement
