@@ -1,6 +1,8 @@
 """A pytest plugin that marks tests by what they need, and so selects, orders and equips them."""
 
 import fcntl
+import gc
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -38,6 +40,19 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, meaning in (NEEDS | SPEEDS).items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the rewritten tests for the next run, and spares the collector what is imported."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = before
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_itemcollected(item):
