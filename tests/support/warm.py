@@ -42,8 +42,8 @@ HEAVY = {
 # These read /proc, or are about what a new process imports or a new user's first command does.
 COLD_TESTS = ("tests/system/", "test_claim.py", "test_isolation.py", "test_landlock.py")
 COLD_TESTS += ("test_it_changes_no_module_that_the_configuration_imports",)
-# These are about how a host starts and ends, or what an agent can reach of it.
-COLD_HOSTS = ("tests/host/test_link.py", "tests/sandbox/")
+# These are about how a host starts and ends.
+COLD_HOSTS = ("tests/host/test_link.py",)
 NETWORK_NAMESPACE = 0x40000000
 _BASE = {name: value for name, value in os.environ.items() if not name.endswith(("KEY", "TOKEN"))}
 _sending = threading.Lock()
