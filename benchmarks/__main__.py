@@ -15,5 +15,5 @@ print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores", end="
 print(f"Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}")
 for name in names:
     benchmark = importlib.import_module(f"benchmarks.bench_{name}")
-    print(f"\n{benchmark.__doc__}")
+    print(f"\n{benchmark.__doc__.splitlines()[0]}")
     benchmark.main()

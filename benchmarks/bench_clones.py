@@ -1,4 +1,8 @@
-"""What a session's clone costs in disk and time, on a repository of 20,000 files."""
+"""What a session's clone costs in disk and time, on a repository of 20,000 files.
+
+Sessions have `workspace: clone`, on a repository with one commit and files of 3 kB. Disk is what
+`du` counts in `clones/`.
+"""
 
 import random
 import subprocess

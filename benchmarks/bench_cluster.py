@@ -1,4 +1,14 @@
-"""What PostgreSQL costs beside SQLite, and what replicas add. Each figure has its goal."""
+"""What PostgreSQL costs beside SQLite, and what replicas add. Each figure has its goal.
+
+PostgreSQL runs on the same machine with `fsync` off, behind a proxy that adds the delay and counts
+what passes. The agent is that of `runs`, with its day's budget, and every run opens a session.
+
+Runs are sent to the replicas in turn, 24 at once: 300 short ones, or 120 that take a second where
+slots limit. Round trips are the median of 15 runs that go one at a time, with all that the replica
+sends until 100 ms after each. A tool call is a tenth of what ten calls add, with their model calls.
+`/ready` is asked ten times a second, for as long as 100 runs that were sent at once last. Idle
+statements include `BEGIN` and `COMMIT`.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""The CPU of `roost runs`, which calls a server, beside that of `roost --help`. Goal: 2."""
+"""The CPU of `roost runs`, which calls a server, beside that of `roost --help`. Goal: 2.
+
+A figure is the median of 21 launches, in which the commands take turns. `roost runs` lists 30 runs
+from a server on the same machine. A command that follows a stream, or whose server is not on
+loopback, also imports aiohttp, which takes about as long as `roost --help`.
+"""
 
 import asyncio
 import os

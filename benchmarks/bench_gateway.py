@@ -1,4 +1,10 @@
-"""The gateway's CPU a call, beside a bare byte relay. The goal: under 3."""
+"""The gateway's CPU a call, beside a bare byte relay. The goal: under 3.
+
+The relay uses the same libraries, and checks and reads nothing. The gateway's budget grants at
+once, so the link to the server is not counted. Short calls have 5 deltas and go 8 at a time. Paced
+calls have 100 deltas, 20 ms apart, and go 50 at a time. Anthropic's format and Chat Completions are
+measured, and the other two formats are not.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,9 @@
-"""Starting and listing runs with 100,000 stored, beside 100. The goal is a ratio of 1.5 or less."""
+"""Starting and listing runs with 100,000 stored, beside 100. The goal is a ratio of 1.5 or less.
+
+The small store holds 100 real runs, of which the older half are a member's. The large store adds
+copies of the owner's runs, with all their rows. Each round starts a server on a copy, lists the
+newest 20 runs and sessions 300 times as each person, and makes 300 short runs.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""Start-up: `roost --help` beside a bare `import typer`. The goal is a ratio under 3."""
+"""Start-up: `roost --help` beside a bare `import typer`. The goal is a ratio under 3.
+
+A figure is the median wall time of 21 launches, in which the commands take turns, with bytecode
+compiled.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,22 @@
-"""A warm turn of Claude Code through Roost, beside driving it directly. The goal: under 1.2."""
+"""A warm turn of Claude Code through Roost, beside driving it directly. The goal: under 1.2.
+
+A figure is the wall time of a turn of real Claude Code. The paced model gives 50 deltas 10 ms
+apart, and the instant model gives 5 at once.
+
+"Host" runs from the order to start until the news of the end. It includes the link, the host's
+process, its spool, redaction, the ACP client and the gateway. The benchmark takes the engine's
+place, and commits nothing. "Server and host" runs from the HTTP request to the end of its stream,
+so it adds authentication, every commit and the signed record. The last way adds bubblewrap and a
+day's budget.
+
+The bare ACP client takes its settings from Roost's own profile, and starts the agent in a session
+of its own as the host does, so the agent does the same work on both sides. That includes
+`authenticate`, without which the adapter starts a second Claude Code for each prompt.
+
+Each of seven rounds starts two fresh agents, which take turns at six blocks of ten instant turns
+and at six paced turns. A figure is the median of the rounds' medians. With the instant model, one
+round's ratio can be 0.1 off either way. The other five agents are not measured.
+"""
 
 import statistics
 import subprocess

@@ -1,4 +1,7 @@
-"""The server's resident memory over 20,000 short runs. The goal is that it stays flat."""
+"""The server's resident memory over 20,000 short runs. The goal is that it stays flat.
+
+The resident size is read after every 2,000 runs.
+"""
 
 import asyncio
 

@@ -1,4 +1,7 @@
-"""The check before a package's run, on 10,000 files of 20 KiB, beside hashing them all."""
+"""The check before a package's run, on 10,000 files of 20 KiB, beside hashing them all.
+
+The files are unchanged. A figure is the median wall time of five rounds.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,14 @@
-"""The server's CPU with twenty pages open. The goal: when idle, a tenth of what polling took."""
+"""The server's CPU with twenty pages open. The goal: when idle, a tenth of what polling took.
+
+A fresh server stores 200 runs. Chromium then opens twenty pages, all in view and each with a sign-
+in of its own: four each of the overview, the runs, the sessions, one run and one chat. CPU is all
+that the server takes, including what it would take with no page open.
+
+The idle figure is the mean of three minutes, in which the server reads each page's addresses again
+once. The busy figure is from three rounds of ten runs. Each run starts once the last is listed, and
+at least two seconds after it. `BESIDE=FOLDER` names the checkout of another release to compare
+with.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,20 @@
-"""Server CPU a run, and its first token's delay, beside Agno. Goals: 0.33 short, 0.25 paced, 1."""
+"""Server CPU a run, and its first token's delay, beside Agno. Goals: 0.33 short, 0.25 paced, 1.
+
+Each server is one process with one agent, which has one Python function as a tool. A scripted model
+on loopback streams Anthropic's format, one chunk for each delta. Every run starts a new session,
+except in the long session, whose turns 91 to 110 are counted.
+
+CPU is the user and system time of the server and its children, divided by the runs. The time added
+to the first token is the median through the server, less the median straight from the model. The
+servers take turns, and each round starts a fresh one in an empty folder. The client checks every
+delta, every tool's result, and that the model is still sent the whole of the long session.
+Afterwards it replays each of Roost's runs and compares it with the live stream, and reads each of
+Agno's answers back.
+
+Agno is installed into `.cache/bench-agno` from `peers/agno.txt`, and is no dependency of Roost. It
+runs as `AgentOS.serve` with `SqliteDb`, the whole history, telemetry off, uvloop and httptools.
+`AsyncSqliteDb` was not tried.
+"""
 
 import asyncio
 import statistics

@@ -1,4 +1,10 @@
-"""The Glob and Grep tools on a tree of 20,000 files, beside ripgrep by itself."""
+"""The Glob and Grep tools on a tree of 20,000 files, beside ripgrep by itself.
+
+The tree is a git repository whose files have 150 lines each. A figure is the median wall time of 15
+rounds, in which the two sides take turns to go first. Both sides' numbers of results are checked.
+Each round is one run, whose searches share a sandbox, so its first search pays for the sandbox's
+start.
+"""
 
 import asyncio
 import random

@@ -1,4 +1,13 @@
-"""What a turn costs in a long session (goal: 2.5), and in one that holds images (goal: 1.5)."""
+"""What a turn costs in a long session (goal: 2.5), and in one that holds images (goal: 1.5).
+
+The server is that of `runs`. Each turn has a message and an answer of 60 words, and nothing is
+compacted. Turns 481 to 520 of one session alternate, ten at a time, with turns 6 to 15 of four
+others. What still grows is the request, which holds the whole history and is written anew for each
+call. The first turn after a restart also loads the session whole.
+
+For the disk, one session gets ten images of 1 MB and another gets none. Then they take turns at 20
+turns of text. The figure is the kernel's count of the bytes that the server wrote.
+"""
 
 import asyncio
 import base64

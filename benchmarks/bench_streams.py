@@ -1,4 +1,8 @@
-"""1,000 paced streams at once on one process. The goal: none fails, in under 500 MB."""
+"""1,000 paced streams at once on one process. The goal: none fails, in under 500 MB.
+
+The server is that of `runs`, and each run has 80 deltas, 250 ms apart. Memory is the resident size,
+read every 100 ms. The default `server.maxRunning` of 256 would queue the rest.
+"""
 
 import asyncio
 import resource

@@ -1,4 +1,20 @@
-"""Searching 100,000 stored runs beside listing them (goal: 5 or less), and indexing a run (1.1)."""
+"""Searching 100,000 stored runs beside listing them (goal: 5 or less), and indexing a run (1.1).
+
+It measures on SQLite, and then on a copy in a PostgreSQL that it starts, whose CPU counts too.
+`STORED_RUNS=2000` tries a smaller store.
+
+The store is that of `growth`. Each run gets a message of 25 words and an answer of 150, from 50,000
+made-up words that are as unevenly common as real ones. The server indexes them as it would after an
+upgrade.
+
+The six queries look for a word that only 25 of the oldest runs have, the most common word, two
+common words, the first three letters of a common word, a word that about one run in 130 has, and a
+word that no run has. The owner and a member each ask for 20 sessions and 20 runs. A figure is the
+CPU of one request, with its excerpts.
+
+For indexing, two servers run on copies of the store, and one leaves its runs out of the index. The
+things that are compared take turns in six short blocks.
+"""
 
 import asyncio
 import contextlib

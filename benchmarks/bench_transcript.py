@@ -1,4 +1,8 @@
-"""The largest page of a transcript with long messages, beside the limit of 256 KiB. Goal: 1."""
+"""The largest page of a transcript with long messages, beside the limit of 256 KiB. Goal: 1.
+
+A session has six messages and six answers of 75 kB. The client reads all its pages, with
+`limit=1000`.
+"""
 
 import asyncio
 import json
