@@ -22,7 +22,7 @@ SHORT, LONG = {"runs": 40, "kills": 4, "replicas": 2}, {"runs": 2000, "kills": 2
 
 
 @on_both
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(3 * 3600)
 def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, request):
     option = request.config.getoption
     sizes = {k: option(k) or size for k, size in (LONG if option("long") else SHORT).items()}

@@ -24,6 +24,8 @@ RECENT_BATCHES = 8
 # A commit costs a write to each stream's client, so with many streams deltas gather for longer.
 GATHER_SECONDS_A_LOG = 0.001
 MAX_GATHER_SECONDS = 0.1
+# While runs share SQLite's commits, each commit waits this long for more. A lone run never waits.
+GROUP_SECONDS = 0.001
 
 
 class Superseded(Exception):
@@ -226,8 +228,11 @@ class LogWriter:
         self._due.set()
 
     async def _write_all(self) -> None:
+        batches: dict[RunLog, _Batch] = {}
         while True:
             await self._due.wait()
+            if len(batches) > 1 and not self._database.has_many_writers:
+                await asyncio.sleep(GROUP_SECONDS)
             self._due.clear()
             if not (batches := self._take_due()):
                 continue
