@@ -12,7 +12,7 @@ from support.server import Server, until
 
 
 class Cluster:
-    """They read one agents.yaml in `folder`, and share what docs/operate/cluster.md says they must."""
+    """They read one agents.yaml in `folder`, and share what the manual says they must."""
 
     def __init__(self, folder, database, takeover=3, key=None):
         self.folder, self.database = folder, database
