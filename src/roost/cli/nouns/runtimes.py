@@ -25,7 +25,7 @@ def install(
 ) -> None:
     """Install the version that Roost is tested with, under ROOST_HOME.
 
-    Roost first fetches a Node of its own, with pip's settings for the index. The coding agent then
+    Roost first fetches a Node of its own, from conda-forge. The coding agent then
     comes from the npm registry that ~/.npmrc names. Run this again after you upgrade Roost.
     """
     from roost.cli.commands.runtimes import install_runtime
