@@ -31,7 +31,7 @@ def undescribed(reference: RouteReference) -> Iterator[str]:
             yield heading.replace("Event", "the event")
     of_requests = {code for meanings in codes.OF_REQUESTS.values() for code in meanings}
     for error, code in sorted(set(_raised_codes())):
-        known = codes.OF_RUNS if error == "RunFailed" else of_requests
+        known = of_requests if error == "RoostError" else codes.OF_RUNS
         if code not in known and not code.endswith("_not_found"):
             yield f"the code `{code}`, in doors/reference/codes.py,"
 
@@ -40,11 +40,27 @@ def _raised_codes() -> Iterator[tuple[str, str]]:
     """Finds the codes that the source gives a failed run, or a refusal with a status of its own."""
     for path in Path(roost.__file__).parent.rglob("*.py"):
         source = path.read_text()
-        if "RunFailed(" not in source and "RoostError(" not in source:
+        if "RunFailed" not in source and "RoostError" not in source:
             continue
-        for node in ast.walk(ast.parse(source)):
+        module = ast.parse(source)
+        constants = dict(_constants(module))
+        for node in ast.walk(module):
             match node:
-                case ast.Call(ast.Name("RunFailed"), [_, ast.Constant(str(code)), *_]):
-                    yield "RunFailed", code
-                case ast.Call(ast.Name("RoostError"), [_, ast.Constant(str(code)), ast.Constant()]):
-                    yield "RoostError", code
+                case ast.Call(ast.Name("RunFailed" | "Refusal" as error), [_, code, *_]):
+                    pass
+                case ast.Call(ast.Name("RoostError" as error), [_, code, ast.Constant()]):
+                    pass
+                case _:
+                    continue
+            match code:
+                case ast.Constant(str(text)):
+                    yield error, text
+                case ast.Name(name) if name in constants:
+                    yield error, constants[name]
+
+
+def _constants(module: ast.Module) -> Iterator[tuple[str, str]]:
+    for statement in module.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Constant(str(text))):
+                yield name, text

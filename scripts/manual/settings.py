@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from roost.config.data.presets import PRESETS
+from roost.config.data.programs import PROGRAMS
+from roost.config.data.signins import SIGN_INS
 from roost.config.schema import schema
 from roost.core.base import Json
+from roost.core.settings.kinds import runtime_aliases
 from roost.doors.reference.fields import field_row
 from roost.doors.reference.markdown import link, page, paragraphs, table
 
@@ -50,6 +53,8 @@ class SettingsReference:
                 blocks += self._section("##", names[0], field.get("description", ""))
             if key == "providers":
                 blocks += _presets()
+            if key == "runtimes":
+                blocks += _coding_agents()
         return page(blocks)
 
     def _section(self, level: str, name: str, introduction: str = "") -> Iterator[str]:
@@ -84,6 +89,28 @@ def _presets() -> Iterator[str]:
         address = _spans(one.url_variable, one.base_url)
         rows.append([f"`{name}`", keys, _spans(one.model), _spans(one.api), address])
     yield table(["Preset", "Key", "Default model", "API", "Address"], rows)
+    yield (
+        "For `azure`, `model` is a deployment's name, and Roost adds `/openai/v1` to the address. "
+        "`bedrock` serves only Claude, and only with an API key. Its region is `AWS_REGION`, or "
+        "else `AWS_DEFAULT_REGION`, or else `us-east-1`."
+    )
+
+
+def _coding_agents() -> Iterator[str]:
+    yield "### Coding agents"
+    yield (
+        "These runtimes need no entry under `runtimes`. `roost runtimes install` installs the "
+        "pinned npm packages, and `provider: login` can use the sign-in file."
+    )
+    rows = []
+    for name, one in PROGRAMS.items():
+        aliases = [alias for alias, runtime in runtime_aliases().items() if runtime == name]
+        pins = [f"{package}@{version}" for package, version in one.packages.items()]
+        command = " ".join([one.command, *one.args])
+        sign_in = f"~/{SIGN_INS[name].folder}/{SIGN_INS[name].file}"
+        cells = [[name], aliases, [command], pins, [sign_in]]
+        rows.append([", ".join(f"`{text}`" for text in cell) for cell in cells])
+    yield table(["Runtime", "Other names", "Command", "Packages", "Sign-in file"], rows)
 
 
 def _spans(*texts: str | None) -> str:

@@ -57,8 +57,15 @@ def test_a_warning_comes_at_80_percent_and_deleting_sessions_refunds_nothing(pri
         server.request("DELETE", f"/v1/sessions/{session['id']}")
     refused = server.stream("a", "hi")
     assert of_type(refused, "result")[0]["subtype"] == "error_max_budget_usd"
+    assert notices(refused) == []
     assert "0.81" not in server.run("a", "hi")["error"]  # Others may have spent that.
     assert server.run("other", "hi")["state"] == "completed"
+
+
+def test_a_run_that_uses_up_a_budget_is_told_that_it_is_all_spent(priced):
+    server = priced(AGENT | {"budget": {"runTokens": 20_000}})
+    (warning,) = notices(server.stream("a", "[[tokens 30000]]"))
+    assert warning.startswith("Agent a's budget runTokens is all spent: 30,00")
 
 
 def test_a_run_budget_stops_between_calls_and_a_request_cannot_raise_it(priced, model):

@@ -55,6 +55,12 @@ def test_a_list_of_domains_matches_whole_names(host, allowed):
     assert allows_name("public", host) and not allows_name("none", host)
 
 
+def test_localhost_in_a_list_of_domains_covers_its_own_address_alone():
+    hosts = ["localhost", "127.0.0.1", "127.0.0.2", "::1", "0.0.0.0", "a.localhost"]
+    assert [host for host in hosts if allows_name(["LocalHost"], host)] == hosts[:2]
+    assert not allows_name(["*.localhost"], "127.0.0.1")
+
+
 def test_ports_of_this_machine_are_picked_out():
     assert loopback_ports([*LISTED, "localhost:11434"]) == {5432, 11434}
 

@@ -73,6 +73,24 @@ def test_the_shell_webfetch_and_mcp_all_follow_network(serve, published):
     assert outputs(server.stream("named", message)) == ["cloned", "cloned"]
 
 
+def test_localhost_in_network_reaches_the_listed_port_and_no_other(serve, site, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    (folder / "file").write_text("reached")
+    listed, other = site(folder), site(folder)
+    server = serve(
+        AGENT | {"network": ["localhost"]},
+        AGENT | {"id": "others", "network": ["*.example"]},
+        privateAddresses=[f"localhost:{listed.server_port}"],
+    )
+    direct = call("Bash", command=f"curl -s localhost:{listed.server_port}/file")
+    proxied = call("Bash", command=f"curl -s --noproxy '' {other.place}/file")
+    reached, refused = outputs(server.stream("a", direct + proxied))
+    assert reached == "reached"
+    assert "privateAddresses" in refused
+    server.run("others", direct)
+    assert (listed.asked, other.asked) == (["/file"], [])
+
+
 def test_an_mcp_server_on_this_machine_works_once_it_is_listed(serve):
     command = [sys.executable, mcp_server.__file__, "http"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -51,7 +51,10 @@ def allows_name(network: Network, host: str) -> bool:
     if isinstance(network, str):
         return network == "public"
     name = host.lower().removesuffix(".")
-    domains = (domain.lower() for domain in network)
+    domains = [domain.lower() for domain in network]
+    if "localhost" in domains:
+        # A sandbox asks for a listed port by this address, whichever name its program used.
+        domains.append("127.0.0.1")
     return any(name.endswith(one[1:]) if one[0] == "*" else name == one for one in domains)
 
 

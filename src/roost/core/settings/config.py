@@ -144,7 +144,7 @@ class Config(Settings):
     """The loopback and private addresses that agents may reach. An entry is an address or a range
     (192.168.1.5, 10.2.0.0/16, fd00::/8), or a name, whatever it resolves to (git.corp). With a port
     (10.0.0.7:8080, [fd00::1]:80, localhost:5432), it allows only that port. The agent's `network`
-    still has to cover the name.
+    still has to cover the name, which for a port of this machine is `localhost`.
     """
     agent_sandbox: AgentSandbox = AgentSandbox()
     """Whether community packages may run, and how much of the model they get."""

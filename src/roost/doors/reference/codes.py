@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from roost.doors.reference.markdown import line, table
 
 OF_RUNS = {
+    "agent_error": "A package's agent raised an exception.",
     "agent_replaced": "Another agent has taken this agent's id since the session began.",
+    "agent_terminated": "A package's agent had too many failed or refused calls.",
     "agent_unavailable": "The agent cannot run. Its `problem` says why.",
     "approval_needed": "A call needed approval, and nobody could be asked or decided in time.",
     "bad_package": "The package is malformed.",
@@ -14,6 +16,7 @@ OF_RUNS = {
     "budget_exceeded": "A budget is spent.",
     "check_failed": "A workflow's command did not pass, or its work changes a protected file.",
     "checkout_dirty": "The merge would disturb uncommitted work in your checkout.",
+    "circuit_open": "A pack failed three times in a row, and rests for 30 seconds.",
     "empty_answer": "The model said nothing, even when it was asked again.",
     "expired": "The run did not start within its `ttlSeconds`.",
     "file_not_kept": "A file that a package returned could not be stored.",
@@ -23,14 +26,27 @@ OF_RUNS = {
     "interrupted": "The work was cut short, and could not safely go on.",
     "invalid_config": "The runtime has no such model, mode or effort.",
     "invalid_request": "The runtime cannot take this message.",
+    "llm_denied": "A package's agent may not call the model.",
+    "llm_input_too_long": "A package's model call was longer than it may be.",
+    "llm_output_too_long": "The answer to a package's model call was longer than it may be.",
+    "max_iterations": "A package's agent reached its limit of iterations.",
+    "max_tool_calls": "A package's agent reached its limit of tool calls.",
     "max_turns": "The run reached its limit of model calls.",
     "memory_limit": "A package took more memory than it may.",
     "merge_conflict": "The work conflicts with its base, and no step can resolve that.",
+    "missing_dependency": "A package needs another package that is not installed.",
+    "missing_secret": "A package needs a secret that is not set.",
     "model_refused": "The model, or its provider's filter, refused to answer.",
     "no_changes": "A workflow had nothing to land.",
+    "no_provider": "A package's agent called the model, and has no provider.",
+    "not_executable": "The package is an agent, and was called as a pack.",
     "output_cut": "The answer still stopped at the output limit after Roost asked for the rest.",
     "output_invalid": "No answer met the output schema.",
     "output_too_large": "The agent's program wrote more than Roost keeps.",
+    "package_changed": "A package's files are not as they were installed.",
+    "package_not_allowed": "A package's agent called a pack that is not in its `allowed_packages`.",
+    "policy_denied": "The policy or Guard refused a call of a pack's tool.",
+    "policy_prompt": "A call of a pack's tool needed an approval that it did not get.",
     "policy_unenforceable": "The agent's program cannot be held to its permissions.",
     "protected_files": "The merge would change files that agents may not change.",
     "protocol_error": "A package sent something that Roost does not understand.",
@@ -38,13 +54,16 @@ OF_RUNS = {
     "queue_full": "The queue had no room for the run.",
     "quota_exhausted": "The provider's quota or credit is spent.",
     "rejected": "A workflow's reviewer or approver refused the work.",
+    "restored": "The run was unfinished in a backup, so it was cancelled after the restore.",
     "runtime_crashed": "The runtime broke in a way that it did not foresee.",
     "runtime_unavailable": "The agent's program is not installed, or did not start.",
     "sandbox_unavailable": "The agent needs a sandbox, and none works on this machine.",
+    "server_error": "An MCP package's server did not start, or broke.",
     "setup_failed": "The `setup` command failed in the new clone.",
     "task_failed": "The task that the message was passed on to did not complete.",
     "timeout": "The run used up its working time.",
     "too_large": "A package returned more than it may.",
+    "tool_error": "A pack's tool raised an exception, or reported a failure.",
     "unenforceable": "The runtime cannot keep to the run's budget or permission mode.",
     "untrusted_package": "The package is not trusted enough to run here.",
     "worker_failed": "An inbox agent's worker reported a failure.",
@@ -60,6 +79,18 @@ OF_REQUESTS = {
         "sign_in_failed": "The MCP server refused the sign-in. An outage gives 502.",
         "test_failed": "The provider did not answer the test message.",
         "unsupported_parameter": "The OpenAI door cannot honour that parameter.",
+        "delegation_cycle": "The task would return to an agent that is already in its chain.",
+        "too_deep": "The task has been passed on as often as it may be.",
+        "too_many_tasks": "The run has as many open tasks, or its tree as many runs, as it may.",
+        "repeated_task": "That agent has had this very task as often as it may.",
+        "would_deadlock": "That agent's shared session is itself waiting for the sender.",
+        "private_address": "The address is not public, and is not in `privateAddresses`.",
+        "bad_package": "The package is malformed.",
+        "download_failed": "The package or its registry's index could not be fetched.",
+        "dependencies_failed": "The package's dependencies could not be installed.",
+        "bad_signature": "The registry's index is not signed by its key.",
+        "stale_index": "The registry's index has expired, or is older than one seen before.",
+        "bad_hash": "The archive is not the one that the registry's index names.",
     },
     401: {"unauthorized": "The token or the password is missing, wrong or no longer valid."},
     403: {
@@ -107,8 +138,10 @@ OF_REQUESTS = {
         "reply_task_terminal": "The task that is answered has ended.",
         "run_ended": "The run has already ended.",
         "run_unfinished": "The run has not ended.",
+        "schedule_changed": "The schedule has just been edited or fired elsewhere. Try again.",
         "session_busy": "A run of the session is unfinished.",
         "set_up": "A provider is set up already.",
+        "still_running": "The run of the schedule's last firing has not ended.",
         "submodule_work": "A submodule has work that exists only in the clone.",
         "too_many": "No more of these may be stored.",
         "unmerged_work": "The session's clone holds work that exists nowhere else.",
@@ -139,6 +172,7 @@ OF_REQUESTS = {
         "outcome_unknown": "A connection broke, so the request may or may not have been done.",
         "shutting_down": "The server is stopping.",
         "storage_unavailable": "The database cannot be reached, or the disk is full.",
+        "unreachable": "Python's `Client` could not reach the server.",
     },
 }
 
@@ -150,7 +184,7 @@ def sections() -> Iterator[str]:
     yield "## Codes of refused requests"
     yield (
         'A refusal is `{"error": "what is wrong and how to mend it", "code": "…"}`. A 400 can also '
-        "have a narrower code than these, such as `bad_package`."
+        "have a narrower code than these, such as `bad_record`."
     )
     rows = (
         [f"`{code}`", str(status), line(text)]

@@ -66,10 +66,11 @@ class Balance:
         limit = self.limit
         if self.spent < limit.size * WARN_AT or not self.spent:
             return None
+        how_much = "all" if self.spent >= limit.size else f"over {WARN_AT:.0%}"
         if limit.period != "run":
-            return f"{limit.name} is over {WARN_AT:.0%} spent."
+            return f"{limit.name} is {how_much} spent."
         share = f"{limit.show(self.spent)} of {limit.show(limit.size)}"
-        return f"{limit.name} is over {WARN_AT:.0%} spent: {share}."
+        return f"{limit.name} is {how_much} spent: {share}."
 
     def is_far_from_warning(self, more: Amount) -> bool:
         taken: float = self.spent + self.held_by_others + getattr(more, self.limit.unit)

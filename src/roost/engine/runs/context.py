@@ -120,9 +120,9 @@ class RunContext:
             budgets.locks_of(self.limits),
         )
         self._balances = balances
-        self._warn(balances)
         if isinstance(held, str):
             raise RunFailed(held, "budget_exceeded")
+        self._warn(balances)
         return held
 
     def settle(self, charge: Charge, held: Amount) -> None:
