@@ -1,6 +1,10 @@
 """What each kind of step does, and where a run goes when one does not pass."""
 
+import html
+import re
+
 import psutil
+from markdown_it import MarkdownIt
 
 from support.model import call
 from support.server import of_type, until
@@ -202,3 +206,17 @@ def test_no_message_answers_an_approve_step_and_a_cancel_withdraws_it(start, sho
 
     again = server.approval(yes)
     assert again["input"]["tree"] == approval["input"]["tree"] and shop.is_untouched()
+
+
+def test_the_summary_keeps_names_commands_and_reasons_as_written(start, shop):
+    names = ["*a*", "<b>", "[c](d)", "__init__.py", "e&amp;", "f`g`h", "i\\_j", "~~k~~"]
+    command, reason = "test `echo __a__` = __a__", "It mends __eq__ and *args, as in <T>."
+    shop.git("checkout", "-qb", "__next__")
+    build = {"id": "build", "agent": "coder", "until": command}
+    coder = program("coder", "touch " + " ".join(f"'{name}'" for name in names))
+    server = start(workflow(build, review(verdict(True, reason)), MERGE), coder)
+
+    rendered = MarkdownIt().enable("strikethrough").render(server.run("fix", "Go")["text"])
+    shown = html.unescape(re.sub("<.*?>", "", rendered))
+    for text in ("into __next__ as", ", ".join(names), f"Passed: {command}\n", reason):
+        assert text in shown

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from roost.core.errors import RoostError, RunFailed
 from roost.core.events import Assistant, Event, Notice, Passed, PassedCheck
+from roost.core.markdown import as_written
 from roost.core.messages import Message, Text, clip
 from roost.engine.clones.state import Work
 from roost.engine.engine import Stopping
@@ -120,6 +121,7 @@ class Runner:
         else:
             fields = {"reason": outcome.text} | outcome.fields
             why = textwrap.shorten(outcome.detail, 200) if "by" in fields else ""
+            why += "." if why[-1:].isalnum() else ""
             event = await journal.event(step, "failed", f"{outcome.text} {why}", **fields)
             back, then = self._fail(step, outcome)
             event = event.model_copy(update={"back": back, "text": f"{event.text} {then}".strip()})
@@ -166,7 +168,7 @@ class Runner:
         kept = f"The work is kept: `roost sessions diff {session[:8]}` shows it."
         kept = kept if state.work.files else "No file is changed."
         if state.landed:
-            opening = state.landed.text
+            opening = as_written(state.landed.text)
         elif state.failure and state.failure[1] == "checkout_dirty":
             take = f"`roost sessions take {session[:8]} --merge`"
             opening = f"The work has passed. Once your checkout is ready, {take} merges it."

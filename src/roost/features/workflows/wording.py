@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from roost.core.events import PassedCheck
+from roost.core.markdown import as_code, as_written
 from roost.core.messages import clip
 from roost.engine.clones.state import Work
 from roost.features.webhooks.deliveries import without_payload
@@ -69,7 +70,7 @@ def size_of(work: Work) -> str:
 
 def describe(check: PassedCheck) -> str:
     if check.command:
-        return f"Passed: `{check.command}`"
+        return f"Passed: {as_code(check.command)}"
     who = (check.by or "").removeprefix("agent:")
     said = f"{'Reviewed' if check.kind == 'review' else 'Approved'} by {who}"
     return f"{said}: {textwrap.shorten(check.reason, 400)}" if check.reason else said
@@ -83,7 +84,8 @@ def summary(state: State, work: Work, cost_usd: float | None) -> list[str]:
 
 
 def as_list(lines: list[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
+    """Gives the lines as a Markdown list."""
+    return "\n".join(f"- {as_written(line)}" for line in lines)
 
 
 def last_words(state: State) -> str:
