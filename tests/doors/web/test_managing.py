@@ -85,6 +85,20 @@ def assert_fits(page):
         assert area.evaluate("(area) => area.scrollWidth <= area.clientWidth")
 
 
+def test_a_long_hint_unfolds_and_the_reference_is_a_click_away(page):
+    show(page, "/new-agent", "New agent")
+    hint = page.locator(".field:has([name=permissionMode]) small")
+    expect(hint).to_have_text("Which tool calls run, ask or are refused. Explain")
+    press(hint, "Explain")
+    expect(hint).to_contain_text("acceptEdits also runs edits")
+
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="API reference").click()
+    expect(opened.value.get_by_role("heading", name="Routes", exact=True)).to_be_visible()
+    opened.value.close()
+    show(page, "/agents", "Agents")
+
+
 @pytest.mark.firefox
 def test_the_owner_adds_edits_and_removes_an_agent_of_the_file(server, page):
     before = server.file.read_text()

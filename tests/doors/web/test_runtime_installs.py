@@ -16,6 +16,9 @@ def test_the_owner_installs_a_missing_coding_agent_and_chats(serve, visit, tmp_p
     os.mkfifo(tmp_path / "go")
     with gemini_registry(tmp_path / "registry", monkeypatch) as publish:
         server = serve({"id": "coder", "runtime": "gemini"}, api="gemini")
+        page = visit(server, "/agents/coder")
+        expect(page.get_by_role("button", name="Install Gemini CLI")).to_be_visible()
+        expect(page.get_by_text("roost runtimes install")).to_have_count(0)
         page = visit(server, "/chat")
         expect(page.get_by_text("Gemini CLI is not installed, so coder cannot run")).to_be_visible()
 

@@ -83,7 +83,8 @@ function sidebar(me, canSignOut) {
   return h("aside.sidebar",
     h("a.brand", { href: "#/" }, h("img", { src: "assets/icon.svg", alt: "", width: 22, height: 22 }), "Roost"),
     h("button.search", { onclick: () => openPalette(placesOf(me), me) }, icon("search"), "Jump to", h("kbd", shortcut)),
-    h("nav", { "aria-label": "Pages" }, placesOf(me).map((place) => [place.group && h("div.nav-group", place.group), link(place)])),
+    h("nav", { "aria-label": "Pages" }, placesOf(me).map((place) => [place.group && h("div.nav-group", place.group), link(place)]),
+      h("a", { href: "docs", target: "_blank" }, icon("file"), "API reference")),
     h("footer", avatar(me.name), h("span.truncate", me.name), themeButton(),
       canSignOut && button("Sign out", { icon: "signOut", kind: "ghost", bare: true, onclick: signOut })));
 }

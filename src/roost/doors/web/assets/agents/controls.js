@@ -1,14 +1,16 @@
 // The control for a setting, chosen by its JSON Schema.
 // Each is {element, read}. `read()` gives undefined for the default, and throws for what it cannot read.
 
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { field, input, select, textarea } from "../lib/forms.js";
 import { invalid } from "../lib/problems.js";
+import { withCode } from "../lib/ui.js";
 
 const LABELS = {
   a2a: "Remote agent", api: "API", apiKey: "API key", baseUrl: "Base URL", did: "DID", url: "URL", env: "Variables", mcpServers: "MCP servers",
   runUsd: "USD a run", runTokens: "Tokens a run", dayUsd: "USD a day", monthUsd: "USD a month", memoryMb: "Memory in MB", timeoutSeconds: "Timeout in seconds",
 };
+const SHORT_HINT = 100;
 const LISTED = "listed";
 const CODE = { class: "mono", rows: 3, spellcheck: "false", autocapitalize: "none", wrap: "off" };
 
@@ -22,9 +24,14 @@ export function control(name, schema, value) {
 
 const BY_TYPE = { string: text, number, integer: number, boolean: tick, array: list, object: mapping };
 
-function hint({ description }, more) {
-  const words = [description, more].filter(Boolean).join(" ");
-  return words && words.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+/** Of a long description, only the first sentence shows until the person asks for the rest. */
+function hint({ description = "" }, format) {
+  const words = (text) => withCode([text, format].filter(Boolean).join(" ").replaceAll("\n", " ") || undefined);
+  const [first] = description.split(/(?<=\.)\s/);
+  if (description.length <= SHORT_HINT || first === description) return words(description);
+  const onclick = () => fill(element, words(description)).focus();
+  const element = h("span", { tabindex: -1 }, words(first), " ", h("button.explain", { type: "button", onclick }, "Explain"));
+  return element;
 }
 
 function wide(element) {

@@ -8,6 +8,9 @@ import { region, watch } from "../pages/watch.js";
 
 const LIST = new Intl.ListFormat("en");
 
+/** Says whether an agent's problem is one that an offer mends. */
+export const lacksRuntime = (problem) => problem.includes("`roost runtimes install ");
+
 /** Only the owner can install. `agentId` keeps to what that agent lacks. */
 export async function runtimeOffers(me, signal, { agentId, onInstalled } = {}) {
   if (!isOwner(me)) return null;

@@ -1,5 +1,5 @@
 import { editor, removeAgent } from "../agents/editor.js";
-import { runtimeOffers } from "../agents/runtimes.js";
+import { lacksRuntime, runtimeOffers } from "../agents/runtimes.js";
 import { protectionNotices } from "../chat/protections.js";
 import { get, path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -15,7 +15,7 @@ export default async function view({ params: { id }, me, signal }) {
   const chat = h("div.contents");
   const mayChat = (agent) => !agent.problem && has(me, "member", agent.namespace);
   const showChat = region(chat, (isOffered) => isOffered && button("Chat", { kind: "primary", icon: "chat", href: withQuery("#/chat", { agent: agent.id }) }));
-  const showAbout = region(about, summary);
+  const showAbout = region(about, (agent) => summary(agent, me));
   let agent;
   const show = (now) => {
     showAbout((agent = now));
@@ -35,11 +35,12 @@ export default async function view({ params: { id }, me, signal }) {
     !mayEdit && has(me, "admin", agent.namespace) && notice("accent", "It is in the node's agents.yaml, which only the owner changes."));
 }
 
-function summary(agent) {
+function summary(agent, me) {
+  const isOffered = (problem) => isOwner(me) && !agent.host && lacksRuntime(problem);
   const query = { agent: agent.id };
   return [
     agent.description && h("h2.headline", agent.description),
-    agent.problem && notice("danger", agent.problem),
+    agent.problem && !isOffered(agent.problem) && notice("danger", agent.problem),
     protectionNotices(agent),
     h("div.card", facts([
       ["Status", presence(agent)], ["Runtime", agent.runtime], ["Model", agent.model], ["Provider", agent.provider],

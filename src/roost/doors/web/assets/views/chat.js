@@ -1,6 +1,6 @@
 // Talking to an agent: a new session at #/chat, and one that exists at #/chat/ID.
 
-import { runtimeOffers } from "../agents/runtimes.js";
+import { lacksRuntime, runtimeOffers } from "../agents/runtimes.js";
 import { composer } from "../chat/composer.js";
 import { protections } from "../chat/protections.js";
 import { recentSessions } from "../chat/recent.js";
@@ -104,7 +104,7 @@ async function opening(wanted, me, signal) {
   const ready = agents.filter(({ problem }) => !problem);
   const frame = (...children) => page({ title: "New chat", narrow: true }, children);
   const starter = setup.needed && notice("accent", "No provider is set up, so the starter agent has a tiny model that only chats. ", h("a", { href: "#/setup" }, "Set up a provider"));
-  const isOffered = (problem) => offers && problem.includes("`roost runtimes install ");
+  const isOffered = (problem) => offers && lacksRuntime(problem);
   const broken = agents.filter(({ problem }) => problem && !isOffered(problem)).map(({ id, problem }) => notice("warn", h("b", id), ` is unavailable. ${problem}`));
   if (!ready.length) {
     const why = agents.length ? "Every agent has a problem to mend first." : "Chatting needs the role member in a namespace. Ask an admin for it.";
