@@ -2,6 +2,7 @@
 
 from support.cart import MENDED, bash, make_shop, start_workflow
 from support.server import until
+from support.workflows import MERGE, Repository, program, workflow
 
 DOWN, UNFOLD = "\x1b[B", "\x0f"
 REASON = bash("sed -i s/cents/pence/ src/cart.py")
@@ -13,6 +14,7 @@ def test_run_shows_each_try_and_asks_for_approvals(serve, terminal, tmp_path):
     shown = terminal("run", "-a", "fix", "The cart total is wrong")
     shown.expect("Allow?")
     assert "Steps: build → review → sign-off → land" in shown.text
+    assert "Making a clone" in shown.text
     shown.type("y\n")
     shown.expect("Approve?")
     expected = ["● Bash touch begun", "✗ build", "│ FAILED test_total", "● Bash sed", "│ 31 passed"]
@@ -34,9 +36,24 @@ def test_run_shows_each_try_and_asks_for_approvals(serve, terminal, tmp_path):
     assert "+    # Prices are in pence." in shown.text
     shown.type("y\n")
     assert "✓ land" in shown.finish()
+    assert shown.text.count("Allowed by") == 1 and "Denied by" not in shown.text
     summary = server.roost("runs", "show", approval["runId"]).stdout
     assert f"{shop('git rev-parse @')} on main" in summary
     assert ["build", "passed", "3"] in [line.split()[:3] for line in summary.splitlines()]
+
+
+def test_a_failure_shows_a_commands_output_once_and_in_lines(serve, tmp_path):
+    Repository(tmp_path / "shop")
+    fail, alone = "seq 101 103; exit 7", {"provider": None, "model": None}
+    server = serve(
+        workflow({"id": "build", "agent": "coder", "until": fail}, MERGE, **alone),
+        workflow({"id": "build", "agent": "coder"}, id="unready", setup=fail, **alone),
+        program("coder", "touch new", **alone),
+    )
+    for agent in ("fix", "unready"):
+        said = server.roost("run", "-a", agent, "Go").stderr
+        assert "  │ 101\n  │ 102\n  │ 103\n" in said and said.count("│ 102") == 1
+        assert "101 102" not in said
 
 
 def test_attach_shows_the_steps_and_the_change(serve, terminal, tmp_path):

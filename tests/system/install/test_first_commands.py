@@ -27,6 +27,7 @@ def test_doctor_prints_only_findings_and_a_run_only_its_answer(is_upgrade, model
     assert (checked.stderr, gap, verdict) == ("", "", "All is well.")
     notes = [line for line in findings if not line.startswith("ok ")]
     assert all(line.startswith("note  Sandbox") for line in notes), notes
+    assert "limits" not in checked.stdout and "extra" not in checked.stdout  # Neither is used.
 
     ran = roost("run", "--json", "[[say Hello]]")
     assert (json.loads(ran.stdout)["text"], ran.stderr) == ("Hello", "")

@@ -15,6 +15,7 @@ from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.run import MAX_MESSAGE_CHARACTERS, UNFINISHED, RunRequest
 from roost.core.settings.kinds import kind_of
+from roost.features.workflows.kind import WORKFLOW
 from roost.transport import segment
 
 
@@ -73,6 +74,8 @@ async def run(
             submitting = _started_by(reply.text, reply.run_id)
         else:
             request = request.model_copy(update={"approvals": approvals})
+            if agent["runtime"] == WORKFLOW and request.session_id is None and not as_json:
+                say("Making a clone and setting it up.", "dim")  # No event comes until that ends.
             submitting = connection.submit(agent["id"], request)
         ended, code = await Watcher(connection, as_json).own(submitting)
         if not as_json:

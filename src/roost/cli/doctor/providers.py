@@ -61,8 +61,9 @@ async def check_providers(resolved: ResolvedConfig, live: bool) -> list[Finding]
         findings = [finding for found in await asyncio.gather(*checks) for finding in found]
     finally:
         await client.close()
-    is_needed = any(endpoint.name == LOCAL for endpoint, _ in users.values())
-    return [*dict.fromkeys(findings), _local_extra(is_needed)]
+    if any(endpoint.name == LOCAL for endpoint, _ in users.values()):
+        findings.append(_local_extra())
+    return list(dict.fromkeys(findings))
 
 
 async def _check(
@@ -86,11 +87,10 @@ async def _check(
     return findings
 
 
-def _local_extra(is_needed: bool) -> Finding:
+def _local_extra() -> Finding:
     if all(map(find_spec, LOCAL_EXTRA)):
         return Finding("ok", "The extra for `provider: local` is installed.")
-    text = f"`provider: local` needs an extra: {install_command('local')}"
-    return Finding("fail" if is_needed else "note", text)
+    return Finding("fail", f"`provider: local` needs an extra: {install_command('local')}")
 
 
 async def _list_models(client: ModelClient, endpoint: Endpoint) -> tuple[Finding, list[str]]:

@@ -145,7 +145,8 @@ def _sandbox(resolved: ResolvedConfig) -> Iterator[Finding]:
         yield Finding("fail" if is_wanted else "note", f"Sandbox: {problem}")
     else:
         yield Finding("ok", f"Sandbox: {backends.working(settings)} works.")
-        yield Finding("note", f"Sandbox limits: {backends.describe_limits(settings)}")
+        if any(agent.limits.memory_mb or agent.limits.processes for agent in agents.values()):
+            yield Finding("note", f"Sandbox limits: {backends.describe_limits(settings)}")
         if passed_over:
             yield Finding("note", f"Sandbox: the first choice is stronger, but {passed_over}")
     if passed_over:

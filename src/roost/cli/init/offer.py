@@ -103,7 +103,7 @@ def _say_what_is_here(console: Console, machine: Machine, project: Project, acce
     }
     if access.private_addresses:
         listed = ", ".join(access.private_addresses)
-        rows["Registries"] = f"{listed} (private, so the file opens them to the sandbox)"
+        rows["Registries"] = f"{listed} (on your network; the sandbox may reach them)"
     if coder := machine.best_coder():
         model = "its own sign-in" if coder.provider == LOGIN else coder.model
         kind = kind_of(coder.runtime)

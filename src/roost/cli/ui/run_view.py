@@ -36,6 +36,7 @@ class RunView:
         self._calls: dict[str, ToolUse] = {}
         self._last_call = ""
         self._is_workflow = False
+        self._step: events.Step | None = None
         self._has_schema = False
 
     def show(self, event: events.Event) -> None:
@@ -73,14 +74,23 @@ class RunView:
             call = one_line(tool_calls.summary(denied.tool_name, denied.input), 80)
             say(f"Denied: {call} ({one_line(denied.reason)})", "yellow")
         if run.state != "completed":
-            cause = f" ({run.code}): {one_line(run.error)}" if run.error else "."
-            verb = "was cancelled" if run.state == "cancelled" else run.state
-            say(f"The run {verb}{cause}", "red")
+            self._show_failure(run)
         cost = "cost unknown" if run.cost_usd is None else money(run.cost_usd)
         facts = f"{cost} · {duration(run.duration_ms)}"
         if not run.steps:  # A workflow's tokens are those of its steps' runs.
             facts = f"Tokens: {tokens(run.usage.model_dump())} · {facts}"
         say(f"{facts} · continue with --session {run.session_id}", "dim")
+
+    def _show_failure(self, run: Run) -> None:
+        first, _, rest = (run.error or "").strip().partition("\n")
+        cause = f" ({run.code}): {one_line(first)}" if first else "."
+        verb = "was cancelled" if run.state == "cancelled" else run.state
+        say(f"The run {verb}{cause}", "red")
+        if self._step and self._step.state == "failed" and self._step.output:
+            say(f"  `roost runs show {run.run_id}` has all the output.", "dim")
+            return
+        for line in workflows.TERMINAL_CODES.sub("", rest).strip("\n").splitlines():
+            say(f"  │ {line}")
 
     def _show_message(self, message: Message) -> None:
         self._calls |= {block.id: block for block in message.content if isinstance(block, ToolUse)}
@@ -124,12 +134,15 @@ class RunView:
                 self._is_workflow = True
                 say(workflows.plan_line(event), "bold")
             case events.Step():
+                self._step = event
                 for line, style in workflows.step_lines(event):
                     say(line, style)
             case events.Notice():
                 say(f"Warning: {one_line(event.message)}", "yellow")
             case events.Compact(phase="start"):
                 say("Summarising the conversation, to make room.", "dim")
+            case events.ApprovalResolved() if self._step and self._step.state == "waiting":
+                pass  # The step's next line says what was decided.
             case events.ApprovalResolved() if not (event.answer and event.decision != "deny"):
                 by = f" by {event.decided_by}" if event.decided_by else ""
                 say(one_line(f"{DECISIONS[event.decision]}{by}."), "dim")
