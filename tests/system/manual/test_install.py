@@ -27,6 +27,7 @@ def test_one_line_installs_the_command(cache, reader, tmp_path):
     programs.mkdir(parents=True)
     (programs / "uv").symlink_to(find_uv_bin())
     reader.replace["git+URL"] = f"git+{source.as_uri()}"
+    reader.replace["clone URL"] = f"clone {source}"
     for_the_index = ("UV_", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
     reader.env |= {k: v for k, v in os.environ.items() if k.upper().startswith(for_the_index)}
     reader.env |= {
