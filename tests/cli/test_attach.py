@@ -65,7 +65,8 @@ def test_people_share_a_session_with_other_doors(serve, attach, terminal, tmp_pa
     mine.expect("▌ bob")
     mine.type("\ty\ta\t\r1\x1b[200~\t\rtyped\x1b[201~")
     mine.expect("typed")
-    assert "› halfya1" in mine.text and server.wait(run)["state"] == "waiting"  # noqa: RUF001
+    mine.expect("› halfya1")  # noqa: RUF001
+    assert server.wait(run)["state"] == "waiting"
     bobs.type(f"never\t{DOWN}")
     bobs.expect("▸ Allow once")
     bobs.expect("Allow Bash(touch made) for the rest of this session")

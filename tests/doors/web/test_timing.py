@@ -128,6 +128,20 @@ def test_plan_with_a_message_plans(server, visit, files):
     assert ("from the note" in json.dumps(session["messages"])) == bool(files)
 
 
+def test_a_chat_stays_live_when_the_offers_to_install_come_late(server, visit):
+    session = server.run("a", "[[say first]]")["sessionId"]
+    page, held = visit(server, "/runs"), []
+    page.route("**/v1/runtime-installs", lambda route: held.append(route), times=1)
+    page.goto(f"{server.url}/#/chat/{session}")
+    until(lambda: catch_up(page) and held)
+    server.run("a", "[[say second]]", sessionId=session)
+    catch_up(page)
+    held[0].continue_()
+    expect(box(page)).to_be_visible()
+    server.run("a", "[[say third]]", sessionId=session)
+    expect(page.locator(".markdown")).to_have_text(["first", "second", "third"])
+
+
 def test_a_message_does_not_overtake_the_setting_that_was_picked(server, visit):
     page, held = visit(server, "/chat?agent=a"), []
     count = posts_of(page)

@@ -40,7 +40,7 @@ def login(
     ],
     options: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- OPTIONS]", help="For its sign-in, such as --device-auth."),
+        typer.Argument(metavar="[-- FLAGS]", help="For its sign-in, such as --device-auth."),
     ] = None,
     config: Config = None,
 ) -> None:

@@ -49,7 +49,7 @@ def create(
 ) -> None:
     """Make a token for a user or a host, and print it this once.
 
-    Only the owner may. A host's token opens the link of `roost join`, and nothing else.
+    Only the owner may. A host's token serves only `roost join`, or an inbox agent's worker.
     """
     seconds = None if days is None else days * 24 * 3600
     body = {"user": user, "label": label, "expiresInSeconds": seconds}
@@ -60,7 +60,7 @@ def create(
     out(token["token"])
     say(f"Shown only this once. Revoke it with `roost tokens revoke {token['tokenId']}`.", "dim")
     if host:
-        say(f"On {host}, set ROOST_TOKEN to it and run `roost join --hub URL`.", "dim")
+        say(f"To join {host}, set ROOST_TOKEN to it there and run `roost join --hub URL`.", "dim")
 
 
 @app.command()

@@ -61,8 +61,10 @@ def say_call(tool: str, arguments: dict[str, Any]) -> None:
 
 def say_result(output: str, is_error: bool) -> None:
     lines = output.strip().splitlines() or ["(no output)"]
+    # A single line, which is often the cause of a failure, may take the room of them all.
+    room = max(20, columns() - 2) * (RESULT_LINES if len(lines) == 1 else 1)
     for line in lines[:RESULT_LINES]:
-        say(f"  {one_line(line, max(20, columns() - 2))}", "red" if is_error else "dim")
+        say(f"  {one_line(line, room)}", "red" if is_error else "dim")
     _say_rest(len(lines) - RESULT_LINES)
 
 

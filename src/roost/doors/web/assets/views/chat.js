@@ -46,12 +46,14 @@ async function conversation(id, me, signal) {
     if (facts !== shown) fill(standing, status.costUsd > 0 && h("span.faint.wide", money(status.costUsd)), protections(status));
     shown = facts;
   };
+  // Asked first: the transcript calls onStatus, which needs `element`, as soon as anything else is awaited.
+  const offers = await runtimeOffers(me, signal, { agentId: session.agentId });
   const element = page({
     title: plain(session.summary) || "New chat",
     crumbs: [["Chat", "#/chat"]],
     actions: [standing, renameButton(session, me), work, button("Session details", { icon: "info", kind: "ghost", bare: true, href: href`/sessions/${id}` })],
     narrow: true,
-  }, await transcript(session, { me, signal, onStatus }), await runtimeOffers(me, signal, { agentId: session.agentId }), activity);
+  }, await transcript(session, { me, signal, onStatus }), offers, activity);
 
   const scroller = element.querySelector(".page-scroll");
   const toEnd = () => scroller.scrollTo(0, scroller.scrollHeight);
