@@ -8,7 +8,7 @@ import psutil
 import pytest
 from aiohttp import web
 
-from roost.core.settings.agent import McpServer
+from roost.core.settings.mcp_server import McpServer
 from roost.tools.base import ToolError
 from roost.tools.mcp import connection
 from support import mcp_server

@@ -13,7 +13,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from roost.core.settings.agent import McpServer, WebSearch
+from roost.core.settings.agent import WebSearch
+from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.sandbox import Confinement
 from roost.gateway import egress_proxy
 from roost.tools.base import ToolError

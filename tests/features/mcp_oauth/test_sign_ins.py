@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from pydantic import ValidationError
 
-from roost.core.settings.agent import McpServer
+from roost.core.settings.mcp_server import McpServer
 from support.cluster import Cluster
 from support.databases import on_both, on_sqlite
 from support.model import call

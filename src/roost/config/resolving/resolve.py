@@ -16,9 +16,10 @@ from roost.config.loading.variables import Scope, expand, expand_settings, refer
 from roost.config.resolving import endpoints, github, runtime_support
 from roost.core.base import Json
 from roost.core.errors import RoostError
-from roost.core.settings.agent import Agent, Launch, McpServer, WebSearch
+from roost.core.settings.agent import Agent, Launch, WebSearch
 from roost.core.settings.config import Auth, Config, ResolvedAgent, ResolvedConfig, SecretValues
 from roost.core.settings.kinds import kind_of, runtime_names, unaliased
+from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.provider import (
     LOCAL,
     LOGIN,

@@ -11,8 +11,9 @@ from roost.core.errors import RoostError
 from roost.core.output import OutputSchema
 from roost.core.permissions.policy import PermissionMode
 from roost.core.settings.a2a import A2A, A2AServer
-from roost.core.settings.agent import Agent, McpServer, ThinkingSettings
+from roost.core.settings.agent import Agent, ThinkingSettings
 from roost.core.settings.kinds import all_kinds, kind_of
+from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.provider import Provider
 from roost.core.settings.sandbox import Limits, Network
 

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from roost.core.access import Principal
 from roost.core.errors import NotFound, RoostError
-from roost.core.settings.agent import Agent, McpServer
+from roost.core.settings.agent import Agent
 from roost.core.settings.config import Config, ResolvedConfig
 from roost.core.settings.definition import DefinedAgent
+from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.provider import is_http_url
 from roost.identity.home_lock import find_server_info
 from roost.network.proxies import is_loopback

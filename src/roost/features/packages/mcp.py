@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from roost.core.base import Json
 from roost.core.errors import RoostError, RunFailed
 from roost.core.runtime import Context, Turn
-from roost.core.settings.agent import McpServer
+from roost.core.settings.mcp_server import McpServer
 from roost.packages.run.environment import PackageEnvironment
 from roost.packages.run.files import ReturnedFiles
 from roost.packages.run.tools import LIST_TOOLS, PackTool

@@ -20,7 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from roost.core.settings.agent import McpServer
+from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.sandbox import Confinement
 from roost.gateway.egress import Egress
 from roost.network.transports import Client, open_client

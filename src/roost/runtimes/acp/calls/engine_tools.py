@@ -7,7 +7,7 @@ input in some agents, and no id links them to the request.
 import asyncio
 
 from roost.core.runtime import NOT_RUN, Call, Outcome, Turn
-from roost.core.settings.agent import McpServer
+from roost.core.settings.mcp_server import McpServer
 from roost.gateway import mcp_server
 from roost.gateway.server import AgentEndpoint
 from roost.runtimes.acp.connection import AcpConnection

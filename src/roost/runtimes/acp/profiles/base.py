@@ -9,7 +9,8 @@ from roost.core.base import Json
 from roost.core.lenient_json import as_text
 from roost.core.permissions.policy import Policy
 from roost.core.runtime import Turn
-from roost.core.settings.agent import Agent, McpServer
+from roost.core.settings.agent import Agent
+from roost.core.settings.mcp_server import McpServer
 from roost.sandbox.instance import python
 from roost.tools.files import withheld
 from roost.tools.files.call_files import kept_from_searches

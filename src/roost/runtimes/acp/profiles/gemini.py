@@ -4,7 +4,8 @@ import re
 
 from roost.core.base import Json
 from roost.core.lenient_json import as_object, as_text
-from roost.core.settings.agent import Agent, McpServer
+from roost.core.settings.agent import Agent
+from roost.core.settings.mcp_server import McpServer
 from roost.runtimes.acp.profiles.base import (
     RETRIES,
     WORD_JOINER,
