@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import socket
 
 import pytest
 
@@ -60,6 +61,22 @@ def test_a_stream_goes_on_after_a_crash_with_every_event_once(serve):
     # The call that the crash cut short is charged too.
     answered = of_type(heard, "assistant")[0]["usage"]["input_tokens"]
     assert ended["usage"]["input_tokens"] > answered * 1.5
+
+
+def test_a_budgeted_call_is_charged_when_the_crash_comes_before_any_answer(serve, model):
+    """Its prompt is committed only with its reservation, which must come before the call."""
+    agent = {"id": "a", "budget": {"runUsd": 1}}
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        provider = model.provider() | {"baseUrl": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        server = serve(agent, providers={"scripted": provider})
+        run = server.submit("a", "[[say done]]")
+        with silent.accept()[0]:
+            server.kill()
+    server.configure(model.config(agent))
+    server.start()
+    ended = server.wait(run)
+    answered = of_type(server.events(run), "assistant")[0]["usage"]["input_tokens"]
+    assert ended["text"] == "done" and ended["usage"]["input_tokens"] > answered * 1.5
 
 
 def test_a_tool_that_had_started_is_ended_and_never_run_again(serve, tmp_path):
