@@ -4,11 +4,15 @@ import itertools
 import json
 import os
 import signal
+import socket
 import sys
 from importlib.metadata import version
 
+import psutil
 import pytest
+from websockets.sync.client import unix_connect
 
+from roost.host.folders import link_address
 from support.server import assert_whole, is_alive, notices, of_type, until
 
 # Counts its starts, prints until the file `go` appears, and then prints a great deal.
@@ -115,6 +119,23 @@ def test_a_cancel_that_the_host_missed_is_carried_out_when_it_is_back(start):
     os.kill(host, signal.SIGCONT)
     until(lambda: not is_alive(pid) and not list(server.home.glob("hosts/*/*.spool")))
     assert server.events(run) == log
+
+
+def test_a_ping_from_a_host_that_left_while_the_server_was_frozen_is_no_error(start, tmp_path):
+    server, run, _ = start()
+    address = link_address(server.home / "hosts")
+    with unix_connect(address, "ws://server/link", close_timeout=0) as link:
+        link.send(json.dumps({"message": "hello", "name": "0.0.1", "attempts": []}))
+        assert "retire" in link.recv()
+        server.process.send_signal(signal.SIGSTOP)
+        until(lambda: psutil.Process(server.process.pid).status() == psutil.STATUS_STOPPED)
+        link.ping()
+        link.ping()  # Answering the first finds the link closed.
+        link.socket.shutdown(socket.SHUT_RDWR)
+    server.process.send_signal(signal.SIGCONT)
+    (tmp_path / "go").touch()
+    assert server.wait(run)["state"] == "completed"
+    assert "Traceback" not in server.output
 
 
 def test_a_host_of_an_older_release_finishes_its_run_and_is_replaced(start, tmp_path):

@@ -171,9 +171,9 @@ class LocalHosts:
         socket = web.WebSocketResponse(heartbeat=HEARTBEAT_SECONDS, max_msg_size=0, timeout=1)
         try:
             await socket.prepare(request)
+            first = await socket.receive()
         except ConnectionError:  # The host gave up while this process was frozen.
             return web.Response()
-        first = await socket.receive()
         if first.type is not WSMsgType.TEXT:
             return socket
         hello = Hello.model_validate_json(first.data)
@@ -188,6 +188,8 @@ class LocalHosts:
                     await self._hear(message.data, connection)
         except StorageUnavailable:  # The host dials again.
             await asyncio.sleep(1)
+        except ConnectionError:  # A ping could not be answered, since the host has left.
+            pass
         finally:
             await connection.close()
         while host.connection is connection and not self._closing and not await host.tidy():
