@@ -6,12 +6,14 @@ import shutil
 import socket
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from roost.cli.commands.init import init
 from roost.config.loading.load import load
 from roost.core.errors import RoostError
+from roost.packages.install import pip_npm
 from support.command import Terminal, roost
 from support.restricted import WITHOUT_ANY_SANDBOX
 from support.runtimes import script, sign_in
@@ -169,14 +171,15 @@ def test_a_sandbox_gets_the_users_mirror_and_never_the_repositorys(
 ):
     authority = tmp_path_factory.mktemp("certificates") / "ca.pem"
     authority.touch()
-    machine[1].update(dict.fromkeys(("npm.corp", "vault.corp", "pypi.org"), "10.0.0.7"))
+    default = urlsplit(pip_npm.PYPI).hostname
+    machine[1].update(dict.fromkeys(("npm.corp", "vault.corp", default), "10.0.0.7"))
     (Path.home() / ".npmrc").write_text("fund=false\r\nregistry = https://npm.corp:8443/all\r\n")
     environment(NODE_EXTRA_CA_CERTS=str(authority), PIP_INDEX_URL="https://me:4f9a77@py.corp")
     own = {".npmrc": "registry=https://vault.corp", "requirements.txt": ""}
     for agent in written(NODE | TESTS | own).values():
         assert agent.env["NPM_CONFIG_REGISTRY"] == "https://npm.corp:8443/all"
         assert agent.mounts == [agent.env["NODE_EXTRA_CA_CERTS"]] == [str(authority)]
-    assert load().config.private_addresses == ["npm.corp:8443", "pypi.org:443"]
+    assert load().config.private_addresses == ["npm.corp:8443", f"{default}:443"]
     assert "holds a password" in capsys.readouterr().out
 
 

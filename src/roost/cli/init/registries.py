@@ -8,6 +8,7 @@ import configparser
 import os
 import re
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from roost.config.template import is_plain_url
+from roost.packages.install import pip_npm
 from roost.sandbox.addresses import is_public
 
 CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
@@ -27,32 +29,15 @@ SYSTEM_CERTIFICATES = ("/etc/ssl/cert", "/etc/pki/tls/cert", "/etc/pki/ca-trust/
 
 class Registry(NamedTuple):
     programs: tuple[str, ...]
-    hosts: tuple[str, ...]
-    """Those that are used when no mirror is named."""
-    variables: tuple[str, ...] = ()
+    variables: tuple[str, ...]
     """Each names a mirror, to one of the programs."""
 
 
-NPM = Registry(("npm", "pnpm", "bun"), ("registry.npmjs.org",), ("NPM_CONFIG_REGISTRY",))
-YARN = Registry(
-    ("yarn",),
-    ("registry.yarnpkg.com", *NPM.hosts),
-    (*NPM.variables, "YARN_NPM_REGISTRY_SERVER"),
-)
-PYPI = Registry(
-    ("python3", "uv", "poetry"),
-    ("pypi.org", "files.pythonhosted.org"),
-    ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"),
-)
-REGISTRIES = [
-    NPM,
-    YARN,
-    PYPI,
-    Registry(("go",), ("proxy.golang.org", "sum.golang.org"), ("GOPROXY",)),
-    Registry(("cargo",), ("index.crates.io", "static.crates.io")),
-    Registry(("bundle",), ("rubygems.org", "index.rubygems.org")),
-    Registry(("mvn", "gradle", "java"), ("repo.maven.apache.org",)),
-]
+NPM = Registry(("npm", "pnpm", "bun"), ("NPM_CONFIG_REGISTRY",))
+YARN = Registry(("yarn",), (*NPM.variables, "YARN_NPM_REGISTRY_SERVER"))
+PYPI = Registry(("python3", "uv", "poetry"), ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"))
+REGISTRIES = [NPM, YARN, PYPI, Registry(("go",), ("GOPROXY",))]
+NPM_SECONDS = 20
 
 
 @dataclass
@@ -79,14 +64,14 @@ def find_access(programs: list[str]) -> Access:
                 "Your package mirror is left out, since its address holds a password or is not "
                 f"HTTP. To give it to the agents, add {registry.variables[0]} to `env`."
             )
-        places += [(host, 443) for host in registry.hosts]
+        places += [(host, 443) for host in _default_hosts(registry)]
     places = list(dict.fromkeys(places))
     with ThreadPoolExecutor() as pool:
         private = list(pool.map(_is_private, places))
     for (host, port), is_private in zip(places, private, strict=True):
         if is_private:
             access.private_addresses.append(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    for name in CERTIFICATE_VARIABLES if places else ():
+    for name in CERTIFICATE_VARIABLES if programs else ():
         if os.path.isabs(file := os.environ.get(name, "")) and os.path.isfile(file):
             access.env[name] = file
             if not file.startswith(SYSTEM_CERTIFICATES) and file not in access.mounts:
@@ -102,6 +87,16 @@ def _mirror(registry: Registry) -> str | None:
     if registry is PYPI:
         return os.environ.get("UV_INDEX_URL") or _pip_index()
     return _npm_registry() if registry in (NPM, YARN) else None
+
+
+def _default_hosts(registry: Registry) -> list[str]:
+    """Gives the hosts that are used when no mirror is named, where those are known."""
+    urls = [pip_npm.PYPI, pip_npm.PYPI_FILES] if registry is PYPI else []
+    if registry in (NPM, YARN):
+        command = ["npm", "config", "get", "registry"]
+        with suppress(OSError, subprocess.SubprocessError):  # Outside the repository's settings.
+            urls = subprocess.check_output(command, cwd="/", text=True, timeout=NPM_SECONDS).split()
+    return [host for url in urls if (host := urlsplit(url).hostname)]
 
 
 def _pip_index() -> str | None:
