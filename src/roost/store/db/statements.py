@@ -126,8 +126,8 @@ def send(connection: Connection) -> None:
 
 def pipeline_of(connection: Connection) -> "PipelinedConnection | None":
     """Gives the driver's connection to PostgreSQL, or None on SQLite."""
-    is_postgres = connection.dialect.name == "postgresql"
-    return connection.connection.driver_connection if is_postgres else None
+    driver = _driver(connection)
+    return None if isinstance(driver, sqlite3.Connection) else driver
 
 
 def _driver(connection: Connection) -> "sqlite3.Connection | PipelinedConnection":
