@@ -18,7 +18,7 @@ from sqlalchemy import Connection, inspect
 
 from roost.store.db.backend import StorageUnavailable
 from roost.store.db.postgres import LOCK_SECONDS, conninfo
-from roost.store.db.statements import pipeline_of, send
+from roost.store.db.statements import pipeline_of
 
 SESSION, REPLICA = "session", "replica"
 ANYONE = "anyone"
@@ -43,18 +43,20 @@ class Survey(NamedTuple):
 
 def install(connection: Connection) -> None:
     if not inspect(connection).has_table("procrastinate_jobs"):
-        connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"), {})
+        connection.exec_driver_sql(SchemaManager.get_schema())
 
 
 def defer(connection: Connection, session_id: str, priority: int) -> int:
     """Queues a session in the connection's transaction, and gives the job's id."""
     job = _job(SESSION, ANYONE, session_id, priority)
-    send(connection)
+    pipeline = pipeline_of(connection)
+    assert pipeline
+    pipeline.send()
     try:
         with _outages():
-            job = _IN_TRANSACTION.defer_job(job, connection=pipeline_of(connection))
+            job = _IN_TRANSACTION.defer_job(job, connection=pipeline.driver)
     except StorageUnavailable:
-        connection.invalidate()
+        pipeline.driver.close()
         raise
     assert job.id
     return job.id

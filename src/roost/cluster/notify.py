@@ -21,7 +21,8 @@ from roost.store.db.statements import pipeline_of
 CHANNEL = "roost"
 RECONNECT_SECONDS = 0.5
 MAX_PAYLOAD_BYTES = 7000  # PostgreSQL takes 8,000.
-_NOTIFY = f"SELECT pg_notify('{CHANNEL}', %s)"
+# A replica that is alone would only hear itself.
+_NOTIFY = f"SELECT pg_notify('{CHANNEL}', $1) FROM replicas WHERE worker <> $2 LIMIT 1"
 Signal = tuple[str, str]
 
 WORK = "work"  # There is work for the replica of this name, for `ANYONE`, or with no name for all.
@@ -36,6 +37,8 @@ CUT_OFF = "cut off"  # This replica has stored no heartbeat for too long.
 class PgNotify(Signals):
     def __init__(self, url: str, database: Database) -> None:
         super().__init__()
+        self.worker = 0
+        """It is this replica's, once it has joined."""
         self._conninfo = conninfo(url)
         self._database = database
         self._sender = uuid.uuid4().hex
@@ -66,7 +69,7 @@ class PgNotify(Signals):
         if self._untold:
             self._untold, signals = None, (*signals, (CHANGED, ""))
         for payload in _payloads(self._sender, signals):
-            pipeline.hold_back(_NOTIFY, [payload])
+            pipeline.hold_back(_NOTIFY, [payload, self.worker])
 
     @contextmanager
     def watching(self, topic: str, subject: str) -> Iterator[asyncio.Event]:

@@ -22,7 +22,7 @@ from roost.engine.signals import CHANGED
 from roost.features.inbox.leader import LEADER_CHANGED
 from roost.store.db.backend import Outdated
 from roost.store.db.database import Database
-from roost.store.db.statements import fetch_all
+from roost.store.db.statements import ask, fetch_all
 from roost.store.tables.base import facts
 from roost.store.tables.cluster import links, replicas
 
@@ -66,7 +66,6 @@ class Replica(Coordinator):
         self.host_lease = HOST_SHARE * self.takeover
         self.tick = min(1, self.takeover / 6)
         self.members = Members({}, {})
-        self.worker = 0
         self.beat_at = -math.inf
         """It is when the last heartbeat that was stored began, on the monotonic clock."""
         self.is_outdated = asyncio.Event()
@@ -77,6 +76,14 @@ class Replica(Coordinator):
         self._caches: dict[str, Callable[[], Awaitable[None]]] = {MEMBERS: self._load_members}
         self._versions: dict[str, str] = {}
         self._refreshing = asyncio.Lock()
+
+    @property
+    def worker(self) -> int:
+        return self._signals.worker
+
+    @worker.setter
+    def worker(self, worker: int) -> None:
+        self._signals.worker = worker
 
     @property
     def is_leader(self) -> bool:
@@ -96,7 +103,7 @@ class Replica(Coordinator):
 
     def versions(self, connection: Connection) -> dict[str, str]:
         """Reads the versions of its own caches. A replica of another release may have others."""
-        rows = connection.execute(_VERSIONS)
+        rows = ask(connection, _VERSIONS, {})()
         found = {name.removeprefix(VERSION): value for name, value in rows}
         return {cache: version for cache, version in found.items() if cache in self._caches}
 

@@ -3,16 +3,15 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
-from sqlalchemy import ARRAY, JSON, BigInteger, Connection, any_, bindparam, func, insert, select
+from sqlalchemy import ARRAY, JSON, BigInteger, Connection, any_, bindparam, func, select
 
 from roost.core.events import Logged
 from roost.store.db.backend import Later
-from roost.store.db.statements import ask, require, write
+from roost.store.db.statements import ask, insert_rows, require
 from roost.store.tables.work import events, runs
 
 PAGE_CHARACTERS = 2**18
 PAGE_EVENTS = 200  # PostgreSQL sends all that a query finds, read or not.
-_INSERT = insert(events)
 _FENCES = select(runs.c.number, runs.c.attempt, runs.c.lease)
 # With the numbers in one value, the query is the same for any count of them.
 _LISTED = func.json_each(bindparam("numbers", type_=JSON)).table_valued("value")
@@ -47,13 +46,8 @@ def require_attempt(connection: Connection, run: int, attempt: int, lease: int |
 
 def append(connection: Connection, logs: Mapping[int, list[Logged]]) -> None:
     now = time.time()
-    rows = [
-        {"run": run, "id": id, "type": type, "data": data, "at": now}
-        for run, log in logs.items()
-        for id, type, data in log
-    ]
-    if rows:
-        write(connection, _INSERT, *rows)
+    if rows := [(run, *event, now) for run, log in logs.items() for event in log]:
+        insert_rows(connection, events, rows)
 
 
 def last_id(connection: Connection, run: int) -> int:

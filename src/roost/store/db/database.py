@@ -19,6 +19,9 @@ from roost.store.db.sqlite import SQLite
 from roost.store.tables.base import facts
 
 RETRY_SECONDS = 0.2
+# Once jobs have met, each commit waits a moment for more. So a lone run's never does.
+GROUP_SECONDS = 0.001
+BUSY_SECONDS = 0.1
 logger = logging.getLogger(__name__)
 PROBE_WAIT_SECONDS = 2
 PROBE_FRESH_SECONDS = 1
@@ -109,10 +112,15 @@ class Database:
         self._backend.close()
 
     def _write_all(self) -> None:
+        busy_until = 0.0
         while not (self._closing.is_set() and self._jobs.empty()):
             first = self._jobs.get()
+            if time.monotonic() < busy_until:
+                time.sleep(GROUP_SECONDS)
             if entries := ([first] if first else []) + self._waiting():
                 self._commit(entries)
+            if len(entries) > 1:
+                busy_until = time.monotonic() + BUSY_SECONDS
 
     def _waiting(self) -> list[_Entry]:
         return [entry for _ in range(self._jobs.qsize()) if (entry := self._jobs.get())]

@@ -18,8 +18,8 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from sqlalchemy import Connection, String, Text, create_engine, event
-from sqlalchemy.exc import DBAPIError, DisconnectionError
+from sqlalchemy import Connection, NullPool, String, Text, create_engine, event
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.compiler import compiles
 
 from roost.core.errors import RoostError
@@ -33,12 +33,11 @@ from roost.store.db.backend import (
     Unmet,
     requirement,
 )
-from roost.store.db.pipeline import PipelinedConnection, PipelinedCursor
+from roost.store.db.pipeline import Pipeline
 from roost.store.db.statements import pipeline_of
 
 # An exclusive write takes this lock alone, and the others share it.
 WRITE_LOCK = int.from_bytes(b"roost")
-MAX_PREPARED = 300
 # How long a frozen or vanished replica can keep its locks, and how long a write waits for one.
 FROZEN_SECONDS = 5
 LOCK_SECONDS = 30
@@ -65,12 +64,12 @@ _PREPARE = f"""
     CREATE TABLE IF NOT EXISTS {COMMITS} (writer text PRIMARY KEY, number bigint, at timestamptz);
     DELETE FROM {COMMITS} WHERE at < now() - interval '30 days'"""
 _UPSERT = f"""
-    INSERT INTO {COMMITS} AS last VALUES (%(writer)s, {{}}, now())
+    INSERT INTO {COMMITS} AS last VALUES ($1, {{}}, now())
     ON CONFLICT (writer) DO UPDATE SET number = {{}}, at = now() RETURNING number"""
-_NUMBER = "%(number)s::bigint"
+_NUMBER = "$2::bigint"
 _IF_IN_TIME = requirement("a commit in time", f"last.number < {_NUMBER}", _NUMBER)
 _REVISION = "the same revision"
-_HAS_REVISION = "EXISTS (SELECT FROM alembic_version WHERE version_num = %(revision)s)"
+_HAS_REVISION = "EXISTS (SELECT FROM alembic_version WHERE version_num = $3)"
 _MARK = _UPSERT.format(_NUMBER, _IF_IN_TIME)
 _MARK_IF_CURRENT = _UPSERT.format(requirement(_REVISION, _HAS_REVISION, _NUMBER), _IF_IN_TIME)
 # A whole transaction may still be on its way. The higher number makes it fail when it arrives.
@@ -123,15 +122,16 @@ class Postgres:
         self._engine = create_engine(
             "postgresql+psycopg://",
             isolation_level="AUTOCOMMIT",
+            paramstyle="numeric_dollar",
             json_serializer=strict_json,
             use_native_hstore=False,
-            pool_size=self.readers + self.writers + 1,
-            pool_use_lifo=True,
+            poolclass=NullPool,
         )
         dialect = self._engine.dialect
         dialect.colspecs = {**dialect.colspecs, String: EscapedText}
         event.listen(self._engine, "do_connect", self._connect)
-        event.listen(self._engine, "checkout", _refuse_if_ended)
+        self._idle: list[tuple[Connection, Pipeline]] = []
+        """It stands in for SQLAlchemy's pool, which took a twentieth of a replica's CPU."""
         self._writer = _Writer()
         self._is_prepared = False
 
@@ -141,7 +141,7 @@ class Postgres:
                 return job(connection)
             pipeline.hold_back(_SNAPSHOT)
             result = job(connection)
-            connection.exec_driver_sql("COMMIT")  # A rollback would drop the prepared statements.
+            pipeline.commit()
             return result
 
     def write(self, job: Job[T], exclusive: bool = True) -> T:
@@ -159,7 +159,9 @@ class Postgres:
                         self._execute(_END_FROZEN)
 
     def close(self) -> None:
-        self._engine.dispose()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].invalidate()
 
     def _write(self, job: Job[T], exclusive: bool) -> T:
         if not self._is_prepared:
@@ -167,14 +169,17 @@ class Postgres:
             self._is_prepared = True
         writer = self._writer
         writer.number += 1
-        mark = {"writer": writer.name, "number": writer.number, "revision": self.revision}
+        mark = writer.name, writer.number
         with self._checkout() as (connection, pipeline):
             pipeline.hold_back(_BEGIN)
             pipeline.hold_back(_LOCK if exclusive else _SHARE)
-            pipeline.hold_back(_MARK_IF_CURRENT if self.revision else _MARK, mark)
+            if self.revision:
+                pipeline.hold_back(_MARK_IF_CURRENT, (*mark, self.revision))
+            else:
+                pipeline.hold_back(_MARK, mark)
             result = job(connection)
             try:
-                connection.exec_driver_sql("COMMIT")
+                pipeline.commit()
             except DBAPIError as error:
                 if not error.connection_invalidated:
                     raise
@@ -183,43 +188,58 @@ class Postgres:
                 raise InDoubt(result, settle, self._unavailable(error)) from None
             return result
 
-    def _has_committed(self, mark: dict[str, Any]) -> bool:
+    def _has_committed(self, mark: tuple[str, int]) -> bool:
         """Says whether a commit took effect. It waits for that transaction, if it is still open."""
         with self._outages(), self._checkout() as (connection, pipeline):
             pipeline.hold_back(_BEGIN)
             found = connection.exec_driver_sql(_SETTLE, mark).scalar()
-            connection.exec_driver_sql("COMMIT")
-            return bool(found == mark["number"])
+            pipeline.commit()
+            return bool(found == mark[1])
 
     def _execute(self, statement: str) -> None:
         with self._checkout() as (connection, _):
             connection.exec_driver_sql(statement)
 
     @contextmanager
-    def _checkout(self) -> Iterator[tuple[Connection, PipelinedConnection]]:
-        with self._engine.connect() as connection:
-            pipeline = pipeline_of(connection)
-            assert pipeline
-            try:
-                yield connection, pipeline
-            finally:
-                pipeline.drop_unsent()
+    def _checkout(self) -> Iterator[tuple[Connection, Pipeline]]:
+        connection, pipeline = self._take_connection()
+        try:
+            yield connection, pipeline
+        finally:
+            with suppress(DBAPIError):
+                pipeline.rollback()
+            if pipeline.driver.closed:
+                connection.invalidate()
+                self.close()  # The others may be cut too, and would each wait for their timeout.
+            else:
+                self._idle.append((connection, pipeline))
+
+    def _take_connection(self) -> tuple[Connection, Pipeline]:
+        with suppress(IndexError):
+            while True:
+                connection, pipeline = self._idle.pop()
+                if not _has_ended(pipeline):
+                    return connection, pipeline
+                connection.invalidate()
+        connection = self._engine.connect()
+        made = pipeline_of(connection)
+        assert made
+        return connection, made
 
     def _connect(self, _dialect: object, _record: object, _: object, options: Any) -> Any:
-        connection = PipelinedConnection.connect(
+        connection = psycopg.connect(
             self._conninfo,
             autocommit=True,
             context=options["context"],
-            cursor_factory=PipelinedCursor,
+            prepare_threshold=None,  # If psycopg had prepared any, a rollback would drop all.
         )
         if connection.info.parameter_status("server_encoding") != "UTF8":
             connection.close()
             advice = "Create it with ENCODING 'UTF8'."
             raise RoostError(f"{self.name} cannot hold all text. {advice}", "bad_database")
-        connection.prepared_max = MAX_PREPARED
         connection.adapters.register_loader("numeric", PlainNumbers)
         connection.execute(SETTINGS)
-        return connection
+        return Pipeline(connection)
 
     @contextmanager
     def _outages(self) -> Iterator[None]:
@@ -241,12 +261,11 @@ class Postgres:
         return StorageUnavailable(f"{self.name} is unavailable: {cause}.", is_outage=True)
 
 
-def _refuse_if_ended(connection: PipelinedConnection, *_: object) -> None:
-    """Has the pool replace a connection that the server has ended. An idle one hears no more."""
+def _has_ended(connection: Pipeline) -> bool:
+    """Says whether the server has ended an idle connection, which hears nothing else."""
     poll = select.poll()
-    poll.register(connection.fileno(), select.POLLIN)
-    if poll.poll(0):
-        raise DisconnectionError
+    poll.register(connection.driver.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _state(error: DBAPIError) -> str:

@@ -9,10 +9,21 @@ import hashlib
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from sqlalchemy import ClauseElement, Connection, Delete, Dialect, Executable, Insert, Update
+from sqlalchemy import (
+    Boolean,
+    ClauseElement,
+    Connection,
+    Delete,
+    Dialect,
+    Executable,
+    Insert,
+    Table,
+    Update,
+    bindparam,
+)
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.selectable import ReturnsRows
 
@@ -20,8 +31,10 @@ from roost.core.base import Json
 from roost.store.db.backend import Later, Unmet, requirement
 
 if TYPE_CHECKING:
-    from roost.store.db.pipeline import PipelinedConnection
+    from roost.store.db.pipeline import Pipeline
 
+# An insert has up to `FEW_ROWS` or exactly `MANY_ROWS`, so that its text takes only a few forms.
+FEW_ROWS, MANY_ROWS = 8, 32
 R = TypeVar("R")
 Statement = Insert | Update | Delete
 Rows = Sequence[Sequence[Any]]
@@ -31,15 +44,14 @@ _Conversions = Sequence[tuple[int, Callable[[Any], Any]]]
 
 class _Compiled(NamedTuple):
     sql: str
-    is_positional: bool
     names: Sequence[str]
     conversions: _Conversions
     constants: Json
 
-    def bind(self, row: Mapping[str, Any]) -> Any:
+    def bind(self, row: Mapping[str, Any]) -> list[Any]:
         row = {**self.constants, **row} if self.constants else row
-        values = _converted(map(row.__getitem__, self.names), self.conversions)
-        return values if self.is_positional else dict(zip(self.names, values, strict=True))
+        values = map(row.__getitem__, self.names)
+        return _converted(values, self.conversions) if self.conversions else list(values)
 
 
 def fetch_all(
@@ -58,8 +70,10 @@ def fetch_first(
 
 def values_of(row: NamedTuple) -> Json:
     """Gives what to insert. The database fills in the number and the nulls."""
-    values = row._asdict().items()
-    return {name: value for name, value in values if value is not None and name != "number"}
+    pairs = zip(row._fields, row, strict=True)
+    values = {name: value for name, value in pairs if value is not None}
+    values.pop("number", None)
+    return values
 
 
 def write(connection: Connection, statement: Statement, *rows: Mapping[str, Any]) -> None:
@@ -76,6 +90,18 @@ def write(connection: Connection, statement: Statement, *rows: Mapping[str, Any]
             driver.hold_back(compiled.sql, compiled.bind(row))
 
 
+def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
+    """Inserts rows as `write` does. Each has a value for every column, in the table's order."""
+    driver, done = _driver(connection), 0
+    run = driver.execute if isinstance(driver, sqlite3.Connection) else driver.hold_back
+    while left := len(rows) - done:
+        count = MANY_ROWS if left >= MANY_ROWS else min(left, FEW_ROWS)
+        compiled = _compile_insert(table, connection.dialect, count)
+        values = chain.from_iterable(rows[done : done + count])
+        run(compiled.sql, _converted(values, compiled.conversions))
+        done += count
+
+
 def ask(connection: Connection, query: Any, bound: Json) -> Later[Rows]:
     """Runs a constant query, as `write` does. Call what it gives, once, for the rows."""
     compiled = _compile(query, connection.dialect, tuple(bound))
@@ -85,15 +111,17 @@ def ask(connection: Connection, query: Any, bound: Json) -> Later[Rows]:
         if rows and (conversions := _result_conversions(query, connection.dialect, ())):
             rows = [_converted(row, conversions) for row in rows]
         return lambda: rows
-    cursor = driver.hold_back(compiled.sql, compiled.bind(bound))
+    request = driver.hold_back(compiled.sql, compiled.bind(bound))
 
     def fetch() -> Rows:
-        if cursor.pgresult is None:
-            send(connection)
-        assert cursor.pgresult
-        types = tuple(map(cursor.pgresult.ftype, range(cursor.pgresult.nfields)))
+        if request.result is None:
+            driver.send()
+        assert request.result
+        if not request.result.ntuples:
+            return []
+        types = tuple(map(request.result.ftype, range(request.result.nfields)))
         conversions = _result_conversions(query, connection.dialect, types)
-        return [_converted(row, conversions) for row in cursor.fetchall()]
+        return [_converted(row, conversions) for row in driver.rows(request.result)]
 
     return fetch
 
@@ -115,23 +143,18 @@ def lock(connection: Connection, *names: str) -> None:
     """
     if names and (pipeline := pipeline_of(connection)):
         keys = [_key(name) for name in sorted(set(names))]
-        calls = ", ".join(["pg_advisory_xact_lock(%s::bigint)"] * len(keys))
+        calls = ", ".join(f"pg_advisory_xact_lock(${at + 1}::bigint)" for at in range(len(keys)))
         pipeline.hold_back(f"SELECT {calls}", keys)
 
 
-def send(connection: Connection) -> None:
-    """Sends what PostgreSQL's connection holds back."""
-    connection.exec_driver_sql("")
-
-
-def pipeline_of(connection: Connection) -> "PipelinedConnection | None":
+def pipeline_of(connection: Connection) -> "Pipeline | None":
     """Gives the driver's connection to PostgreSQL, or None on SQLite."""
     driver = _driver(connection)
     return None if isinstance(driver, sqlite3.Connection) else driver
 
 
-def _driver(connection: Connection) -> "sqlite3.Connection | PipelinedConnection":
-    return cast("sqlite3.Connection | PipelinedConnection", connection.connection.dbapi_connection)
+def _driver(connection: Connection) -> "sqlite3.Connection | Pipeline":
+    return cast("sqlite3.Connection | Pipeline", connection.connection.dbapi_connection)
 
 
 def _converted(row: Iterable[Any], conversions: _Conversions) -> list[Any]:
@@ -151,11 +174,24 @@ def _compile(statement: ClauseElement, dialect: Dialect, names: tuple[str, ...])
     compiled = statement.compile(dialect=dialect, column_keys=list(names))
     assert isinstance(compiled, SQLCompiler)
     binds = compiled.binds
-    bound = list(compiled.positiontup or compiled.bind_names.values())
+    bound = compiled.positiontup or []
     processors = [binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in bound]
-    conversions = [(position, one) for position, one in enumerate(processors) if one]
+    conversions = [
+        (position, one)
+        for position, one in enumerate(processors)
+        if one and not isinstance(binds[bound[position]].type, Boolean)  # Both drivers take those.
+    ]
     constants = {name: binds[name].value for name in bound if not binds[name].required}
-    return _Compiled(compiled.string, compiled.positional, bound, conversions, constants)
+    return _Compiled(compiled.string, bound, conversions, constants)
+
+
+@lru_cache(maxsize=64)
+def _compile_insert(table: Table, dialect: Dialect, count: int) -> _Compiled:
+    rows = [
+        {column: bindparam(f"{column.name}_{row}", type_=column.type) for column in table.c}
+        for row in range(count)
+    ]
+    return _compile(table.insert().values(rows), dialect, ())
 
 
 @lru_cache(maxsize=256)
