@@ -25,8 +25,10 @@ class Usage(Record):
         return self
 
     def __add__(self, other: "Usage") -> "Usage":
-        names = Usage.model_fields
-        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in names})
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in COUNTS})
+
+
+COUNTS = frozenset(Usage.model_fields)
 
 
 class DetailedUsage(Usage):

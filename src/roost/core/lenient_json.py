@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any
 
+from pydantic_core import from_json
+
 from roost.core.base import Json
 
 MAX_DEPTH = 64
@@ -12,6 +14,10 @@ _decode = json.JSONDecoder(strict=False).decode
 
 def parse(source: bytes | str) -> Any:
     """Parses JSON, and raises `ValueError` for anything else."""
+    try:
+        return from_json(source, cache_strings="keys")
+    except (ValueError, TypeError):
+        pass  # The slower parser also takes control characters, and half a surrogate pair.
     try:
         return _decode(source if isinstance(source, str) else source.decode(errors="replace"))
     except RecursionError:

@@ -23,6 +23,7 @@ from roost.providers.calls import Answer, Kind, ModelCall, ProviderError
 from roost.providers.fitting import fit_call, with_extra_body
 from roost.providers.formats.registry import FORMATS
 from roost.providers.local.servers import LocalServers
+from roost.providers.pacing import Pacer
 from roost.providers.response_parser import ResponseParser
 
 CONNECT_SECONDS = 30
@@ -38,6 +39,7 @@ class ModelClient:
         self._sessions: dict[tuple[str, ...] | None, Session] = {}
         """They are kept by the private addresses that they may dial. None is any."""
         self._local = LocalServers(home / "models")
+        self._pacer = Pacer()
 
     async def prepare(self, endpoint: Endpoint, model: str) -> None:
         """Downloads and starts a local model. Other providers need nothing."""
@@ -56,32 +58,34 @@ class ModelClient:
         endpoint = await self.locate(endpoint, call.model)
         call, warnings = fit_call(endpoint, call)
         parser = ResponseParser(endpoint, call)
-        deltas = parser.builder.deltas
-        last_data = time.monotonic()
+        builder, deltas = parser.builder, parser.builder.deltas
+        pacer, provider = self._pacer, endpoint.base_url
+        last_data, unread = time.monotonic(), b""
         try:
             async with await self._post(endpoint, call) as response:
-                content = response.content
-                while not parser.builder.closed and (chunk := await content.read(PIECE_BYTES)):
-                    if parser.feed(chunk):
-                        last_data = time.monotonic()
-                    elif time.monotonic() - last_data > SILENCE_SECONDS:
-                        raise aiohttp.SocketTimeoutError
-                    for delta in deltas:
-                        yield delta
-                    deltas.clear()
-                    if watch:
-                        await watch(parser.builder)
-                if not response.content.is_eof():
-                    # Only a response that has ended leaves its connection fit for the next call.
-                    async with asyncio.timeout(_LINGER_SECONDS):
-                        await response.content.readany()
+                with pacer.reading(provider, content := response.content):
+                    while not builder.closed and (unread := unread or await content.readany()):
+                        piece, unread = unread[:PIECE_BYTES], unread[PIECE_BYTES:]
+                        if parser.feed(piece):
+                            last_data = time.monotonic()
+                        elif time.monotonic() - last_data > SILENCE_SECONDS:
+                            raise aiohttp.SocketTimeoutError
+                        for delta in deltas:
+                            yield delta
+                        deltas.clear()
+                        if watch:
+                            await watch(builder)
+                        is_midway = builder.written and not builder.stop
+                        if is_midway and not unread and pacer.paces(provider):
+                            await pacer.wait(content)
+                    await _read_end(content)
         except CONNECTION_ERRORS as error:
-            if parser.builder.stop is None:
+            if builder.stop is None:
                 raise connection_failure(endpoint, error) from None
         answer = parser.finish()
         for delta in deltas:
             yield delta
-        yield replace(answer, warnings=warnings)
+        yield replace(answer, warnings=warnings) if warnings else answer
 
     async def close(self) -> None:
         while self._sessions:
@@ -140,6 +144,13 @@ class ModelClient:
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             )
         return self._sessions[listed]
+
+
+async def _read_end(content: aiohttp.StreamReader) -> None:
+    """Waits a moment for a response's end, without which its connection serves no next call."""
+    if not content.is_eof():
+        async with asyncio.timeout(_LINGER_SECONDS):
+            await content.readany()
 
 
 def _encode(body: Json) -> bytes:

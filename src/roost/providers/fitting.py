@@ -41,9 +41,12 @@ def fit_call(endpoint: Endpoint, call: ModelCall) -> tuple[ModelCall, list[str]]
     if not (model.images and takes_pdfs):
         messages, left_out = _without_files(call, model.images, takes_pdfs)
         warnings += left_out
-    call = replace(call, messages=messages, tools=tools, thinking=thinking, effort=effort)
-    schema = fit_output_schema(endpoint, model, call)
-    return replace(call, max_output_tokens=limit, output_schema=schema), warnings
+    call = ModelCall(
+        call.model, call.system, messages, tools, limit, effort, thinking, call.output_schema
+    )
+    if call.output_schema is not None:
+        call = replace(call, output_schema=fit_output_schema(endpoint, model, call))
+    return call, warnings
 
 
 def fit_tools(model: Model, tools: list[ToolSchema]) -> tuple[list[ToolSchema], list[str]]:
@@ -51,7 +54,8 @@ def fit_tools(model: Model, tools: list[ToolSchema]) -> tuple[list[ToolSchema], 
     fitted, warnings = [], []
     for tool in tools:
         try:
-            fitted.append(replace(tool, parameters=fit_schema(tool.parameters, model)))
+            parameters = fit_schema(tool.parameters, model)
+            fitted.append(ToolSchema(tool.name, tool.description, parameters))
         except UnfitSchema as error:
             warnings.append(f"The tool {tool.name} is left out: {error}.")
     if model.tools and len(fitted) > model.tools:

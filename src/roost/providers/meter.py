@@ -44,6 +44,11 @@ class Reservation:
     reported: Usage | None = None
     """Holds what the provider had reported by then."""
 
+    @property
+    def is_outgrown(self) -> bool:
+        reported = self.reported.output_tokens if self.reported else 0
+        return reported > self.covered or self.written // BYTES_A_TOKEN > self.covered
+
     def guess(self, answer_bytes: int) -> Usage:
         """Estimates a call that has not ended, was cut off, or whose provider reports no usage."""
         output = -(-max(answer_bytes, self.written) // BYTES_A_TOKEN)
@@ -93,7 +98,7 @@ class Meter:
         """Keeps a growing answer within the budgets. Raises `AnswerCut`."""
         reservation.written, reservation.reported = builder.written, builder.usage
         try:
-            if builder.stop is None:
+            if builder.stop is None and reservation.is_outgrown:
                 await self.cover(reservation)
         except AnswerCut as cut:
             cut.answer = replace(builder.finish(), usage=reservation.guess(0), stop="length")
@@ -101,8 +106,7 @@ class Meter:
 
     async def cover(self, reservation: Reservation) -> None:
         """Reserves more for an answer that has outgrown its estimate. Raises `AnswerCut`."""
-        reported = reservation.reported.output_tokens if reservation.reported else 0
-        if max(reported, reservation.written // BYTES_A_TOKEN) <= reservation.covered:
+        if not reservation.is_outgrown:
             return
         so_far = reservation.guess(0)
         while True:

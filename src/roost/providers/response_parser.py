@@ -72,7 +72,8 @@ class ResponseParser:
                 raise errors.failure(self._endpoint, "transient", what, str(error)) from None
             return
         if type(event) is dict:
-            builder.usage = read_usage(self._endpoint.api, event, builder.usage)
+            if b"usage" in data:  # Every format's key starts so, and most events have none.
+                builder.usage = read_usage(self._endpoint.api, event, builder.usage)
             if (reported := errors.error_in(event)) is not None:
                 raise errors.from_event(self._endpoint, reported)
             self._reader.event(event)

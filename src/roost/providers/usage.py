@@ -3,7 +3,7 @@
 from typing import Any, TypeGuard
 
 from roost.core.base import Json
-from roost.core.budget import DetailedUsage, Usage
+from roost.core.budget import COUNTS, DetailedUsage, Usage
 from roost.core.lenient_json import as_count, as_object, as_objects, as_text
 from roost.core.settings.provider import Api
 
@@ -17,7 +17,7 @@ def read_usage(api: Api, event: Json, so_far: Usage | None) -> Usage | None:
     if not (fields := _READERS[api](event)):
         return so_far
     fields = (vars(so_far) if so_far else {}) | fields
-    is_plain = fields.keys() <= Usage.model_fields.keys()
+    is_plain = fields.keys() <= COUNTS
     return Usage(**fields) if is_plain else DetailedUsage(**fields)
 
 
@@ -44,7 +44,7 @@ def _anthropic(event: Json) -> Json:
 def _anthropic_counts(given: Json) -> Json:
     """Gives the counts that are not zero, since a later event may drop an earlier one's."""
     hour = as_object(given.get("cache_creation")).get("ephemeral_1h_input_tokens")
-    counts = {name: as_count(given.get(name)) for name in Usage.model_fields}
+    counts = {name: as_count(given.get(name)) for name in COUNTS}
     return _given(**counts, hour_cache_tokens=as_count(hour))
 
 
