@@ -87,6 +87,9 @@ def test_one_key_makes_one_run_however_often_it_is_sent(serve, model):
     }
     assert len(model.requests()) == 1
     assert send("something else").body["code"] == "idempotency_conflict"
+    for key in (" ", "k" * 256):
+        refused = server.post("/v1/agents/a/runs", {"message": "hi"}, {"Idempotency-Key": key})
+        assert (refused.status, refused.body["code"]) == (400, "invalid_request")
 
 
 def test_retry_and_reassign_make_new_runs(serve):

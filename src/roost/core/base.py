@@ -1,6 +1,7 @@
 """Holds what the other core types are built from."""
 
-from functools import lru_cache
+import operator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -22,7 +23,7 @@ KnownPath = Annotated[
 
 def omitted(default: Any = None) -> Any:
     """Makes a field that stays out of the JSON while it has this value."""
-    return Field(default, exclude_if=lambda value: value == default)
+    return Field(default, exclude_if=partial(operator.eq, default))
 
 
 class Record(BaseModel):

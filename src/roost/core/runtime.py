@@ -136,6 +136,10 @@ class Verdict(Record):
     """It is refused only because nobody could be asked, or nobody decided in time."""
 
 
+Before = Literal["reserve", "end"] | None
+"""It names what comes next after a checkpoint, where that commits too."""
+
+
 class Context(Protocol):
     """Gives a runtime its only way to the engine."""
 
@@ -143,12 +147,16 @@ class Context(Protocol):
         """Applies the policy, and waits for a person where it says to ask."""
 
     async def checkpoint(
-        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+        self, entry: Json, *events: Event, replace: bool = False, before: Before = None
     ) -> None:
         """Commits `entry` and `events` together. With `replace`, it drops earlier checkpoints.
 
-        With `before_reserve`, it may return early, and leave the commit to the next `reserve`.
+        With `before`, it may return early, and leave the commit to the next `reserve`, or to the
+        run's end.
         """
+
+    async def emit(self, event: Event) -> None:
+        """Logs an event as yielding it does, and so waits while the log is far behind."""
 
     def record(self, event: Event) -> None:
         """Logs an event from beside the runtime's own work, such as a refused connection."""

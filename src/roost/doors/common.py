@@ -17,6 +17,12 @@ from roost.network import COMMAND_LINE
 DOCS_PATH = "/docs"
 HEARTBEAT = ": waiting\n\n"
 INTERNAL_ERROR = RoostError("Roost failed. Its log has the cause.", "internal_error", 500)
+MAX_KEY_CHARACTERS = 255
+_KEY = {"type": "string", "minLength": 1, "maxLength": MAX_KEY_CHARACTERS}
+TAKES_KEY = {
+    "parameters": [{"name": "idempotency-key", "in": "header", "required": False, "schema": _KEY}]
+}
+"""It tells OpenAPI of the header that `idempotency_key` reads, at a tenth of FastAPI's cost."""
 
 
 class EventStream(StreamingResponse):
@@ -47,6 +53,14 @@ def caller_of(request: HTTPConnection, engine: Engine, door: str) -> Caller:
     elif door == "http" and request.headers.get("user-agent") == COMMAND_LINE:
         door = "cli"
     return Caller(engine, request.user, origin=door, traceparent=traceparent)
+
+
+def idempotency_key(request: HTTPConnection) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key is not None and not 0 < len(key) <= MAX_KEY_CHARACTERS:
+        rule = f"must have 1 to {MAX_KEY_CHARACTERS} characters"
+        raise RoostError(f"Invalid request: idempotency-key {rule}")
+    return key
 
 
 def asks_for_docs_page(path: str, scope: Scope) -> bool:

@@ -24,9 +24,10 @@ from roost.engine.coordinator import Coordinator
 from roost.engine.feature import Feature, overriding
 from roost.engine.runs import approvals, recovery
 from roost.engine.runs.active import ActiveRun
+from roost.engine.runs.early_load import EarlyLoad
 from roost.engine.runs.event_log import LogWriter
 from roost.engine.runs.finish import Finisher
-from roost.engine.runs.prepare import Preparer
+from roost.engine.runs.prepare import Preparer, Stored
 from roost.engine.runs.queue import Queue
 from roost.engine.runs.recovery import Recovered
 from roost.engine.runs.runtimes import Runtimes
@@ -168,8 +169,9 @@ class Engine:
     ) -> RunRow:
         """Stores a run and starts it. With a `key`, the same request makes one run."""
         resolved = authorize.agent(self._catalog, caller.principal, agent_id, "member")
-        submission = from_request(resolved, caller.principal, request, attended, key)
-        return await self.accept(caller.marked(submission))
+        marks = caller.origin, caller.traceparent
+        submission = from_request(resolved, caller.principal, request, attended, key, *marks)
+        return await self.accept(submission)
 
     async def retry(
         self, caller: Caller, run_id: str, agent_id: str | None, attended: bool
@@ -196,15 +198,18 @@ class Engine:
 
     async def accept(self, submission: Submission) -> RunRow:
         """Checks a submission, stores it as a run, and starts that."""
-        if session_id := await self._submitter.check(submission):
+        session_id, settings = await self._submitter.check(submission)
+        if session_id:
             await self.recover(session_id)
         if self.is_stopping and submission.parent is None:
             raise Stopping
         is_full = self._is_full(session_id, self.is_offline(submission.resolved.agent))
         if not is_full:
             self._arriving += 1
+        has_room = self._queue.room >= self._arriving
+        early = EarlyLoad(self._preparer, self._coordinator, submission, settings, has_room)
         # A caller that gives up must not leave a stored run that nothing performs.
-        task = asyncio.create_task(self._admit(submission, is_full))
+        task = asyncio.create_task(self._admit(submission, early, is_full))
         self._accepting.add(task)
         task.add_done_callback(self._accepting.discard)
         return await asyncio.shield(task)
@@ -343,17 +348,18 @@ class Engine:
             return queue.queued + self._arriving >= server.max_queued
         return overflow >= 0 and queue.queued + overflow >= server.max_queued
 
-    async def _admit(self, submission: Submission, is_full: bool) -> RunRow:
+    async def _admit(self, submission: Submission, early: EarlyLoad, is_full: bool) -> RunRow:
         with self._coordinator.admitting(submission) as admitted:
-            return await self._store(admitted, is_full)
+            return await self._store(admitted, early, is_full)
 
-    async def _store(self, submission: Submission, is_full: bool) -> RunRow:
+    async def _store(self, submission: Submission, early: EarlyLoad, is_full: bool) -> RunRow:
         def store(connection: Connection) -> tuple[RunRow, bool]:
+            early.stored = None  # An earlier try may have been rolled back.
             if earlier := submission.earlier(connection):
                 return earlier, False
             if is_full:
                 raise QueueFull
-            return self._submitter.store(connection, submission), True
+            return self._submitter.store(connection, submission, early.load), True
 
         try:
             run, is_new = await self._database.write(store, exclusive=False)
@@ -361,18 +367,19 @@ class Engine:
             if not is_full:
                 self._arriving -= 1
         if is_new and not self.is_stopping:
-            self._take_new(run)
+            self._take_new(run, early.stored)
         return run
 
-    def _take_new(self, run: RunRow) -> None:
+    def _take_new(self, run: RunRow, stored: Stored | None = None) -> None:
         if not self._coordinator.take(run):
-            self.start(run, None)
+            self.start(run, None, stored)
 
-    def start(self, run: RunRow, recovered: Recovered | None) -> None:
+    def start(self, run: RunRow, recovered: Recovered | None, stored: Stored | None = None) -> None:
         """Performs a stored run in this process."""
         active = self.active[run.id] = ActiveRun(
             run,
             recovered,
+            stored,
             self._catalog,
             self._queue,
             self._writer,

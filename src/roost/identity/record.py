@@ -6,6 +6,7 @@ A record is made again from the log at each export, so nothing here may ever has
 import hashlib
 import json
 import re
+from collections import Counter
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -93,11 +94,9 @@ def parse(text: str) -> Any:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    found: Json = {}
-    for name, value in pairs:
-        if name in found:
-            raise ValueError(f"the key {name[:80]!r} appears twice")
-        found[name] = value
+    if len(found := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the key {name[:80]!r} appears twice")
     return found
 
 

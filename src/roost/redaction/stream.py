@@ -30,6 +30,8 @@ INSIDE_TEXT = (events.Notice, events.ToolStarted, events.ToolResult, events.Arti
 # A hold is stored anew with each delta, so a long one would take quadratic time.
 MAX_STORED_HOLD = 2**14
 
+_NUMBERS = (int, float, Usage)
+
 R = TypeVar("R", bound=BaseModel)
 
 
@@ -142,8 +144,11 @@ class EventRedactor:
     def feed(self, event: Event) -> list[Event]:
         if isinstance(event, PartialMessage) and isinstance(delta := event.partial, Delta):
             self._stream = self._stream or TextRedactor(self._redactor())
+            pieces = self._stream.feed(delta.text)
+            if not self._held and pieces == [delta.text]:
+                return [event]
             self._held.append((event, delta))
-            return self._release(self._stream.feed(delta.text))
+            return self._release(pieces)
         earlier = [] if isinstance(event, INSIDE_TEXT) else self.finish(isinstance(event, Resumed))
         return [*earlier, redacted(event, self._redactor())]
 
@@ -176,7 +181,7 @@ class EventRedactor:
 def redacted(record: R, redactor: Redactor) -> R:
     changes = {}
     for name, value in vars(record).items():
-        if value and name not in STRUCTURE and not isinstance(value, int | float | Usage):
+        if value and name not in STRUCTURE and not isinstance(value, _NUMBERS):
             shown = _field(record, name, value, redactor)
             if shown is not value and shown != value:
                 changes[name] = shown

@@ -24,9 +24,9 @@ def has_sandbox(config: Config, agent: Agent) -> bool:
 
 def why_runs_fail(config: Config, agent: Agent) -> str | None:
     """Says why there is no sandbox for an agent that can do nothing without one."""
-    if agent.sandbox_mode == "off":
+    if (mode := agent.sandbox_mode) == "off":
         return None
-    is_required = agent.sandbox_mode == "required"
+    is_required = mode == "required"
     if not agent.kind.is_sandboxed(agent):
         return "Its runtime is a Python object, which runs in the server." if is_required else None
     can_chat = agent.kind.is_own_loop and not is_required

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select, update
 
 from roost.core.access import Principal
 from roost.core.rows import RunFilter, RunRow
 from roost.core.run import UNFINISHED
-from roost.store.db.statements import fetch_all
+from roost.store.db.backend import Later
+from roost.store.db.statements import ask, fetch_all
 from roost.store.tables.work import IS_TASK, runs
 from roost.store.visibility import seen_runs
+
+_ALONE = select(*runs.c["spent_usd", "spent_tokens", "unpriced"])
+_ALONE = _ALONE.where(runs.c.id == bindparam("run"), ~runs.c.has_children)
 
 
 class Totals(NamedTuple):
@@ -40,10 +44,14 @@ def ancestors(connection: Connection, run: RunRow) -> Sequence[RunRow]:
     return fetch_all(connection, RunRow, select(runs).where(runs.c.id.in_(steps(run.lineage))))
 
 
+def ask_alone(connection: Connection, run_id: str) -> Later[Totals | None]:
+    """Gives what a run has spent, or None if it has sent tasks, which would count too."""
+    rows = ask(connection, _ALONE, {"run": run_id})
+    return lambda: next((Totals(row[0], row[1], 0, 0, row[2]) for row in rows()), None)
+
+
 def totals(connection: Connection, run: RunRow, except_held_by: str = "") -> Totals:
     """Sums what the run and all below it have spent and hold."""
-    if not run.has_children and run.id == except_held_by:
-        return Totals(run.spent_usd, run.spent_tokens, 0, 0, run.unpriced)
     holds = runs.c.state.in_(UNFINISHED) & (runs.c.id != except_held_by)
     query = select(
         func.sum(runs.c.spent_usd),

@@ -31,7 +31,7 @@ class Policy(Record):
     sandboxed: bool = False
 
     def offers(self, tool: str) -> bool:
-        if matches(tool, self.disallowed):
+        if self.disallowed and matches(tool, self.disallowed):
             return False
         return self.offered is None or matches(tool, self.offered)
 
@@ -53,7 +53,7 @@ class Policy(Record):
 
     def in_mode(self, mode: Mode | None) -> "Policy":
         """Changes the mode. A stricter one drops the pre-approvals, or it would tighten nothing."""
-        if mode is None:
+        if mode is None or mode == self.mode:
             return self
         allowed = [] if is_stricter(mode, self.mode) else self.allowed
         return self.model_copy(update={"mode": mode, "allowed": allowed})

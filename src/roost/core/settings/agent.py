@@ -21,7 +21,7 @@ from roost.core.settings.functions import (
     HookGroup,
     as_tool,
 )
-from roost.core.settings.kinds import RuntimeKind, kind_of, unaliased
+from roost.core.settings.kinds import PYTHON_OBJECT, RuntimeKind, kind_named, kind_of, unaliased
 from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.provider import LOGIN
 from roost.core.settings.sandbox import DOMAIN, Limits, Network
@@ -326,7 +326,7 @@ class Agent(Settings):
 
     @property
     def _sandbox_keys(self) -> list[str]:
-        given = [key for key in ("network", "mounts", "limits") if key in self.model_fields_set]
+        given = sorted(self.model_fields_set & {"network", "mounts", "limits"}, reverse=True)
         return [key for key in given if getattr(self, key) != Agent.model_fields[key].default]
 
     @property
@@ -350,7 +350,7 @@ class Agent(Settings):
 
     @property
     def kind(self) -> RuntimeKind:
-        return kind_of(self.runtime)
+        return kind_named(self.runtime if isinstance(self.runtime, str) else PYTHON_OBJECT)
 
     @property
     def host_name(self) -> str:

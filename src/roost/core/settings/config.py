@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from roost.core.base import Settings, Zone
 from roost.core.budget import Budget, UnattendedBudget
+from roost.core.permissions.policy import Policy
 from roost.core.settings.agent import Agent, Launch
 from roost.core.settings.channels import Channels
 from roost.core.settings.packages import AgentSandbox, Guard
@@ -187,6 +189,10 @@ class ResolvedAgent:
     """Set up through the API, so it shares nothing with the agents of the file."""
     is_unlisted: bool = False
     """There only because its package is installed: nobody has asked for it to be served."""
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.agent.policy
 
 
 @dataclass(frozen=True)

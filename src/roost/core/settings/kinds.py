@@ -1,7 +1,7 @@
 """Lists the kinds of runtime, and says what each must declare about itself."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -172,5 +172,10 @@ def unaliased(runtime: str) -> str:
 
 def kind_of(runtime: object) -> RuntimeKind:
     """Gives the kind of a `runtime` setting. An unknown name is one added under `runtimes`."""
-    kinds, name = all_kinds(), runtime if isinstance(runtime, str) else PYTHON_OBJECT
+    return kind_named(runtime if isinstance(runtime, str) else PYTHON_OBJECT)
+
+
+@lru_cache(maxsize=256)
+def kind_named(name: str) -> RuntimeKind:
+    kinds = all_kinds()
     return kinds.get(name) or kinds.get(unaliased(name)) or kinds[ADDED_PROGRAM]

@@ -124,16 +124,17 @@ class Bodies:
 
 async def _bounded(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Gives the body's chunks. A sender that stalls must not keep its room from others."""
-    stream, size = request.stream(), 0
-    while True:
+    size, has_more = 0, True
+    while has_more:
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                chunk = await anext(stream, None)
+                received = await request.receive()
         except TimeoutError:
             message = f"No more of the request's body came for {WAIT_SECONDS} seconds."
             raise RoostError(message, "request_timeout", 408) from None
-        if chunk is None:
-            return
+        if received["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, has_more = received.get("body", b""), received.get("more_body", False)
         size += len(chunk)
         if size > limit:
             raise too_large(TOO_LARGE)

@@ -20,9 +20,17 @@ from roost.core.run import (
     SessionStatus,
     TranscriptEntry,
 )
-from roost.doors.common import HEARTBEAT, EventStream, caller_of, run_headers, sse_frame
+from roost.doors.common import (
+    HEARTBEAT,
+    TAKES_KEY,
+    EventStream,
+    caller_of,
+    idempotency_key,
+    run_headers,
+    sse_frame,
+)
 from roost.doors.http.errors import refusal
-from roost.doors.http.queries import StrictRoute
+from roost.doors.http.queries import Handler, StrictRoute
 from roost.engine.engine import Engine
 from roost.engine.operation import MAX_INTEGER
 from roost.engine.operations.records import RecordOperations
@@ -42,18 +50,32 @@ class RunBody(RunRequest):
     """Answer at once, with 202 and the run."""
 
 
+class _RunRoute(StrictRoute):
+    """Spares a valid request FastAPI's handling of arguments, a twentieth of a short run."""
+
+    def get_route_handler(self) -> Handler:
+        general = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            is_json = request.headers.get("content-type") == "application/json"
+            if not is_json or request.scope["query_string"]:
+                return await general(request)
+            try:
+                body = RunBody.model_validate(await request.json())
+            except (ValueError, RecursionError):
+                return await general(request)  # It words the refusal.
+            response: Response = await self.endpoint(request, request.path_params["agent_id"], body)
+            return response
+
+        return handle
+
+
 def router(
     engine: Engine, follower: SessionFollower, records: RecordOperations, metrics: Metrics
 ) -> APIRouter:
     routes = APIRouter(route_class=StrictRoute)
 
-    @routes.post("/v1/agents/{agent_id}/runs", response_model=Run)
-    async def start_run(
-        request: Request,
-        agent_id: str,
-        body: RunBody,
-        idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-    ) -> Response:
+    async def start_run(request: Request, agent_id: str, body: RunBody) -> Response:
         """Send an agent a message.
 
         By default the answer is a stream of the run's events. With `stream: false` it is the ended
@@ -61,7 +83,7 @@ def router(
         `X-Run-ID` and `X-Session-ID`. A disconnect cancels nothing.
         """
         caller = caller_of(request, engine, "http")
-        run = await engine.submit(caller, agent_id, body, body.background, idempotency_key)
+        run = await engine.submit(caller, agent_id, body, body.background, idempotency_key(request))
         if body.background:
             return _run_response(await engine.get(run.id), 202)
         if body.stream is True or body.stream in ("raw", "block"):
@@ -71,6 +93,15 @@ def router(
         except RoostError as error:
             return refusal(error, run_headers(run.id, run.session_id))
         return _run_response(ended, 200 if ended.state == "completed" else 502)
+
+    routes.add_api_route(
+        "/v1/agents/{agent_id}/runs",
+        start_run,
+        methods=["POST"],
+        response_model=Run,
+        openapi_extra=TAKES_KEY,
+        route_class_override=_RunRoute,
+    )
 
     @routes.get("/v1/runs/{run_id}/events")
     async def follow_run(
@@ -145,9 +176,13 @@ def _stream(engine: Engine, run: RunRow, after: int, deltas: bool) -> Response:
     async def frames() -> AsyncIterator[str]:
         async with aclosing(engine.follow(run, after)) as batches:
             async for batch in batches:
-                shown = [event for event in batch if deltas or event.type != "partial_message"]
+                shown = [
+                    f"id: {id}\nevent: {type}\ndata: {data}\n\n"
+                    for id, type, data in batch
+                    if deltas or type != "partial_message"
+                ]
                 if shown:
-                    yield "".join(sse_frame(data, type, str(id)) for id, type, data in shown)
+                    yield "".join(shown)
                 elif not batch:
                     yield HEARTBEAT
 

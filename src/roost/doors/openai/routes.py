@@ -11,7 +11,7 @@ from roost.core.base import Json
 from roost.core.errors import RoostError
 from roost.core.rows import RunRow
 from roost.core.run import UNFINISHED
-from roost.doors.common import caller_of, run_headers
+from roost.doors.common import MAX_KEY_CHARACTERS, caller_of, run_headers
 from roost.doors.openai.answering import Exchange
 from roost.doors.openai.chat_reply import ChatReply
 from roost.doors.openai.replies import AttendedStream, WaitingRequest
@@ -27,7 +27,7 @@ from roost.features.completions.response_request import ResponseRequest, check_q
 from roost.features.completions.responses import ResponseDetails, Responses
 from roost.features.completions.sessions import Completions, Question
 
-IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=MAX_KEY_CHARACTERS)]
 
 
 def router(

@@ -31,6 +31,7 @@ T = TypeVar("T")
 Extension = Callable[[ResolvedConfig], ResolvedConfig]
 CACHE = "setup"
 MAX_FORMER = 200
+OVERRIDES = ("runtime", "model", "effort")
 
 
 @dataclass(eq=False, repr=False)
@@ -84,8 +85,7 @@ class Catalog:
         resolved = self.resolved
         if (found := resolved.agents.get(agent_id)) is None:
             raise NotFound("agent")
-        asked = {k: v for k, v in (changes or {}).items() if k in ("runtime", "model", "effort")}
-        if asked:
+        if asked := changes and {name: changes[name] for name in OVERRIDES if name in changes}:
             own = found.agent.kind.with_overrides(found, asked)
             found = own or with_overrides(resolved, agent_id, asked)
         # Not part of loading, since a runtime can be installed while the server runs.

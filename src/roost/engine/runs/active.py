@@ -26,7 +26,7 @@ from roost.engine.runs.context import RunContext
 from roost.engine.runs.event_log import LogWriter, RunLog, Superseded
 from roost.engine.runs.finish import Finisher, approval_needed
 from roost.engine.runs.output import accept_answer
-from roost.engine.runs.prepare import Preparer, ToolSource
+from roost.engine.runs.prepare import Preparer, Stored, ToolSource
 from roost.engine.runs.queue import Queue, WorkTimer
 from roost.engine.runs.recovery import Recovered
 from roost.engine.runs.runtimes import Runtimes
@@ -40,8 +40,6 @@ runs_logger = logging.getLogger(RUNS_LOGGER)
 MAX_CRASHES = 3
 MAX_PAUSE_EXPONENT = 6
 AGENT_POLL_SECONDS = 0.25
-# A runtime that yields faster than the disk writes is held back after this many events.
-MAX_UNCOMMITTED = 2000
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +48,8 @@ class ActiveRun:
 
     run: RunRow
     _recovered: Recovered | None
+    _stored: Stored | None
+    """It was loaded as the run was stored, and holds only if the run begins at once."""
     _catalog: Catalog
     _queue: Queue
     _writer: LogWriter
@@ -66,6 +66,8 @@ class ActiveRun:
         """It is set once the run's end is committed."""
         self._recorder = self._preparer.recorder(self.run, self.log)
         self._entry = self._queue.join(self.run.session_id, self.run.priority)
+        if not self._entry.has_slot.is_set():
+            self._stored = None
         self._timer = WorkTimer(self._queue, self._entry, self._recorder, self._on_wait)
         self._logging = RunLogging(self.run)
         self._context: RunContext | None = None
@@ -125,6 +127,8 @@ class ActiveRun:
 
     async def _wait(self) -> None:
         """Waits for a slot, and until the agent can take the run."""
+        if self._stored:
+            return
         run = self.run
         expiry = run.expires_at if run.state == "queued" else None
         try:
@@ -203,8 +207,9 @@ class ActiveRun:
             cause = f"Roost went down {MAX_CRASHES} times during this run, so it is not resumed."
             raise RunFailed(cause, "runtime_crashed")
         self._signer = self._catalog.get(self.run.performer)  # A reload may replace it.
+        stored, self._stored = self._stored, None
         self._context = await self._preparer.prepare(
-            self.run, self.log, self._recorder, self._timer, self._tools_of, self._crashed
+            self.run, self.log, self._recorder, self._timer, self._tools_of, self._crashed, stored
         )
         return self._context
 
@@ -215,9 +220,7 @@ class ActiveRun:
             runtime = self._runtimes.of(context.turn.agent, self._recorder.message)
         async with aclosing(runtime.run(context.turn, context)) as events:
             async for event in events:
-                self._recorder.record(event)
-                if self.log.last_id - self.log.committed_id > MAX_UNCOMMITTED:
-                    await self.log.flush()
+                await context.emit(event)
 
     async def _is_answered(self, context: RunContext) -> bool:
         """Checks the answer. One that misses its schema may lead to another attempt."""
@@ -312,7 +315,7 @@ class ActiveRun:
             cost = await self.log.commit(lambda c: run_tree.cost_usd(c, run))
         recorder.end(state, failure, cost)
         finish = partial(self._finisher.finish, run, self._signer or found, recorder.progress)
-        self.end = await self.log.commit(finish, session_locks)
+        self.end = await self.log.commit(finish, session_locks, reads_spend=False)
         self._logging.end(self.end.run, recorder.progress)
 
     def _release_host(self) -> None:

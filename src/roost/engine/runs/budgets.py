@@ -22,6 +22,7 @@ from roost.store import locks, run_tree, runs, spend
 WARN_AT = 0.8
 # A run gets more than it needs only from this share of what is left, so others still fit.
 SPARE_SHARE = 0.1
+_NO_USAGE = Usage()
 UNMETERED_RUN_USD = 0.10
 """What a run counts as when its model calls do not pass Roost."""
 
@@ -142,7 +143,7 @@ def unmeterable(resolved: ResolvedAgent, limits: list[BudgetLimit]) -> str | Non
 def _is_unpriced(agent: Agent, endpoint: Endpoint, model: str) -> bool:
     if (has_price := agent.kind.has_price(agent)) is not None:
         return not has_price
-    return price(endpoint, model, Usage()) is None
+    return price(endpoint, model, _NO_USAGE) is None
 
 
 def spent_in_period(connection: Connection, limit: BudgetLimit) -> float:
@@ -159,18 +160,19 @@ def locks_of(limits: list[BudgetLimit]) -> list[str]:
 
 
 def balances(connection: Connection, run_id: str, limits: list[BudgetLimit]) -> list[Balance]:
-    asked = runs.ask_for(connection, run_id)
+    asked = run_tree.ask_alone(connection, run_id)
     used = [
         None
         if limit.period == "run"
         else spend.ask_used(connection, limit.scope, _start(limit), run_id)
         for limit in limits
     ]
-    run = asked()
+    alone = asked()
 
     def of_run(limit: BudgetLimit) -> Balance:
-        top = runs.find(connection, limit.run_id) if limit.run_id else run
-        tree = run_tree.totals(connection, top, except_held_by=run_id)
+        if (tree := alone) is None or limit.run_id:
+            top = runs.find(connection, limit.run_id or run_id)
+            tree = run_tree.totals(connection, top, except_held_by=run_id)
         if limit.unit == "usd":
             return Balance(limit, tree.usd, tree.held_usd)
         return Balance(limit, tree.tokens, tree.held_tokens)

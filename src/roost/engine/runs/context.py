@@ -14,7 +14,7 @@ from roost.core.events import Event, Notice
 from roost.core.messages import Thinking, as_text, clip
 from roost.core.progress import MESSAGE_TYPES, as_message
 from roost.core.rows import RunRow
-from roost.core.runtime import INTERRUPTED, Call, Outcome, Turn, Verdict, starts_work
+from roost.core.runtime import INTERRUPTED, Before, Call, Outcome, Turn, Verdict, starts_work
 from roost.engine.runs import budgets
 from roost.engine.runs.approvals import Approvals
 from roost.engine.runs.event_log import RunLog
@@ -22,6 +22,9 @@ from roost.engine.runs.recorder import Recorder
 from roost.engine.runs.tools import AgentTool, Invocation
 from roost.store import events
 from roost.store.checkpoints import Checkpoints
+
+# A runtime that yields faster than the disk writes is held back after this many events.
+MAX_UNCOMMITTED = 2000
 
 
 @dataclass(eq=False, repr=False)
@@ -57,6 +60,11 @@ class RunContext:
             self.recorder.deny(call, verdict)
         return verdict
 
+    async def emit(self, event: Event) -> None:
+        self.recorder.record(event)
+        if self.log.last_id - self.log.committed_id > MAX_UNCOMMITTED:
+            await self.log.flush()
+
     def record(self, event: Event) -> None:
         # Only the local host, which runs the programs, is told the secrets.
         is_redacted = self.host is not None and self.turn.agent.kind.is_program
@@ -71,12 +79,12 @@ class RunContext:
         self.log.defer(lambda c: self.checkpoints.add(c, session, self.run.id, data))
 
     async def checkpoint(
-        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+        self, entry: Json, *events: Event, replace: bool = False, before: Before = None
     ) -> None:
         self.keep(entry, *events, replace=replace)
         if starts_work(entry, events):
             self.log.sync_next_commit()
-        if not (before_reserve and self.limits):
+        if not (before == "end" or (before == "reserve" and self.limits)):
             await self.log.flush()
 
     async def advance(self, host: str, cursor: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from roost.core.events import GATHER_SECONDS, Delta, Event, Logged, PartialMessage
@@ -15,17 +16,12 @@ from roost.core.rows import RunColumns, RunRow
 from roost.engine.coordinator import Coordinator
 from roost.store import events, locks, runs
 from roost.store.db.backend import Job, StorageUnavailable, Unmet
-from roost.store.db.database import Database
+from roost.store.db.database import GROUP_SECONDS, Database
 from roost.store.db.statements import lock
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 RECENT_BATCHES = 8
-# A commit costs a write to each stream's client, so with many streams deltas gather for longer.
-GATHER_SECONDS_A_LOG = 0.001
-MAX_GATHER_SECONDS = 0.1
-# While runs share SQLite's commits, each commit waits this long for more. A lone run never waits.
-GROUP_SECONDS = 0.001
 
 
 class Superseded(Exception):
@@ -49,13 +45,21 @@ class _Batch:
     jobs: list[Job[Any]] = field(default_factory=list)
     waiters: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
     """Each waits for the result of the job at its position."""
-    must_persist: list[Job[Any]] = field(default_factory=list)
+    change: _Change | None = None
+    """It is the job that further changes of the run's row can join."""
+    charges: list[Job[Any]] = field(default_factory=list)
     """These jobs are tried by themselves when the batch cannot be written."""
+    late: list[Job[Any]] = field(default_factory=list)
+    """They are the charges that are not yet among the `jobs`."""
     locks: list[str] = field(default_factory=list)
     """Its jobs need these, beside those of the run's session and tree."""
     ends_attempt: bool = False
     starts_call: bool = False
     """Something is about to be done that must not be repeated, even after a power cut."""
+
+    def add_late_jobs(self) -> None:
+        self.jobs += self.late
+        self.late.clear()
 
 
 @dataclass(eq=False, repr=False)
@@ -78,19 +82,23 @@ class RunLog:
         self.is_superseded = False
         self._last_type = ""
         self._batch = _Batch()
+        self._unheard: Exception | None = None
+        """It failed jobs for which nobody waited, so it fails the next awaited commit too."""
         self._recent: deque[list[Logged]] = deque(maxlen=RECENT_BATCHES)
         self._followers: set[asyncio.Future[None]] = set()
 
     def append(self, event: Event) -> None:
         if self._last_type == "done":  # The run is sealed, and more would read as tampering.
             return
-        data = event.model_dump_json()
-        is_text = isinstance(event, PartialMessage) and isinstance(event.partial, Delta)
-        is_first_delta = is_text and self._last_type != event.type
-        self.last_id, self._last_type = self.last_id + 1, event.type
-        self._batch.events.append(Logged(self.last_id, event.type, data))
-        self._batch.starts_call |= event.type == "tool_started"
-        self._writer.schedule(self, urgent=is_first_delta)
+        batch, kind, data = self._batch, event.type, to_json(event).decode()
+        is_first = kind != self._last_type
+        self.last_id, self._last_type = self.last_id + 1, kind
+        batch.events.append(Logged(self.last_id, kind, data))
+        if kind == "tool_started":
+            batch.starts_call = True
+        if is_first or len(batch.events) == 1:  # Otherwise the batch is already scheduled.
+            is_text = isinstance(event, PartialMessage) and isinstance(event.partial, Delta)
+            self._writer.schedule(self, urgent=is_text and is_first)
 
     def announce(self, event: Event) -> None:
         """Appends an event here and in the runs above, whose listeners can decide."""
@@ -98,27 +106,40 @@ class RunLog:
         if self._run.lineage:
             self._pass_up(self._run, event)
 
-    def defer(self, job: Job[Any], must_persist: bool = False) -> None:
+    def defer(self, job: Job[Any]) -> None:
+        """Adds a job to the next commit. It must not read the run's row."""
         self._batch.jobs.append(job)
-        if must_persist:
-            self._batch.must_persist.append(job)
+        self._writer.schedule(self)
+
+    def charge(self, job: Job[Any]) -> None:
+        """Defers a job that stores spend, which holds whatever becomes of the rest of the commit.
+
+        It runs as late as it can, since other runs wait for its row until the commit.
+        """
+        self._batch.charges.append(job)
+        self._batch.late.append(job)
         self._writer.schedule(self)
 
     def change(self, **columns: Unpack[RunColumns]) -> None:
-        """Changes the run's row in the next commit. Consecutive changes make one statement."""
-        jobs = self._batch.jobs
-        if jobs and isinstance(last := jobs[-1], _Change):
-            last.columns |= columns
+        """Changes the run's row in the next commit. Changes between commits make one statement."""
+        if change := self._batch.change:
+            change.columns |= columns
         else:
-            self.defer(_Change(self._run.id, columns))
+            self._batch.change = _Change(self._run.id, columns)
+            self.defer(self._batch.change)
 
-    def commit(self, job: Job[T], locks: Iterable[str] = ()) -> asyncio.Future[T]:
+    def commit(
+        self, job: Job[T], locks: Iterable[str] = (), reads_spend: bool = True
+    ) -> asyncio.Future[T]:
         """Commits `job` with all that was added before it.
 
         On PostgreSQL it keeps out only the writes of its session and its tree, and those that take
         one of the `locks`.
         """
+        if reads_spend:
+            self._batch.add_late_jobs()
         self._batch.locks += locks
+        self._batch.change = None  # The job must not see a later change.
         future = asyncio.get_running_loop().create_future()
         self._batch.waiters[len(self._batch.jobs)] = future
         self._batch.jobs.append(job)
@@ -135,7 +156,7 @@ class RunLog:
         return self.commit(job)
 
     def flush(self) -> asyncio.Future[None]:
-        return self.commit(lambda _: None)
+        return self.commit(lambda _: None, reads_spend=False)
 
     def recent(self, after: int) -> list[Logged] | None:
         """Gives the committed events after that id, or None if only the database has them."""
@@ -168,6 +189,10 @@ class RunLog:
 
     def _take(self) -> _Batch:
         batch, self._batch = self._batch, _Batch()
+        batch.add_late_jobs()
+        if self._unheard and batch.waiters:
+            batch.jobs.append(partial(_raise, self._unheard))
+            self._unheard = None
         return batch
 
     def _publish(self, batch: _Batch, results: list[Any] | Exception) -> None:
@@ -185,6 +210,8 @@ class RunLog:
         if isinstance(results, Exception):
             if batch.events and batch.events[-1].id == self.last_id:  # Nothing follows the loss.
                 self.last_id, self._last_type = self.committed_id, ""
+            if batch.jobs and not batch.waiters:
+                self._unheard = results
             return
         self.attempt += batch.ends_attempt
         if batch.events:
@@ -228,16 +255,14 @@ class LogWriter:
         self._due.set()
 
     async def _write_all(self) -> None:
-        batches: dict[RunLog, _Batch] = {}
         while True:
             await self._due.wait()
-            if len(batches) > 1 and not self._database.has_many_writers:
+            if self._writing:  # On SQLite, the database's own thread waits.
                 await asyncio.sleep(GROUP_SECONDS)
             self._due.clear()
             if not (batches := self._take_due()):
                 continue
-            seconds = min(len(batches) * GATHER_SECONDS_A_LOG, MAX_GATHER_SECONDS)
-            self._gathered_at = self._task.get_loop().time() + max(seconds, GATHER_SECONDS)
+            self._gathered_at = self._task.get_loop().time() + GATHER_SECONDS
             if self._timer and not self._dirty:
                 self._timer.cancel()
                 self._timer = None
@@ -268,8 +293,8 @@ class LogWriter:
         results: dict[RunLog, Any] | None = None
         has_jobs = any(batch.jobs for batch in batches.values())
         synced = any(batch.starts_call for batch in batches.values())
-        logged = (event for batch in batches.values() for event in batch.events)
-        quiet = not has_jobs and all(event.type == "partial_message" for event in logged)
+        types = {event.type for batch in batches.values() for event in batch.events}
+        quiet = not has_jobs and types <= {"partial_message"}
         write = partial(self._write, batches=batches)
         while results is None:
             try:
@@ -290,8 +315,8 @@ class LogWriter:
                 logger.exception("A run's log could not be written")
                 results = dict.fromkeys(batches, error)
                 for log, batch in batches.items():
-                    if batch.must_persist:
-                        await self._commit({log: _Batch(jobs=batch.must_persist)})
+                    if batch.charges:
+                        await self._commit({log: _Batch(jobs=batch.charges)})
         self.is_stalled = False
         await self._coordinator.confirm()
         for log, batch in batches.items():
@@ -306,6 +331,10 @@ class LogWriter:
         events.append(connection, logs)
         self._coordinator.logged(connection, logs)
         return {log: [job(connection) for job in batch.jobs] for log, batch in current.items()}
+
+
+def _raise(error: Exception, _: Connection) -> None:
+    raise error
 
 
 def _groups(batches: dict[RunLog, _Batch]) -> Iterator[dict[RunLog, _Batch]]:

@@ -35,7 +35,12 @@ from roost.engine.runs.event_log import RunLog
 from roost.engine.runs.output import asking, schema_of
 from roost.engine.runs.queue import LARGE_BYTES, WorkTimer
 from roost.engine.runs.recorder import Recorder
-from roost.engine.runs.settings import SettingsRequest, effective_settings, live_policy
+from roost.engine.runs.settings import (
+    EffectiveSettings,
+    SettingsRequest,
+    effective_settings,
+    live_policy,
+)
 from roost.engine.runs.tools import AgentTool
 from roost.engine.sessions.step import StepSession
 from roost.engine.sessions.workspaces import START, Workspaces, settled
@@ -48,7 +53,9 @@ from roost.store.checkpoints import Checkpoints
 ToolSource = Callable[[ResolvedAgent], Iterable[AgentTool]]
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
+    """Holds what an attempt needs from the database."""
+
     session: SessionRow
     message: Message
     checkpoints: list[Json]
@@ -56,6 +63,8 @@ class _Stored(NamedTuple):
     preface: list[Text]
     briefings: list[Briefing]
     granted: Sequence[ApprovalRow]
+    settings: EffectiveSettings | None = None
+    """They are those that the run was checked against, if that was a moment ago."""
 
 
 @dataclass
@@ -87,9 +96,14 @@ class Preparer:
         timer: WorkTimer,
         tools_of: ToolSource,
         crashed: bool,
+        stored: Stored | None,
     ) -> RunContext:
-        size, stored = await log.commit(lambda c: self._begin_if_small(c, run))
-        await timer.make_room(size)
+        """With `stored`, it leaves the mark to the next commit."""
+        if stored:
+            log.change(working=True, state="running")
+        else:
+            size, stored = await log.commit(lambda c: self._begin_if_small(c, run))
+            await timer.make_room(size)
         stored = stored or await log.commit(
             lambda c: self._begin(c, run, *self._message_and_session(c, run))
         )
@@ -101,7 +115,9 @@ class Preparer:
             run.owner, run.agent_id, session.changes, options, stored.ancestors
         )
         derive = partial(effective_settings, catalog, self.principals, request, run.performer)
-        settings, node = derive(), catalog.resolved
+        settings, node = stored.settings, catalog.resolved
+        if settings is None or settings.resolved is not node.agents.get(run.performer):
+            settings = derive()
         resolved, agent, policy = settings.resolved, settings.resolved.agent, settings.policy
         check_required(node, resolved)
         limits = settings.limits + await budgets.admit_unattended(node.config, resolved, run, log)
@@ -196,7 +212,7 @@ class Preparer:
         for feature in self._with_turn_ended:
             await feature.turn_ended(turn)
 
-    def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, _Stored | None]:
+    def _begin_if_small(self, connection: Connection, run: RunRow) -> tuple[int, Stored | None]:
         """Gives the size of what there is to load, so that most runs need only one commit."""
         asked = self.checkpoints.ask_size(connection, run.session_id, run.id)
         message, session = self._message_and_session(connection, run)
@@ -214,19 +230,25 @@ class Preparer:
 
     def _begin(
         self, connection: Connection, run: RunRow, message: Message, session: SessionRow
-    ) -> _Stored:
+    ) -> Stored:
         if run.state == "queued":
             runs.change(connection, run.id, working=True, state="running")
         else:
             runs.change(connection, run.id, working=True)
         entries = self.checkpoints.ask_entries(connection, run.session_id)
+        return self.load(connection, run, message, session)._replace(checkpoints=entries())
+
+    def load(
+        self, connection: Connection, run: RunRow, message: Message, session: SessionRow
+    ) -> Stored:
+        """Gives all but the session's checkpoints, of which a new session has none."""
         preface = [
             text for one in self._with_preface for text in one.preface(connection, run, message)
         ]
-        return _Stored(
+        return Stored(
             session,
             message,
-            entries(),
+            [],
             run_tree.ancestors(connection, run),
             preface,
             [found for one in self._with_brief if (found := one.brief(connection, run, session))],
@@ -287,7 +309,7 @@ def _git_of(config: Config, resolved: ResolvedAgent, did: str) -> Git:
     return Git(name=name or "agent", email=f"{did.removeprefix('did:key:')}@{host}", url=url)
 
 
-def _always_allowed(stored: _Stored, agent: Agent) -> set[str]:
+def _always_allowed(stored: Stored, agent: Agent) -> set[str]:
     """Gives the session's grants, but for those of users who could no longer give them."""
     rules, lapsed, kept = set(stored.session.always_allowed), set[str](), set[str]()
     for approval in stored.granted:

@@ -110,11 +110,13 @@ class Recorder:
             if choices := self.redactor().json(event.choices):
                 self._log.defer(lambda c: sessions.change(c, self.run.session_id, choices=choices))
             return
-        self.open()
+        if not self._log.last_id:
+            self.open()
         is_done = is_redacted and event.type == "partial_message"
         for shown in [event] if is_done else self._events.feed(event):
             self._append(shown)
-        self._save_withheld()
+        if self._stores_withheld or self._has_stored_withheld:
+            self._save_withheld()
 
     def _save_withheld(self) -> None:
         withheld = self._events.withheld() if self._stores_withheld else None
@@ -150,8 +152,7 @@ class Recorder:
     def charge(self, charge: Charge, held: Amount) -> None:
         self.progress.add_charge(charge)
         run = self.run
-        # The money is spent, whatever becomes of the events beside it.
-        self._log.defer(lambda c: spend.add_charge(c, run, charge), must_persist=True)
+        self._log.charge(lambda c: spend.add_charge(c, run, charge))
         if run.trace:
             self._log.defer(lambda c: spend.add_traced_call(c, run.number, charge))
         self.save(held_usd=held.usd, held_tokens=held.tokens)

@@ -57,11 +57,12 @@ def effective_settings(
     limits += budgets.user_limits(principals, user)
     limits += [limit for above in ancestors for limit in _inherited(catalog, above)]
     if performer is None or performer == agent_id:
-        resolved = catalog.ready_agent(agent_id, changes)
-        policy = resolved.agent.policy.in_mode(mode)
+        is_as_asked = not changes and not asked.problem
+        resolved = asked if is_as_asked else catalog.ready_agent(agent_id, changes)
+        policy = resolved.policy.in_mode(mode)
     else:
         resolved = catalog.ready_agent(performer)
-        policy = resolved.agent.policy.within(own.policy.in_mode(mode))
+        policy = resolved.policy.within(asked.policy.in_mode(mode))
         limits += [limit for limit in budgets.agent_limits(own) if limit.period == "run"]
     sandboxed = resolved.agent.kind.is_sandboxed(resolved.agent)
     inherited = [rule for above in ancestors for rule in _disallowed(catalog, above)]

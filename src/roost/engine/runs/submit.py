@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -27,7 +28,7 @@ from roost.engine.access.principals import Principals
 from roost.engine.agents.catalog import Catalog
 from roost.engine.coordinator import Coordinator
 from roost.engine.runs.approvals import ApprovalAnswer, decide
-from roost.engine.runs.settings import SettingsRequest, effective_settings
+from roost.engine.runs.settings import EffectiveSettings, SettingsRequest, effective_settings
 from roost.engine.sessions.workspaces import Workspaces, settled
 from roost.store import locks, run_tree, runs, sessions, spend
 from roost.store.checkpoints import Checkpoints
@@ -126,6 +127,12 @@ class Submission:
         return session
 
 
+class Checked(NamedTuple):
+    session_id: str | None
+    """It is None if the run is to open a session."""
+    settings: EffectiveSettings
+
+
 @dataclass(frozen=True)
 class Submitter:
     """Stores what callers send: new runs, and decisions on approvals."""
@@ -137,8 +144,8 @@ class Submitter:
     workspaces: Workspaces
     coordinator: Coordinator
 
-    async def check(self, asked: Submission) -> str | None:
-        """Refuses what is not allowed, or could only fail later. Gives the session, if any."""
+    async def check(self, asked: Submission) -> Checked:
+        """Refuses what is not allowed, or could only fail later."""
         if len(asked.message.text) > MAX_TEXT_CHARACTERS:
             most = f"{MAX_TEXT_CHARACTERS:,} characters"
             raise too_large(f"A message and its text files may have {most} together")
@@ -156,15 +163,20 @@ class Submitter:
             self.catalog, agent, parent.chain if parent else asked.chain, asked.via
         )
         request = SettingsRequest(asked.sender.name, agent.address, changes, asked.options, above)
-        effective_settings(self.catalog, self.principals, request)
+        settings = effective_settings(self.catalog, self.principals, request)
         if asked.options.output_schema is not None and "output_schema" in agent.kind.not_taken:
             raise RoostError(f"An agent of runtime {agent.runtime_name} takes no output schema.")
         if refusal := agent.kind.refusal(agent, asked.options, asked.message):
             raise refusal
-        return session.id if session else None
+        return Checked(session.id if session else None, settings)
 
-    def store(self, connection: Connection, asked: Submission) -> RunRow:
-        """Stores the run, its message and, if need be, its session."""
+    def store(
+        self,
+        connection: Connection,
+        asked: Submission,
+        on_open: Callable[[Connection, RunRow, SessionRow], None] | None = None,
+    ) -> RunRow:
+        """Stores the run and its message. If need be it opens a session, and calls `on_open`."""
         agent, user, parent = asked.resolved.agent, asked.sender.name, asked.parent
         session = asked.locked_session(connection)
         if asked.precondition:
@@ -179,6 +191,7 @@ class Submitter:
             trace = traces.root_position(run_id, asked.traceparent)
         start = self._start_of_message(asked)
         summary = " ".join(start[:SUMMARY_CHARACTERS].split())
+        is_new = session is None
         if session is None:
             owner = asked.sender.group or user
             session = self.new_session(connection, agent, owner, now, {}, summary)
@@ -223,6 +236,8 @@ class Submitter:
         run = self.coordinator.place(connection, row, session)._replace(number=number())
         if asked.on_store:
             asked.on_store(connection, run)
+        if is_new and on_open:
+            on_open(connection, run, session)
         # Last, since every run of this agent and user waits for that row until the commit.
         spend.count_run(connection, run, agent.model or "")
         return run
@@ -334,7 +349,13 @@ def _usable_session(asked: Submission, connection: Connection) -> SessionRow | N
 
 
 def from_request(
-    resolved: ResolvedAgent, sender: Principal, request: RunRequest, attended: bool, key: str | None
+    resolved: ResolvedAgent,
+    sender: Principal,
+    request: RunRequest,
+    attended: bool,
+    key: str | None,
+    origin: str | None = None,
+    traceparent: str = "",
 ) -> Submission:
     """Makes a submission. `attended` says whether the run may wait for an approval."""
     approvals = request.approvals or resolved.agent.approvals or ("wait" if attended else None)
@@ -361,6 +382,8 @@ def from_request(
         request.session_id,
         key,
         fingerprint,
+        origin=origin,
+        traceparent=traceparent,
         title=request.message,
         priority=PRIORITIES[request.priority],
         expires_at=expires_at,

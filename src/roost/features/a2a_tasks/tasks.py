@@ -78,7 +78,7 @@ class A2ATasks(Feature):
     async def limited(self, submission: Submission, limits: DelegatedLimits) -> Submission:
         """Adds the limits that another Roost sent. Anyone may send them, so none is a right."""
         given, mode = submission.resolved.agent.permission_mode, limits.permission_mode
-        if session_id := await self.submitter.check(submission):
+        if session_id := (await self.submitter.check(submission)).session_id:
             session = await self.database.read(lambda c: sessions.find(c, session_id))
             given = authorize.session_mode(submission.resolved.agent, session.changes)
         tighter = mode if mode and is_stricter(mode, given) else None

@@ -21,7 +21,7 @@ from roost.gateway.endings import FAULTS
 from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError, ToolSchema
 from roost.providers.client import ModelClient
 from roost.providers.meter import BYTES_A_TOKEN, AnswerCut
-from roost.runtimes.builtin.model_calls import ModelCaller, answer_of, fault_of
+from roost.runtimes.builtin.model_calls import ModelCaller, fault_of
 
 FINISH_REASONS = {
     "end": "stop",
@@ -184,7 +184,7 @@ class PackageModel:
         assert self._caller
         tokens = len(to_json([call.system, call.messages, call.tools])) // BYTES_A_TOKEN
         try:
-            answer = await answer_of(self._caller.whole_answer(call, tokens))
+            answer = await self._caller.whole_answer(call, tokens)
         except ProviderError as error:
             self.failure = error
             return {"failed": error.code}, []

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select, text
 
@@ -32,6 +33,7 @@ _MERGE = text(f"INSERT INTO {FTS}({FTS}, rank) VALUES ('merge', :pages)")
 _CHANGES = text("SELECT total_changes()")
 
 
+@lru_cache(maxsize=256)
 def label(*names: str) -> str:
     """Gives a word that no text has. A query names it, so that the index itself narrows by it."""
     return "_" + hashlib.blake2b("/".join(names).encode(), digest_size=5).hexdigest()

@@ -1,6 +1,6 @@
 """Plugs workflows into the engine: their runtime, and the tool with which a reviewer answers."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -56,13 +56,14 @@ class Workflows(Feature):
 
     def attach(self, engine: Engine) -> None:
         self.engine = engine
+        tool = self.give_verdict.as_tool(engine, self.principals, "read", repeatable=True)
+        self._tool = replace(tool, is_for=lambda run: (run.origin or "").startswith(REVIEW_ORIGIN))
 
     def runtimes(self) -> list[EngineRuntime]:
         return [WorkflowRuntime(self)]
 
-    def tools(self, engine: Engine, agent: ResolvedAgent) -> Iterator[AgentTool]:
-        tool = self.give_verdict.as_tool(engine, self.principals, "read", repeatable=True)
-        yield replace(tool, is_for=lambda run: (run.origin or "").startswith(REVIEW_ORIGIN))
+    def tools(self, engine: Engine, agent: ResolvedAgent) -> list[AgentTool]:
+        return [self._tool]
 
     @operation("anyone")
     async def give_verdict(self, caller: Caller, approved: bool, reason: Reason) -> str:

@@ -22,7 +22,7 @@ from roost.core.errors import RoostError, RunFailed
 from roost.core.events import Event
 from roost.core.permissions.calls import ruling
 from roost.core.permissions.policy import Policy
-from roost.core.runtime import Call, Context, Git, Outcome, Runtime, Turn, Verdict
+from roost.core.runtime import Before, Call, Context, Git, Outcome, Runtime, Turn, Verdict
 from roost.core.settings.agent import Agent
 from roost.core.settings.config import ResolvedAgent, ResolvedConfig
 from roost.core.settings.sandbox import Confinement
@@ -207,9 +207,12 @@ class RemoteContext:
         return verdict
 
     async def checkpoint(
-        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+        self, entry: Json, *events: Event, replace: bool = False, before: Before = None
     ) -> None:
         await self._hub.checkpoint(self._cipher.encrypt(entry), *events, replace=replace)
+
+    async def emit(self, event: Event) -> None:
+        await self._hub.emit(event)
 
     def record(self, event: Event) -> None:
         self._hub.record(event)

@@ -12,7 +12,7 @@ from roost.core.base import Json
 from roost.core.budget import Amount, Charge
 from roost.core.errors import RunFailed, crashed
 from roost.core.events import GATHER_SECONDS, Event
-from roost.core.runtime import Call, Context, Outcome, Verdict, starts_work
+from roost.core.runtime import Before, Call, Context, Outcome, Verdict, starts_work
 from roost.host.protocol import (
     Asked,
     Checkpointed,
@@ -142,7 +142,7 @@ class HostedAttempt:
         return reply.verdict or Verdict(allowed=False)
 
     async def checkpoint(
-        self, entry: Json, *events: Event, replace: bool = False, before_reserve: bool = False
+        self, entry: Json, *events: Event, replace: bool = False, before: Before = None
     ) -> None:
         emitted = [Emitted.of(shown) for event in events for shown in self._events.feed(event)]
         self._write(Checkpointed(entry=entry, events=emitted, replace=replace))
@@ -155,6 +155,10 @@ class HostedAttempt:
                 return
             self._stored.clear()
             await self._stored.wait()
+
+    async def emit(self, event: Event) -> None:
+        self.record(event)
+        await self.spool.caught_up.wait()
 
     def record(self, event: Event) -> None:
         for shown in self._events.feed(event):
@@ -193,8 +197,7 @@ class HostedAttempt:
     async def _perform(self, job: Job) -> None:
         async with aclosing(job.run(self)) as events:
             async for event in events:
-                self.record(event)
-                await self.spool.caught_up.wait()
+                await self.emit(event)
         # Here and not in the callback, so that it is sent together with the last frames.
         self._end(Ended(outcome="completed"))
 

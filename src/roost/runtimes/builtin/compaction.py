@@ -7,7 +7,7 @@ from roost.core.messages import Block, Thinking, ToolReturn, as_text, clip
 from roost.providers.calls import HistoryMessage, ModelCall, ProviderError
 from roost.providers.meter import BYTES_A_TOKEN
 from roost.runtimes.builtin.history import LEFT_OUT, History, estimate, said, starts
-from roost.runtimes.builtin.model_calls import ModelCaller, answer_of, fault_of
+from roost.runtimes.builtin.model_calls import ModelCaller, fault_of
 from roost.runtimes.builtin.repair import HistoryProbe
 
 MIN_OUTPUT_CHARACTERS = 400
@@ -113,9 +113,8 @@ class Summariser:
         request = f"<conversation>\n{text}\n</conversation>\n{INSTRUCTION.format(words=words)}"
         limit = self._window // 4 if self._window < SMALL_WINDOW else None
         call = ModelCall(self._model, SYSTEM, [said("user", request)], max_output_tokens=limit)
-        stream = self._caller.whole_answer(call, _tokens(request), self._window)
         try:
-            answer = await answer_of(stream)
+            answer = await self._caller.whole_answer(call, _tokens(request), self._window)
         except ProviderError as error:
             is_outage = error.kind == "transient" and error.provider_status != 500
             if error.kind == "quota" or is_outage:

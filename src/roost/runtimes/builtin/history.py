@@ -7,7 +7,7 @@ from roost.core.base import Json
 from roost.core.errors import RunFailed
 from roost.core.events import Event
 from roost.core.messages import Block, File, Text, ToolReturn, ToolUse, as_text
-from roost.core.runtime import INTERRUPTED, NOT_RUN, Context, Turn
+from roost.core.runtime import INTERRUPTED, NOT_RUN, Before, Context, Turn
 from roost.providers.calls import HistoryMessage
 from roost.providers.meter import BYTES_A_TOKEN
 from roost.tools.files import images
@@ -175,7 +175,7 @@ class Journal:
             self.versions |= entry.get("versions", {})
         self._is_shortened = False
 
-    async def write(self, entry: Json, *events: Event) -> None:
+    async def write(self, entry: Json, *events: Event, before_end: bool = False) -> None:
         if self._is_shortened and entry["kind"] in ("compacted", "repaired"):
             self.shorten(entry, *events)  # It speaks of messages that are not the stored ones.
             return
@@ -184,8 +184,9 @@ class Journal:
         if entry["kind"] == "compacted":  # It replaces the entries that hold them.
             entry = entry | {"versions": dict(self.versions)}
         stored = entry | {"tokens": 0} if self._is_shortened else entry
-        replace, is_prompt = entry["kind"] == "compacted", entry["kind"] == "prompt"
-        await self.context.checkpoint(stored, *events, replace=replace, before_reserve=is_prompt)
+        replace = entry["kind"] == "compacted"
+        before: Before = "reserve" if entry["kind"] == "prompt" else "end" if before_end else None
+        await self.context.checkpoint(stored, *events, replace=replace, before=before)
         self.history.apply(entry)
 
     def shorten(self, entry: Json, *events: Event) -> None:

@@ -1,7 +1,6 @@
 """Asks the model, runs its tool calls, and asks again until it is done."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +16,13 @@ from roost.gateway.endings import FAULTS
 from roost.gateway.server import Gateway
 from roost.providers.calls import Answer, HistoryMessage, ModelCall, ProviderError, ToolSchema
 from roost.providers.client import ModelClient
-from roost.providers.meter import BYTES_A_TOKEN
+from roost.providers.meter import BYTES_A_TOKEN, AnswerCut
 from roost.providers.windows import ServedWindows
 from roost.runtimes.builtin import hooks
 from roost.runtimes.builtin.dispatch import ToolDispatcher
 from roost.runtimes.builtin.histories import Histories
 from roost.runtimes.builtin.history import Journal
-from roost.runtimes.builtin.model_calls import ModelCaller, fault_of
+from roost.runtimes.builtin.model_calls import ModelCaller, fault_of, has_calls
 from roost.runtimes.builtin.prompt import system_prompt, time_tag
 from roost.runtimes.builtin.recovery import Recovery
 from roost.runtimes.builtin.window import Window, WindowSize, size_of
@@ -59,9 +58,7 @@ class BuiltinRuntime:
             journal = Journal(turn, context, self._histories.of(turn.session_id, turn.checkpoints))
             loop = Loop(turn, context, journal, self._client, offer, system, size)
             await loop.open()
-            async with aclosing(loop.work()) as events:
-                async for event in events:
-                    yield event
+            await loop.work()
         finally:
             await sandboxes.end(turn)
 
@@ -108,7 +105,7 @@ class Loop:
             # The crash cut a model call short, and the provider bills for that too.
             self._caller.meter.charge(self._model, Usage(input_tokens=self._window.tokens))
 
-    async def work(self) -> AsyncGenerator[Event, None]:
+    async def work(self) -> None:
         history, limit = self._history, self._turn.agent.turn_limit
         try:
             while not history.has_ended:
@@ -118,9 +115,7 @@ class Loop:
                     message = f"The run made its maxTurns of {limit} model calls."
                     raise RunFailed(message, "max_turns")
                 await self._window.make_room()
-                async with aclosing(self._take_turn()) as events:
-                    async for event in events:
-                        yield event
+                await self._take_turn()
             if history.failure:
                 raise history.failure
         except RunFailed:
@@ -129,24 +124,16 @@ class Loop:
         await hooks.fire(self._turn, "Stop")
         await hooks.fire(self._turn, "SessionEnd")
 
-    async def _take_turn(self) -> AsyncGenerator[Event, None]:
+    async def _take_turn(self) -> None:
         """Asks until an answer, or the lack of one, is stored."""
         window = self._window
         recovery = Recovery(self._journal, window, self._caller, bool(self._turn.agent.fallback))
         while True:
-            call = self._call(recovery.added)
-            stream = self._caller.whole_answer(
-                call, window.tokens, window.size, recovery.waits_out_500
-            )
-            answer, has_streamed = None, False
+            call, shown = self._call(recovery.added), self._caller.shown
             try:
-                async with aclosing(stream):
-                    async for item in stream:
-                        if isinstance(item, Answer):
-                            answer = item
-                        else:
-                            has_streamed = True
-                            yield item
+                answer = await self._caller.whole_answer(
+                    call, window.tokens, window.size, recovery.waits_out_500, is_shown=True
+                )
             except ProviderError as error:
                 if error.is_about_output_schema and self._output_schema is not None:
                     self._output_schema = None  # The message states it, and the engine checks it.
@@ -156,17 +143,16 @@ class Loop:
                     await self._give_up(error, None, withdraws=True)
                 if step != "again":
                     raise
-            except RunFailed as failure:
-                if answer:
-                    await self._give_up(failure, answer)
+            except AnswerCut as cut:
+                if cut.answer:
+                    await self._give_up(cut, cut.answer)
                 raise
             else:
-                assert answer is not None
                 if not await recovery.should_replace(call, answer):
                     await self._keep(answer)
                     return
-            if has_streamed:
-                yield Resumed(message="The answer starts again.")
+            if self._caller.shown > shown:
+                await self._context.emit(Resumed(message="The answer starts again."))
 
     def _call(self, added: list[HistoryMessage]) -> ModelCall:
         agent = self._turn.agent
@@ -195,7 +181,8 @@ class Loop:
         if answer.stop != "end":
             events.append(Notice(message="A tool call was cut off at the model's output limit."))
         entry = {"message": answer.message, "broken": answer.broken, "tokens": usage.total}
-        await self._journal.write({"kind": "answer", **entry}, *events)
+        is_last = not has_calls(answer) and not self._turn.agent.hooks
+        await self._journal.write({"kind": "answer", **entry}, *events, before_end=is_last)
 
     async def _give_up(
         self, failure: RunFailed, answer: Answer | None, withdraws: bool = False

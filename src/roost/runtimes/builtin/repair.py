@@ -17,7 +17,7 @@ from roost.runtimes.builtin.history import (
     text_of,
     unsigned,
 )
-from roost.runtimes.builtin.model_calls import ModelCaller, answer_of
+from roost.runtimes.builtin.model_calls import ModelCaller
 
 MAX_FILE_PROBES = 16
 EXCERPT_CHARACTERS = 60
@@ -63,7 +63,7 @@ class HistoryProbe:
         call = replace(self._call, messages=[*messages, said("user", QUESTION)], output_schema=None)
         ask = self._caller.ask_once if self._transient else self._caller.ask
         try:
-            answer = await answer_of(ask(call, self._overhead + estimate(messages)))
+            answer = await ask(call, self._overhead + estimate(messages))
         except ProviderError as error:
             met = self._transient
             is_same = met is not None and error.provider_status == met.provider_status
