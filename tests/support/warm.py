@@ -40,8 +40,7 @@ HEAVY = {
     ),
 }
 # These read /proc, or are about what a new process imports or a new user's first command does.
-COLD_TESTS = ("system/examples/", "system/install/", "system/manual/", "test_claim.py")
-COLD_TESTS += ("test_full_disk.py", "test_power_cut.py", "test_isolation.py", "test_landlock.py")
+COLD_TESTS = ("tests/system/", "test_claim.py", "test_isolation.py", "test_landlock.py")
 COLD_TESTS += ("test_it_changes_no_module_that_the_configuration_imports",)
 # These are about how a host starts and ends.
 COLD_HOSTS = ("tests/host/test_link.py",)

@@ -23,8 +23,10 @@ SHORT, LONG = {"runs": 40, "kills": 4, "replicas": 2}, {"runs": 2000, "kills": 2
 
 @on_both
 @pytest.mark.timeout(3 * 3600)
-def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, request):
+def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, request, monkeypatch):
     option = request.config.getoption
+    if option("long"):  # Or a quarter of its time goes to the imports of each restart.
+        monkeypatch.setattr("support.warm.COLD_TESTS", ())
     sizes = {k: option(k) or size for k, size in (LONG if option("long") else SHORT).items()}
     draws, began = random.Random(option("seed")), time.monotonic()
     faults, work = plan(draws, sizes["kills"], bool(database)), Work(draws, tmp_path)
