@@ -17,8 +17,8 @@ SCARS = {
 
 
 class Checks:
-    def __init__(self, server, work, shop):
-        self._server, self._work, self._shop = server, work, shop
+    def __init__(self, server, work, shops):
+        self._server, self._work, self._shops = server, work, shops
         columns = "id, session_id, parent_run_id, idempotency_key"
         self._rows = server.sql(f"SELECT {columns} FROM runs ORDER BY number")
         self.stored = {id: server.get(f"/v1/runs/{id}") for id, *_ in self._rows}
@@ -87,11 +87,15 @@ class Checks:
                 yield f"no fault: {run.name} shows no sign of the {run.victim_of} fault"
 
     def _landings(self):
+        for name, shop in self._shops.items():
+            yield from self._landings_in(name, shop)
+
+    def _landings_in(self, name, shop):
         """Each workflow is one commit on the branch: the tree that was last checked."""
-        shop, landed = self._shop, []
+        landed = []
         for run in self._work.runs:
             stored = self.stored[run.ids["runId"]]
-            if run.kind == "workflow" and stored["state"] == "completed":
+            if run.agent == name and stored["state"] == "completed":
                 commit = stored["landed"]["commit"]
                 landed.append(commit)
                 checked = [one["tree"] for one in of_type(run.heard, "step") if "exit_code" in one]

@@ -32,12 +32,13 @@ class Stage:
             (folder / "config").mkdir()
             self.replicas = [Server(folder / "config", folder / "home", database=None)]
 
-    def start(self):
+    def start(self, runs):
         runtimes = {"fake": launch()}
         providers = {"scripted": self._model.provider(baseUrl=self.provider.url)}
         config = self._model.config(*work.BUILTIN_AGENTS, providers=providers, runtimes=runtimes)
-        config["agents"] += [work.LOCAL_ACP, work.WORKFLOW]
-        self.shop = Repository(self.replicas[0].folder / "shop")
+        names = dict.fromkeys(map(work.repository_of, range(runs)))
+        self.shops = {name: Repository(self.replicas[0].folder / name) for name in names}
+        config["agents"] += [work.LOCAL_ACP, *map(work.workflow_in, names)]
         self.replicas[0].configure(config | {"budget": {"dayUsd": 1_000_000}})
         list(self._starter.map(Server.start, self.replicas))
         token = host_token(self.replicas[0], "laptop")

@@ -31,12 +31,12 @@ def test_no_work_is_lost_or_doubled_under_faults(tmp_path, model, database, requ
     draws, began = random.Random(option("seed")), time.monotonic()
     faults, work = plan(draws, sizes["kills"], bool(database)), Work(draws, tmp_path)
     with closing(Stage(tmp_path, model, database, sizes["replicas"])) as stage:
-        stage.start()
+        stage.start(sizes["runs"] + len(faults))
         clients = Clients(stage.replicas)
         strikes = Strikes(stage, work, database and request.getfixturevalue("postgres"))
         play(faults, sizes["runs"], draws, work, clients, strikes)
         stage.wait_for_restarts()
-        checks = Checks(stage.replicas[0], work, stage.shop)
+        checks = Checks(stage.replicas[0], work, stage.shops)
         problems = checks.problems()
         stage.stop()
         with suppress(AssertionError):

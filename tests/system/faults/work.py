@@ -13,7 +13,8 @@ BUILTIN_AGENTS = [{"id": "open", **OPEN, "delegates": ["helper"]}, {"id": "helpe
 BUILTIN_AGENTS += [{"id": "asks", "cwd": "."}]
 LOCAL_ACP, JOINED_ACP = {"id": "acp", **ACP}, {"id": "far", **ACP, **OPEN}
 BUILD = {"id": "build", "agent": "helper", "until": 'test -e "${ROOST_MESSAGE%% *}"'}
-WORKFLOW = workflow(BUILD, SIGN_OFF, MERGE, sandbox="off")
+# Each landing adds a file and makes the next clone slower, so a long test changes repository.
+RUNS_A_REPOSITORY = 400
 # By agent: each kind of run that it gets, as often as it is listed.
 KINDS = {
     "open": ["stream"] * 4 + ["tool"] * 4 + ["delegation"] * 3 + ["refused"],
@@ -23,6 +24,16 @@ KINDS = {
     "fix": ["workflow"],
 }
 AGENTS = ["open", "fix", "open", "open", "asks", "acp", "far", "open", "asks", "acp", "far"]
+AGENTS += [agent for agent in AGENTS if agent != "fix"]  # Each server's kill adds a workflow too.
+
+
+def workflow_in(repository):
+    return workflow(BUILD, SIGN_OFF, MERGE, id=repository, cwd=repository, sandbox="off")
+
+
+def repository_of(run_number):
+    """It is also the id of the workflow that lands there."""
+    return f"shop-{run_number // RUNS_A_REPOSITORY}"
 
 
 @dataclass
@@ -75,6 +86,7 @@ class Work:
         return deck.pop()
 
     def _run(self, agent, kind, victim_of=None):
+        agent = repository_of(len(self.runs)) if kind == "workflow" else agent
         run = Run(f"run-{len(self.runs)}", agent, kind, "", victim_of=victim_of)
         self.runs.append(run)
         words, seconds = self._random.randint(4, 20), round(self._random.uniform(0, 0.3), 2)
