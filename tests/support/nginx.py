@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from support.certificates import make_certificate
 from support.server import free_port, until
 from support.system import need
 
@@ -35,10 +36,7 @@ def nginx(folder, server):
         shown = shown.replace(old, new)
     (folder / "roost.conf").write_text(shown)
     (folder / "nginx.conf").write_text(FRAME)
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    files = "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
-    command = [need("openssl"), *request.split(), *files.split()]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    certificate, _ = make_certificate(folder, "IP:127.0.0.1")
 
     def is_up():
         assert process.poll() is None
@@ -49,6 +47,6 @@ def nginx(folder, server):
     with subprocess.Popen(command) as process:
         try:
             until(is_up)
-            yield port, folder / "fullchain.pem"
+            yield port, certificate
         finally:
             process.kill()

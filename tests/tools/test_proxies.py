@@ -4,7 +4,6 @@ import asyncio
 import base64
 import os
 import ssl
-import subprocess
 from contextlib import closing, suppress
 from functools import partial
 from types import SimpleNamespace
@@ -18,6 +17,7 @@ from roost.core.settings.mcp_server import McpServer
 from roost.core.settings.sandbox import Confinement
 from roost.gateway import egress_proxy
 from roost.tools.base import ToolError
+from support.certificates import make_certificate, server_context
 
 NAME = "site.invalid"
 
@@ -44,12 +44,8 @@ async def copy(reader, writer):
 @pytest.fixture
 async def tunnel(tmp_path):
     """A proxy that leads every CONNECT to one site with a certificate of its own."""
-    certificate, key, heads = tmp_path / "site.pem", tmp_path / "key.pem", []
-    command = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={NAME} -addext".split()
-    command += [f"subjectAltName=DNS:{NAME}", "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate, key = make_certificate(tmp_path, f"DNS:{NAME}")
+    tls, heads = server_context(certificate, key), []
     runner = web.ServerRunner(web.Server(answer))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
