@@ -94,6 +94,7 @@ def test_replicas_notice_an_edit_that_has_reached_only_one_of_them(cluster, pair
             said = f"The replica {name_of(stranger)} has another configuration, in `budget`."
             until(lambda: said in replica.output)  # noqa: B023
             assert replica.get("/v1/config")["differences"] == [said]
+            assert said in " ".join(replica.roost("status").stdout.split())
         other.configure(config)
         until(lambda: all("the same configuration again" in each.output for each in pair))
     finally:

@@ -60,6 +60,8 @@ async def status(as_json: bool) -> None:
         out("The configuration on disk is not the one in use:", "red")
         for problem in facts["configProblems"]:
             out(f"  {problem}", "red")
+    for difference in facts["configDifferences"]:
+        out(difference, "yellow")
     for agent_id, caveats in facts["caveats"].items():
         out(f"{agent_id}: {' '.join(caveats)}", "yellow")
 
@@ -115,9 +117,10 @@ async def _ask() -> dict[str, Any]:
             for one in agents
         )
         is_owner = (await transport.request("GET", "/v1/me"))["name"] == OWNER
-        config = await transport.request("GET", "/v1/config") if is_owner else {"problems": []}
+        config = await transport.request("GET", "/v1/config") if is_owner else {}
         return {
-            "configProblems": config["problems"],
+            "configProblems": config.get("problems", []),
+            "configDifferences": config.get("differences", []),
             "uptime": (await transport.request("GET", "/v1/health"))["uptime"],
             "agents": {"ready": 0, "unavailable": 0, **states},
             "runs": runs,
