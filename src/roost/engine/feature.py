@@ -24,6 +24,8 @@ class RunEnd:
 
     run: RunRow
     progress: Progress
+    has_begun: bool
+    """It is false if the run ended before any runtime was given its message."""
     cancelled: Sequence[RunRow]
     """The runs below it that are cancelled with it."""
     new_runs: list[RunRow] = field(default_factory=list)

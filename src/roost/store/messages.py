@@ -42,6 +42,11 @@ def take(connection: Connection, run: RunRow, session_owner: str) -> Sequence[Me
     return found
 
 
+def give_back(connection: Connection, run_id: str) -> None:
+    """Leaves the messages that a run has taken for the next one."""
+    connection.execute(update(messages).filter_by(run_id=run_id).values(run_id=None))
+
+
 def newest(
     connection: Connection, principal: Principal, limit: int, before: int
 ) -> Sequence[MessageRow]:

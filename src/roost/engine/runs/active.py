@@ -295,6 +295,7 @@ class ActiveRun:
 
     async def _store_end(self, state: State, failure: RoostError | None) -> None:
         run, context, recorder = self.run, self._context, self._recorder
+        has_begun = context is not None or self.log.last_id > 0
         await recorder.load_message()
         found = self._catalog.get(run.performer)
         if found and state != "completed":
@@ -314,7 +315,8 @@ class ActiveRun:
         if self._is_recovered or (context and context.has_operations):
             cost = await self.log.commit(lambda c: run_tree.cost_usd(c, run))
         recorder.end(state, failure, cost)
-        finish = partial(self._finisher.finish, run, self._signer or found, recorder.progress)
+        signer = self._signer or found
+        finish = partial(self._finisher.finish, run, signer, recorder.progress, has_begun)
         self.end = await self.log.commit(finish, session_locks, reads_spend=False)
         self._logging.end(self.end.run, recorder.progress)
 

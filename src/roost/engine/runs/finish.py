@@ -34,7 +34,12 @@ class Finisher:
         await self.launcher.end(run.id)
 
     def finish(
-        self, run: RunRow, signer: ResolvedAgent | None, progress: Progress, connection: Connection
+        self,
+        run: RunRow,
+        signer: ResolvedAgent | None,
+        progress: Progress,
+        has_begun: bool,
+        connection: Connection,
     ) -> RunEnd:
         """Does its part of the transaction that ends the run."""
         stored = runs.ask_for(connection, run.id)
@@ -42,9 +47,8 @@ class Finisher:
         run = stored()._replace(receipt=receipt)
         self.coordinator.release(connection, run)
         is_cut = run.has_children and run.state != "completed"
-        end = RunEnd(
-            run, progress, run_tree.request_cancel_below(connection, run) if is_cut else []
-        )
+        cancelled = run_tree.request_cancel_below(connection, run) if is_cut else []
+        end = RunEnd(run, progress, has_begun, cancelled)
         for feature in self._with_run_ended:
             feature.run_ended(connection, end)
         return end

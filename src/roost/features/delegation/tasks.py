@@ -109,6 +109,8 @@ class Delegation(Feature):
             yield Text(text=f"(A message from {row.sender}, left earlier: {text})\n")
 
     def run_ended(self, connection: Connection, end: RunEnd) -> None:
+        if not end.has_begun:
+            messages.give_back(connection, end.run.id)
         for answer in rules.take_answers(connection, self.catalog, self.git.workspaces, end.run):
             end.new_runs.append(self.submitter.store(connection, answer))
 
