@@ -16,7 +16,7 @@ AGENTS = [
     {"id": "plans", **OPEN, "permissionMode": "plan"},
     {"id": "picky", "delegates": ["b", "root", "team:far"]},
     {"id": "alone"},
-    {"id": "mover", "cwd": "moved"},
+    {"id": "in-folder", "cwd": "removable"},
     {"id": "far", "namespace": "team"},
     {"id": "envoy", **OPEN, "namespace": "team", "delegates": ["default:b"]},
     {"id": "root", "root": True},
@@ -57,7 +57,7 @@ def server(tmp_path_factory, scripted_model):
     folder = tmp_path_factory.mktemp("delegation")
     server = Server(folder, folder / "roost", env={"HOME": str(folder)})
     providers = {"priced": scripted_model.provider(prices={"m": {"input": 0, "output": 1000}})}
-    (folder / "moved").mkdir()
+    (folder / "removable").mkdir()
     server.configure(scripted_model.config(*AGENTS, providers=providers))
     yield server.start()
     server.close()
@@ -219,11 +219,11 @@ def test_a_message_is_shown_at_the_next_turn_and_starts_none(server):
 
 
 def test_a_message_outlasts_a_run_that_ends_before_its_turn_begins(server):
-    server.run("a", call("send_message", alias="mover", message="[[say got it]]"))
-    (server.folder / "moved").rmdir()
-    assert server.run("mover", "hello")["code"] == "workspace_error"
-    (server.folder / "moved").mkdir()
-    assert [server.run("mover", "hello")["text"] for _ in range(2)] == ["got it", "ok"]
+    server.run("a", call("send_message", alias="in-folder", message="[[say got it]]"))
+    (server.folder / "removable").rmdir()
+    assert server.run("in-folder", "hello")["code"] == "workspace_error"
+    (server.folder / "removable").mkdir()
+    assert [server.run("in-folder", "hello")["text"] for _ in range(2)] == ["got it", "ok"]
 
 
 def test_a_reported_status_is_shown_to_other_agents(server):
