@@ -86,6 +86,19 @@ def test_a_rate_limit_is_waited_out_for_that_chat_alone(server, services, people
         assert len(person.refusals) == 1
 
 
+def test_a_rate_limit_on_posting_a_status_holds_other_messages_back_too(people):
+    for person in people:
+        person.ask("[[say ready]]", "ready")  # So the next new message is the status.
+        person.service.rate_limit(person.chat, "")
+        person.say("[[stream 600 100]]")
+        until(lambda one=person: one.refusals)
+        person.say("/help")
+    for person in people:
+        person.sees("steer: ")
+        person.ask("/cancel", "The run was cancelled.")
+        assert len(person.refusals) == 1
+
+
 def test_a_crash_loses_nothing_and_the_old_button_works_once(server, services, people):
     # A message that is acknowledged, and waits behind a slow command.
     others, locks = paired(server, services), []

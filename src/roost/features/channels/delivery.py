@@ -51,12 +51,17 @@ class Delivery:
         self._channel = self._parts.channel
         self._limited_until: dict[str, float] = {}
         """By chat. A rate limit holds its status messages back, and never drops an answer."""
+        self._no_posts_until: dict[str, float] = {}
+        """By chat. A limit that a new status message met holds all its messages back."""
         self._edited_at: dict[str, float] = {}
 
     async def send_all(self, chat: str) -> None:
         """Sends until none is left. Each try reads the store, where a message may be gone."""
         database, failures = self._parts.database, 0
         while row := await database.read(lambda c: outgoing.oldest(c, chat)):
+            if (seconds := self._no_posts_until.pop(chat, 0) - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
+                continue
             try:
                 await self._send(row)
                 failures = 0
@@ -94,6 +99,8 @@ class Delivery:
             await self._channel.edit(place.address, message, part, buttons)
         except Unreachable as error:
             self._note_limit(place.chat, error)
+            if error.retry_after and message is None:  # Slack limits edits apart from posts.
+                self._no_posts_until[place.chat] = self._limited_until[place.chat]
             return None
         except Refused:  # The person may have deleted it, or its thread.
             pass
