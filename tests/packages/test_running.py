@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,6 +75,24 @@ def test_an_agent_appears_on_a_running_server_as_soon_as_it_is_installed(serve, 
     assert json.loads(server.roost("run", "--json", "Hello").stdout)["agentId"] == "other"
     switch = server.request("PATCH", f"/v1/sessions/{run['sessionId']}", {"runtime": "builtin"})
     assert switch.status == 400
+
+
+def test_a_busy_server_has_each_agent_by_the_time_its_install_returns(serve, tmp_path):
+    server, is_done = serve({"id": "other"}), threading.Event()
+
+    def keep_busy():
+        while not is_done.is_set():
+            server.get("/v1/agents/other")
+
+    with ThreadPoolExecutor() as pool:
+        busy = pool.submit(keep_busy)
+        try:
+            for name in (f"agent-{number}" for number in range(20)):
+                install(agent(tmp_path, name), "trusted")
+                assert name in [one["id"] for one in server.get("/v1/agents")]
+        finally:
+            is_done.set()
+    busy.result()
 
 
 @pytest.mark.parametrize("trust", ["trusted", "verified"])

@@ -1,6 +1,7 @@
 """Records which packages are installed. A package exists once the lockfile names it."""
 
 import sys
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ from roost.packages.manifest import Manifest
 
 # In a server's command, this stands for the package's directory, so that ROOST_HOME can move.
 ROOT = "{root}/"
+# A run asks for the packages dozens of times, so a server keeps what it read for this long.
+FRESH_SECONDS = 0.005
 
 
 class LockEntry(CamelRecord):
@@ -143,10 +146,11 @@ def find(home: Path, name: str) -> Installed:
 
 
 def save(home: Path, entries: dict[str, LockEntry]) -> None:
-    """Writes the lockfile. Call it under `commit.locked`."""
+    """Writes the lockfile, and returns once it holds for a server. Use under `commit.locked`."""
     lockfile = Lockfile(packages=dict(sorted(entries.items())))
     write_private(_path(home), lockfile.model_dump_json(indent=1) + "\n")
     _read.cache_clear()
+    time.sleep(FRESH_SECONDS)
 
 
 @lru_cache(maxsize=8)

@@ -11,12 +11,10 @@ from roost.core.errors import RoostError
 from roost.core.settings.agent import DEFAULT_NAMESPACE, Agent
 from roost.core.settings.config import ResolvedAgent, ResolvedConfig
 from roost.packages.guard.rules import switched_off
-from roost.packages.lockfile import Installed, installed
+from roost.packages.lockfile import FRESH_SECONDS, Installed, installed
 
 # `@NAME` addresses a package by its own name, for `run_tool`.
 BY_NAME = "@"
-# A run asks dozens of times. This is less than any install takes to return.
-FRESH_SECONDS = 0.005
 
 
 class _Agents(dict[str, ResolvedAgent]):
@@ -50,8 +48,9 @@ class PackageAgents:
         self._stale_at = 0.0
 
     def complete(self, resolved: ResolvedConfig) -> ResolvedConfig:
-        if time.monotonic() > self._stale_at:
-            self._found, self._stale_at = self._packages(), time.monotonic() + FRESH_SECONDS
+        now = time.monotonic()
+        if now > self._stale_at:
+            self._found, self._stale_at = self._packages(), now + FRESH_SECONDS
         packages = self._found
         if not (self._last and self._last[0] is resolved and self._last[1] == packages):
             self._last = resolved, packages, _with_packages(resolved, packages)
